@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cuferry/core/version.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+inline constexpr std::size_t cache_line = 64;
+
+constexpr std::size_t round_down(std::size_t value, std::size_t step) {
+  return value - value % step;
+}
+
+constexpr std::size_t round_up(std::size_t value, std::size_t step) {
+  return round_down(value + step - 1, step);
+}
+
+/// The largest power of two that is at most `value`, and at least one.
+constexpr std::size_t floor_power_of_two(std::size_t value) {
+  std::size_t power = 1;
+  while (power <= value / 2) power *= 2;
+  return power;
+}
+
+inline std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

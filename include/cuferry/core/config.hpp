@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cuferry/core/error.hpp>
+
+#include <cstddef>
+#include <cstdio>
+#include <functional>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Stands for the calling thread's current device wherever a device number is taken.
+inline constexpr int current_device = -1;
+
+/// The settings of an `engine`.
+struct config {
+  int device = current_device;
+
+  /// The most memory that the engine pins, at least 1 MiB.
+  std::size_t staging_bytes = std::size_t{256} << 20;
+
+  /// The most of it that one busy stream holds, at least 256 KiB.
+  std::size_t stream_staging_bytes = std::size_t{64} << 20;
+
+  /// The number of copying threads. Zero chooses from the process's affinity and CPU quota.
+  int workers = 0;
+
+  /// Receives the failures that nobody waited for, on whichever calling thread finds them. It must
+  /// not throw.
+  std::function<void(const error&)> on_error = [](const error& failure) {
+    std::fprintf(stderr, "%s\n", failure.what());
+  };
+};
+
+CUFERRY_NAMESPACE_END

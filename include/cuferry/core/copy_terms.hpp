@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cuferry/core/version.hpp>
+
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Host memory counts as pinned only if one registration covers all of it.
+enum class memory_kind { pageable, pinned, device, managed };
+
+enum class direction { upload, download };
+
+struct byte_copy {
+  std::byte* dst;
+  const std::byte* src;
+  std::size_t bytes;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,16 @@
+#pragma once
+
+#define CUFERRY_VERSION_MAJOR 0
+#define CUFERRY_VERSION_MINOR 1
+#define CUFERRY_VERSION_PATCH 0
+
+// The inline namespace keeps two releases in one process from binding each other's symbols.
+#define CUFERRY_NAMESPACE_BEGIN \
+  namespace cuferry {           \
+  inline namespace v0_1 {
+#define CUFERRY_NAMESPACE_END \
+  }                           \
+  }
+
+// Marks a function whose static state belongs to one executable or shared library.
+#define CUFERRY_PER_BINARY __attribute__((visibility("hidden")))

@@ -1,0 +1,19 @@
+#pragma once
+
+// All of cuferry. It builds with a plain host compiler.
+
+#include <cuferry/copy.hpp>
+#include <cuferry/core/config.hpp>
+#include <cuferry/core/cuda_category.hpp>
+#include <cuferry/core/error.hpp>
+#include <cuferry/core/statistics.hpp>
+#include <cuferry/core/traits.hpp>
+#include <cuferry/core/version.hpp>
+#include <cuferry/engine.hpp>
+#include <cuferry/memcpy.hpp>
+#include <cuferry/memory/host_array.hpp>
+#include <cuferry/memory/pinned_buffer.hpp>
+#include <cuferry/memory/staging_pool.hpp>
+#include <cuferry/policy.hpp>
+#include <cuferry/to_host.hpp>
+#include <cuferry/transfer.hpp>

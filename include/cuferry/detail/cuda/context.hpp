@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cuferry/core/config.hpp>
+#include <cuferry/detail/cuda/driver.hpp>
+
+#include <optional>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Names a CUDA context. `cudaDeviceReset` keeps the handle but changes the id.
+struct context {
+  CUcontext handle = nullptr;
+  unsigned long long id = 0;
+
+  static context of(CUcontext handle) {
+    context result{handle};
+    check(driver().context_id(handle, &result.id), "identifying a context");
+    return result;
+  }
+
+  /// The calling thread's context. A new thread has none, nor has one that just reset its device.
+  static std::optional<context> current() {
+    context result;
+    check(driver().context_current(&result.handle), "finding the current context");
+    if (result.handle == nullptr) return std::nullopt;
+    if (driver().context_id(result.handle, &result.id) != CUDA_SUCCESS) return std::nullopt;
+    return result;
+  }
+
+  /// The context that the runtime uses for `device`, started if need be.
+  static context of_device(int device) {
+    if (device == current_device) {
+      if (const auto found = current()) return *found;
+      const cudaError_t status = cudaGetDevice(&device);
+      if (status != cudaSuccess) throw cuda_error(status, "finding the current device");
+    }
+    CUdevice gpu = 0;
+    if (const CUresult status = driver().device_get(&gpu, device); status != CUDA_SUCCESS) {
+      throw cuda_error(status, "looking for device " + std::to_string(device));
+    }
+    unsigned flags = 0;
+    int active = 0;
+    CUcontext primary = nullptr;
+    check(driver().primary_state(gpu, &flags, &active), "querying a device");
+    check(driver().primary_retain(&primary, gpu), "starting a device");
+    // Like the runtime, we keep one reference for good to a context that we started.
+    if (active != 0) driver().primary_release(gpu);
+    return of(primary);
+  }
+
+  /// False after a device reset, which leaves the context's events and registrations dangling.
+  [[nodiscard]] bool alive() const {
+    unsigned long long now = 0;
+    return driver().context_id(handle, &now) == CUDA_SUCCESS && now == id;
+  }
+};
+
+/// While it lives, this thread's calls can't break a graph capture on another stream.
+class relaxed_capture {
+ public:
+  relaxed_capture()
+      : api_(driver()), swapped_(api_.exchange_capture_mode(&mode_) == CUDA_SUCCESS) {}
+
+  relaxed_capture(const relaxed_capture&) = delete;
+  relaxed_capture& operator=(const relaxed_capture&) = delete;
+
+  ~relaxed_capture() {
+    if (swapped_) api_.exchange_capture_mode(&mode_);
+  }
+
+ private:
+  const driver_api& api_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool swapped_;
+};
+
+/// Readies the calling thread for our CUDA calls in `target`, and then puts it back as it was.
+class context_scope {
+ public:
+  explicit context_scope(const context& target) : api_(driver()) {
+    CUcontext current = nullptr;
+    check(api_.context_current(&current), "finding the current context");
+    pushed_ = current != target.handle;
+    if (pushed_) check(api_.context_push(target.handle), "entering a context");
+  }
+
+  context_scope(const context_scope&) = delete;
+  context_scope& operator=(const context_scope&) = delete;
+
+  ~context_scope() {
+    CUcontext popped = nullptr;
+    if (pushed_) api_.context_pop(&popped);
+  }
+
+ private:
+  const driver_api& api_;
+  relaxed_capture relaxed_;
+  bool pushed_ = false;
+};
+
+/// Runs a destructor's CUDA calls in `owner`, unless it is gone and took their objects along.
+template <class Cleanup>
+void clean_up_in(const context& owner, const Cleanup& cleanup) noexcept {
+  try {
+    if (!owner.alive()) return;
+    const context_scope scope(owner);
+    cleanup();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA is past caring
+  }
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cuferry/core/cuda_category.hpp>
+#include <cuferry/core/error.hpp>
+#include <cuferry/detail/host/process.hpp>
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <cuda_runtime_api.h>
+
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Takes a `CUresult` or a `cudaError_t`, which give one number to one failure.
+inline error cuda_error(int status, const std::string& doing) {
+  return {status, cuda_category(), "cuferry: " + doing};
+}
+
+inline void check(CUresult status, const char* doing) {
+  if (status != CUDA_SUCCESS) throw cuda_error(status, doing);
+}
+
+/// A driver function as CUDA 12.0 defined it, found through the runtime rather than the linker.
+template <class Function>
+Function entry_point(const char* name) {
+  void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  const cudaError_t status =
+      cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream, nullptr);
+#else
+  const cudaError_t status =
+      cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, nullptr);
+#endif
+  if (status != cudaSuccess) throw cuda_error(status, "found no usable CUDA driver or device");
+  if (address == nullptr) {
+    throw cuda_error(cudaErrorInsufficientDriver, std::string("the CUDA driver lacks ") + name);
+  }
+  return reinterpret_cast<Function>(address);
+}
+
+/// Every CUDA call that cuferry makes. Driver calls, unlike the runtime's, never change the
+/// caller's last error and never create a context on the side.
+struct driver_api {
+#define CUFERRY_ENTRY(member, name, version) \
+  PFN_##name##_v##version member = entry_point<PFN_##name##_v##version>(#name)
+
+  CUFERRY_ENTRY(init, cuInit, 2000);
+  CUFERRY_ENTRY(device_get, cuDeviceGet, 2000);
+  CUFERRY_ENTRY(device_attribute, cuDeviceGetAttribute, 2000);
+  CUFERRY_ENTRY(device_pci_id, cuDeviceGetPCIBusId, 4010);
+  CUFERRY_ENTRY(primary_state, cuDevicePrimaryCtxGetState, 7000);
+  CUFERRY_ENTRY(primary_retain, cuDevicePrimaryCtxRetain, 7000);
+  CUFERRY_ENTRY(primary_release, cuDevicePrimaryCtxRelease, 11000);
+  CUFERRY_ENTRY(context_current, cuCtxGetCurrent, 4000);
+  CUFERRY_ENTRY(context_device, cuCtxGetDevice, 2000);
+  CUFERRY_ENTRY(context_id, cuCtxGetId, 12000);
+  CUFERRY_ENTRY(context_push, cuCtxPushCurrent, 4000);
+  CUFERRY_ENTRY(context_pop, cuCtxPopCurrent, 4000);
+  CUFERRY_ENTRY(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
+  CUFERRY_ENTRY(pointer_attributes, cuPointerGetAttributes, 7000);
+  CUFERRY_ENTRY(host_register, cuMemHostRegister, 6050);
+  CUFERRY_ENTRY(host_unregister, cuMemHostUnregister, 4000);
+  CUFERRY_ENTRY(host_device_pointer, cuMemHostGetDevicePointer, 3020);
+  CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
+  CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
+  CUFERRY_ENTRY(stream_id, cuStreamGetId, 12000);
+  CUFERRY_ENTRY(stream_is_capturing, cuStreamIsCapturing, 10000);
+  CUFERRY_ENTRY(stream_mem_ops, cuStreamBatchMemOp, 11070);
+  CUFERRY_ENTRY(stream_synchronize, cuStreamSynchronize, 2000);
+  CUFERRY_ENTRY(event_create, cuEventCreate, 2000);
+  CUFERRY_ENTRY(event_destroy, cuEventDestroy, 4000);
+  CUFERRY_ENTRY(event_record, cuEventRecord, 2000);
+  CUFERRY_ENTRY(event_query, cuEventQuery, 2000);
+  CUFERRY_ENTRY(event_synchronize, cuEventSynchronize, 2000);
+
+#undef CUFERRY_ENTRY
+};
+
+/// @throws error if there is no driver or device, or this is a forked child.
+CUFERRY_PER_BINARY inline const driver_api& driver() {
+  process::refuse_forked_child();
+  static const driver_api api = [] {
+    const driver_api loaded;
+    check(loaded.init(0), "found no usable CUDA driver or device");
+    process::watch();
+    return loaded;
+  }();
+  return api;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/cuda/pointer.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Waits for all that the stream's next copy would follow. Synchronising the stream is not enough:
+/// when it is idle, that skips the legacy stream's work.
+inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
+  const auto reached = events.take();
+  record(reached, stream);
+  check(driver().event_synchronize(reached.get()), "waiting for a stream");
+}
+
+/// The driver refuses a host range that runs out of the registration where it starts.
+inline std::size_t accepted_bytes(const memory_info& dst, const memory_info& src,
+                                  std::size_t bytes) {
+  for (const memory_info* side : {&dst, &src}) {
+    if (side->kind == memory_kind::pageable) bytes = std::min(bytes, side->extent);
+  }
+  return bytes;
+}
+
+/// Has the driver do a copy, in as many parts as it needs.
+inline void enqueue_driver_copy(const byte_copy& copy, const memory_info& dst,
+                                const memory_info& src, CUstream stream) {
+  // A range that overruns its device allocation stays whole, for the driver to judge.
+  const bool overruns = (dst.kind == memory_kind::device && dst.extent < copy.bytes) ||
+                        (src.kind == memory_kind::device && src.extent < copy.bytes);
+  std::size_t bytes = overruns ? copy.bytes : accepted_bytes(dst, src, copy.bytes);
+  enqueue_copy(copy.dst, copy.src, bytes, stream);
+  drain_on_failure(stream, [&] {
+    for (std::size_t at = bytes; at < copy.bytes; at += bytes) {
+      const std::size_t left = copy.bytes - at;
+      bytes = accepted_bytes(inspect(copy.dst + at, left), inspect(copy.src + at, left), left);
+      enqueue_copy(copy.dst + at, copy.src + at, bytes, stream);
+    }
+  });
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/host/spin_lock.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Recycles a context's events, because destroying one can block. It must outlive those it lent.
+class event_pool {
+  struct give_back {
+    event_pool* pool;
+    void operator()(CUevent handle) const {
+      const std::lock_guard lock(pool->lock_);
+      pool->free_.push_back(handle);
+    }
+  };
+
+ public:
+  using event = std::unique_ptr<CUevent_st, give_back>;
+
+  explicit event_pool(const context& owner) : owner_(owner) {}
+
+  event_pool(const event_pool&) = delete;
+  event_pool& operator=(const event_pool&) = delete;
+
+  ~event_pool() {
+    clean_up_in(owner_, [this] {
+      for (CUevent handle : free_) driver().event_destroy(handle);
+    });
+  }
+
+  /// The pool's context must be current.
+  event take() {
+    CUevent handle = nullptr;
+    {
+      const std::lock_guard lock(lock_);
+      if (!free_.empty()) {
+        handle = free_.back();
+        free_.pop_back();
+      } else if (++created_ > free_.capacity()) {
+        free_.reserve(2 * created_);  // So that giving an event back can't fail.
+      }
+    }
+    if (handle == nullptr) {
+      check(driver().event_create(&handle, CU_EVENT_DISABLE_TIMING), "creating an event");
+    }
+    return event(handle, give_back{this});
+  }
+
+ private:
+  const context owner_;
+  spin_lock lock_;
+  std::vector<CUevent> free_;
+  std::size_t created_ = 0;
+};
+
+inline void record(const event_pool::event& event, CUstream stream) {
+  check(driver().event_record(event.get(), stream), "recording an event");
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/host/numa.hpp>
+#include <cuferry/detail/host/pages.hpp>
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A mapping of our own near a GPU, registered with CUDA.
+///
+/// That is many times faster than `cudaMallocHost`, which faults small pages in on one thread, and
+/// the memory stays mapped under our workers when the context dies.
+class pinned_region {
+ public:
+  pinned_region(const context& owner, std::size_t bytes)
+      : owner_(owner), pages_(map_pages(bytes)), size_(bytes) {
+    const context_scope scope(owner_);
+    prefer_numa_node(data(), bytes, numa_node_near(current_context_device()));
+    // After a fork, copy-on-write could part this process from the pages that DMA goes to.
+    ::madvise(data(), bytes, MADV_DONTFORK);
+    populate_in_parallel(data(), bytes);
+    const CUresult status = driver().host_register(
+        data(), bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status != CUDA_SUCCESS) {
+      throw cuda_error(status, "pinning " + std::to_string(bytes) + " bytes");
+    }
+  }
+
+  pinned_region(const pinned_region&) = delete;
+  pinned_region& operator=(const pinned_region&) = delete;
+
+  /// Unregistering waits for the device's enqueued work.
+  ~pinned_region() {
+    clean_up_in(owner_, [this] { driver().host_unregister(data()); });
+  }
+
+  [[nodiscard]] std::byte* data() const { return pages_.get(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+ private:
+  context owner_;
+  mapping pages_;
+  std::size_t size_;
+};
+
+/// The address at which the current device sees pinned memory. It can differ from the host's.
+inline CUdeviceptr device_alias(void* pinned) {
+  CUdeviceptr alias = 0;
+  check(driver().host_device_pointer(&alias, pinned, 0), "mapping pinned memory");
+  return alias;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/detail/cuda/context.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdio>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// These two handles mean the default stream of whichever context is current.
+inline bool is_default_stream(CUstream stream) {
+  return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+inline context context_of(CUstream stream) {
+  CUcontext handle = nullptr;
+  check(driver().stream_context(stream, &handle), "finding a stream's context");
+  return context::of(handle);
+}
+
+/// Unlike a handle, an id is never reused, and tells the threads' default streams apart.
+inline unsigned long long id_of(CUstream stream) {
+  unsigned long long id = 0;
+  check(driver().stream_id(stream, &id), "identifying a stream");
+  return id;
+}
+
+inline bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().stream_is_capturing(stream, &status), "querying a stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+inline void synchronize(CUstream stream) {
+  check(driver().stream_synchronize(stream), "waiting for a stream");
+}
+
+/// Runs `enqueue`. If that fails halfway, lets what it did enqueue finish before it rethrows.
+template <class Enqueue>
+void drain_on_failure(CUstream stream, const Enqueue& enqueue) {
+  try {
+    enqueue();
+  } catch (...) {
+    driver().stream_synchronize(stream);
+    throw;
+  }
+}
+
+inline void enqueue_copy(void* dst, const void* src, std::size_t bytes, CUstream stream) {
+  const CUresult status = driver().memcpy_async(address_of(dst), address_of(src), bytes, stream);
+  if (status == CUDA_SUCCESS) return;
+  std::array<char, 96> doing{};
+  std::snprintf(doing.data(), doing.size(), "copying %zu bytes from %p to %p", bytes, src, dst);
+  throw cuda_error(status, doing.data());
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/error.hpp>
+#include <cuferry/detail/host/threads.hpp>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline constexpr std::size_t huge_page = 2 * mib;
+
+inline std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }
+
+inline std::byte* page_start(std::byte* pointer) {
+  return pointer - address_of(pointer) % page_size();
+}
+
+/// Asks for huge pages in the part of a range that whole ones cover.
+inline void advise_huge_pages(std::byte* data, std::size_t bytes) {
+  const std::size_t skip = round_up(address_of(data), huge_page) - address_of(data);
+  if (bytes < skip + huge_page) return;
+  ::madvise(data + skip, round_down(bytes - skip, huge_page), MADV_HUGEPAGE);
+}
+
+struct unmap {
+  std::size_t bytes = 0;
+  void operator()(std::byte* data) const { ::munmap(data, bytes); }
+};
+
+using mapping = std::unique_ptr<std::byte, unmap>;
+
+/// Maps untouched memory, on huge pages where the system gives them. Its tail stays on small pages,
+/// so that it never takes more memory than was asked for.
+inline mapping map_pages(std::size_t bytes) {
+  const std::size_t length = round_up(std::min<std::size_t>(bytes, PTRDIFF_MAX), page_size());
+  void* const block = ::mmap(nullptr, length + huge_page, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) {
+    const int cause = errno;
+    throw error(cause, std::generic_category(),
+                "cuferry: allocating " + std::to_string(bytes) + " bytes of host memory");
+  }
+  const std::size_t skip = round_up(address_of(block), huge_page) - address_of(block);
+  std::byte* const data = static_cast<std::byte*>(block) + skip;
+  if (skip != 0) ::munmap(block, skip);
+  ::munmap(data + length, huge_page - skip);
+  advise_huge_pages(data, length);
+  return mapping(data, unmap{length});
+}
+
+/// Takes a range's page faults in one system call, and leaves its contents alone. Where the kernel
+/// refuses (before Linux 5.14), the first writes take them.
+inline void populate(std::byte* data, std::size_t bytes) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  std::byte* const start = page_start(data);
+  ::madvise(start, static_cast<std::size_t>(data - start) + bytes, populate_write);
+}
+
+/// Faults in a new mapping on several threads.
+inline void populate_in_parallel(std::byte* data, std::size_t bytes) {
+  constexpr std::size_t most_threads = 16;
+  std::atomic<std::size_t> next{0};
+  const auto touch = [&] {
+    for (auto at = next.fetch_add(huge_page); at < bytes; at = next.fetch_add(huge_page)) {
+      // Writing, unlike `populate`, works on every kernel and takes no process-wide lock.
+      const std::size_t end = std::min(bytes, at + huge_page);
+      for (; at < end; at += page_size()) data[at] = std::byte{};
+    }
+  };
+  const int wanted = static_cast<int>(std::min(bytes / huge_page, most_threads));
+  auto helpers = start_threads(wanted > 1 ? std::min(wanted, cpu_budget()) - 1 : 0, touch);
+  touch();
+  for (auto& helper : helpers) helper.join();
+}
+
+/// Guesses from a few pages whether writing to a range would take page faults.
+inline bool looks_untouched(std::byte* data, std::size_t bytes) {
+  const std::size_t samples = std::clamp<std::size_t>(bytes / (8 * mib), 1, 8);
+  const std::size_t stride = bytes / samples;
+  for (std::size_t i = 0; i < samples; ++i) {
+    unsigned char resident = 1;
+    ::mincore(page_start(data + i * stride + stride / 2), 1, &resident);
+    if ((resident & 1) == 0) return true;
+  }
+  return false;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cuferry/detail/host/backoff.hpp>
+
+#include <atomic>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A lock for sections of a few instructions. A contended `std::mutex` puts its thread to sleep,
+/// and waking from that takes longer than a small copy.
+class spin_lock {
+ public:
+  void lock() {
+    backoff wait;
+    while (held_.exchange(true, std::memory_order_acquire)) {
+      while (held_.load(std::memory_order_relaxed)) wait.pause();
+    }
+  }
+
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

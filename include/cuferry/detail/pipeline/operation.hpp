@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/host/backoff.hpp>
+#include <cuferry/detail/pipeline/crew.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <thread>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where a staged transfer's host stage runs.
+struct posted_job {
+  std::shared_ptr<job> work;
+  lane* where = nullptr;
+  crew* workers = nullptr;
+};
+
+/// Follows one enqueued transfer to its end, after which nothing touches the caller's memory. The
+/// engine must outlive it, and one thread at a time may use it.
+class operation {
+ public:
+  using seconds = std::chrono::duration<double>;
+
+  /// One that has ended well.
+  operation() = default;
+
+  /// `done` was recorded after the transfer. A copy that the driver does has no job.
+  operation(const context& owner, event_pool::event done, posted_job staged = {})
+      : owner_(owner),
+        done_(std::move(done)),
+        staged_(std::move(staged)),
+        status_(CUDA_ERROR_NOT_READY) {}
+
+  /// Whether it has ended, well or not.
+  bool poll() {
+    if (!ended() && !check_flags()) check_event();
+    return ended();
+  }
+
+  /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
+  bool wait_for(seconds limit = seconds::max()) {
+    if (ended()) return true;
+    const auto start = backoff::clock::now();
+    backoff idle(tuning::caller_spin);
+    while (!ended() && !check_flags()) {
+      const seconds left = limit - (backoff::clock::now() - start);
+      if (left <= seconds::zero()) return poll();
+      if (staged_.work && staged_.workers->help(*staged_.where)) {
+        idle.reset();
+        continue;
+      }
+      // A GPU fault shows only in a CUDA call. Flags just stop coming.
+      if (!staged_.work || idle.waited() >= tuning::fault_check_delay) check_event();
+      if (!ended() && !idle.spin()) {
+        std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
+      }
+    }
+    return true;
+  }
+
+  /// These two are for an operation that has ended.
+  [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
+  [[nodiscard]] error failure() const { return cuda_error(status_, "a transfer did not complete"); }
+
+ private:
+  [[nodiscard]] bool ended() const { return status_ != CUDA_ERROR_NOT_READY; }
+
+  /// Flags tell of the end sooner than the event, and without taking the driver's locks.
+  bool check_flags() {
+    const job* const work = staged_.work.get();
+    if (work == nullptr || !work->released() || work->cut_short()) return false;
+    if (work->way == direction::upload && !staged_.where->stream_reached(work->last_step())) {
+      return false;
+    }
+    status_ = CUDA_SUCCESS;
+    return true;
+  }
+
+  void check_event() {
+    CUresult status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (owner_.alive()) {
+      // An event knows its context, so that need not be current.
+      const relaxed_capture relaxed;
+      status = driver().event_query(done_.get());
+    }
+    if (status == CUDA_ERROR_NOT_READY) return;
+    if (staged_.work) {
+      if (status != CUDA_SUCCESS) staged_.where->cancel(*staged_.work);
+      // Only the process's exit cuts a job short while its stream is sound.
+      if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
+    }
+    status_ = status;
+  }
+
+  context owner_;
+  event_pool::event done_;
+  posted_job staged_;
+  CUresult status_ = CUDA_SUCCESS;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

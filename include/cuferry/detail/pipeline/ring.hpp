@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cuferry/detail/cuda/driver.hpp>
+#include <cuferry/detail/pipeline/crew.hpp>
+#include <cuferry/detail/plan/chunks.hpp>
+#include <cuferry/detail/plan/pace.hpp>
+#include <cuferry/memory/staging_pool.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// The staging memory and flags of one busy stream. The stream runs its jobs one after another, so
+/// each has the whole ring to itself.
+struct ring {
+  ring(crew& workers, flags& shared, CUdeviceptr flags_alias)
+      : jobs(workers.open_lane(shared)),
+        stream_flag(flags_alias + offsetof(flags, stream)),
+        host_flag(flags_alias + offsetof(flags, host)) {}
+
+  /// Whether nothing that was enqueued or posted can still touch the memory or write a flag.
+  [[nodiscard]] bool drained() const {
+    return callers == 0 && !jobs.busy() && jobs.stream_reached(last_write);
+  }
+
+  /// Grows toward `wanted` bytes, and returns all it has. Earlier jobs keep to the parts they knew.
+  std::vector<ring_part> reserve(staging_pool& pool, std::size_t wanted, std::size_t limit) {
+    std::size_t held = 0;
+    for (const auto& lease : memory) held += lease.size();
+    const std::size_t target = ring_bytes(wanted, pool.capacity() - pool.leased() + held, limit);
+    for (std::size_t most = floor_power_of_two(pool.max_lease());
+         held < target && most >= tuning::min_ring;) {
+      const std::size_t bytes = std::min(most, target - held);
+      if (auto lease = pool.try_acquire(bytes)) {
+        memory.push_back(std::move(lease));
+        held += bytes;
+      } else {
+        most = floor_power_of_two(bytes - 1);
+      }
+    }
+    std::vector<ring_part> parts;
+    parts.reserve(memory.size());
+    for (const auto& lease : memory) {
+      parts.push_back({static_cast<std::byte*>(lease.data()), lease.size()});
+    }
+    return parts;
+  }
+
+  lane& jobs;
+  const CUdeviceptr stream_flag;
+  const CUdeviceptr host_flag;
+
+  unsigned long long stream_id = 0;  ///< Guarded by the table.
+  std::atomic<int> callers{0};       ///< Those who hold `enqueuing` or are about to.
+
+  /// Keeps two callers' chunks from interleaving in the stream. Held across CUDA calls, so workers
+  /// never take it. It guards the rest, which the table may also use while there are no callers.
+  std::mutex enqueuing;
+  std::vector<staging_pool::lease> memory;
+  std::uint32_t next_step = initial_step + 1;
+  std::uint32_t last_write = initial_step;  ///< The last step enqueued for the stream's flag.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cuferry/core/error.hpp>
+#include <cuferry/detail/pipeline/operation.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Keeps the transfers that nobody waits for, and reports their failures.
+class unwatched {
+ public:
+  explicit unwatched(std::function<void(const error&)> on_error) : on_error_(std::move(on_error)) {}
+
+  unwatched(const unwatched&) = delete;
+  unwatched& operator=(const unwatched&) = delete;
+
+  ~unwatched() {  // NOLINT(bugprone-exception-escape): see `finish`
+    for (operation& detached : detached_) finish(detached);
+  }
+
+  /// Waits for `abandoned`, and reports it if it fails. Throws only if memory runs out for that.
+  void finish(operation& abandoned) {
+    abandoned.wait_for();
+    if (!abandoned.failed()) return;
+    const error failure = abandoned.failure();
+    {
+      const std::lock_guard lock(mutex_);
+      if (!first_failure_) first_failure_ = failure;
+    }
+    if (on_error_) on_error_(failure);
+  }
+
+  void adopt(operation&& detached) {
+    const std::lock_guard lock(mutex_);
+    detached_.push_back(std::move(detached));
+    ++count_;
+  }
+
+  /// Looks at up to `most` detached transfers, in rotation, and drops those that have ended.
+  void collect(std::size_t most) {
+    for (std::size_t left = std::min(most, count_.load()); left > 0; --left) {
+      std::unique_lock lock(mutex_);
+      if (detached_.empty()) return;
+      if (!detached_.front().poll()) {
+        detached_.splice(detached_.end(), detached_, detached_.begin());
+        continue;
+      }
+      operation ended = std::move(detached_.front());
+      detached_.pop_front();
+      --count_;
+      lock.unlock();
+      finish(ended);
+    }
+  }
+
+  /// The first failure since the last call.
+  std::optional<error> take_failure() {
+    collect(count_);
+    const std::lock_guard lock(mutex_);
+    return std::exchange(first_failure_, std::nullopt);
+  }
+
+ private:
+  const std::function<void(const error&)> on_error_;
+  std::atomic<std::size_t> count_{0};
+  std::mutex mutex_;
+  std::list<operation> detached_;
+  std::optional<error> first_failure_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,60 @@
+#pragma once
+
+// The measured constants. docs/design.md gives the reasoning behind them.
+
+#include <cuferry/core/arithmetic.hpp>
+
+#include <chrono>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail::tuning {
+
+/// A smaller blocking copy is done by the driver before a sleeping worker could join in.
+inline constexpr std::size_t min_staged_upload = 512 * kib;
+inline constexpr std::size_t min_staged_download = 768 * kib;
+
+/// A chunk costs the stream a few microseconds, so most are large. The first and last are small,
+/// because one stage has nothing to overlap with there.
+inline constexpr std::size_t min_chunk = 256 * kib;
+inline constexpr std::size_t max_chunk = 16 * mib;
+inline constexpr std::size_t min_chunks_per_ring = 4;
+
+/// A chunk's largest size, in percent of the bytes before it and of the bytes from it on.
+struct ramp {
+  std::size_t rise;
+  std::size_t fall;
+};
+inline constexpr ramp upload_ramp{50, 60};
+inline constexpr ramp download_ramp{100, 35};
+
+/// Threads share a chunk in pieces.
+inline constexpr std::size_t min_piece = 32 * kib;
+inline constexpr std::size_t max_piece = 256 * kib;
+
+/// Page faults within this much memory contend for one page table, or one huge page.
+inline constexpr std::size_t fault_piece = 2 * mib;
+/// Pages are faulted in this much at a time, so that they are still in cache when written.
+inline constexpr std::size_t populate_step = 256 * kib;
+
+inline constexpr std::size_t max_threads = 16;
+inline constexpr std::size_t bytes_per_thread = 128 * kib;
+
+/// Copies from and up to these sizes write past the cache.
+inline constexpr std::size_t min_streaming_download = 256 * kib;
+inline constexpr std::size_t max_streaming_upload = 64 * mib;
+
+/// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
+/// smaller as more streams are busy.
+inline constexpr std::size_t ring_share = 3;
+inline constexpr std::size_t min_ring = 256 * kib;
+inline constexpr std::size_t max_rings = 64;
+
+/// How long a thread with nothing to do spins before it sleeps.
+inline constexpr std::chrono::microseconds worker_spin{100};
+inline constexpr std::chrono::microseconds caller_spin{2000};
+/// A waiting caller leaves the driver alone for this long before it asks about faults.
+inline constexpr std::chrono::microseconds fault_check_delay{200};
+
+}  // namespace detail::tuning
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuferry/core/config.hpp>
+#include <cuferry/core/error.hpp>
+#include <cuferry/core/statistics.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/engine_state.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// One device's staging memory and workers. Thread-safe; copies share one engine.
+///
+/// Most programs need only the default engines, which calls find by themselves. An engine lives
+/// until its last copy, policy and transfer are gone. It then waits for its detached transfers, and
+/// frees its pinned memory, which may wait for the device.
+class engine {
+ public:
+  /// Pins nothing and starts no thread until a copy needs it, or `prepare()` is called.
+  /// @throws error if there is no such device, or a setting is out of range.
+  explicit engine(const config& settings = {}) : inner_(make(settings)) {}
+
+  engine(const engine&) = default;
+  engine& operator=(const engine&) = default;
+
+  /// Pins all the staging memory and starts the workers now, so that no later call has to.
+  /// @throws error if the system refuses to pin. The engine still works, with what it has.
+  void prepare() const {
+    if (!state().owner.alive()) throw state().reset_error();
+    const detail::context_scope scope(state().owner);
+    state().rings.prepare();
+  }
+
+  /// Throws the first failure that nobody waited for since the last `check()`. It doesn't wait.
+  void check() const {
+    if (auto failure = state().detached.take_failure()) throw std::move(*failure);
+  }
+
+  [[nodiscard]] statistics stats() const { return state().stats(); }
+
+  [[nodiscard]] int device() const { return inner_->device; }
+
+ private:
+  friend detail::access;
+
+  engine(detail::access, std::shared_ptr<detail::engine_state> shared)
+      : inner_(std::move(shared)) {}
+
+  static std::shared_ptr<detail::engine_state> make(const config& settings) {
+    const auto require = [](bool valid, const char* name, auto value, const char* range) {
+      if (valid) return;
+      detail::reject("engine", std::string("config::") + name + " is " + std::to_string(value) +
+                                   ", but must be " + range);
+    };
+    require(settings.staging_bytes >= detail::mib, "staging_bytes", settings.staging_bytes,
+            "at least 1 MiB");
+    require(settings.stream_staging_bytes >= 256 * detail::kib, "stream_staging_bytes",
+            settings.stream_staging_bytes, "at least 256 KiB");
+    require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
+            "from 0 to 256");
+    return detail::engine_state::make(detail::context::of_device(settings.device), settings);
+  }
+
+  [[nodiscard]] detail::engine_state& state() const {
+    detail::process::refuse_forked_child();
+    return *inner_;
+  }
+
+  std::shared_ptr<detail::engine_state> inner_;
+};
+
+/// The engine that calls on `device` use when their policy names none. Each executable and shared
+/// library has its own, with the default `config`.
+/// @throws error if there is no such device.
+[[nodiscard]] inline engine default_engine(int device = current_device) {
+  return detail::access::wrap<engine>(
+      detail::default_engine_for(detail::context::of_device(device)));
+}
+
+CUFERRY_NAMESPACE_END

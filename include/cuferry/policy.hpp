@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/engine.hpp>
+
+#include <cuda_runtime_api.h>
+
+#include <type_traits>
+#include <utility>
+
+// What stream 0 means depends on each translation unit's flags. As a template argument it is part
+// of the symbol's name, so the linker can't hand one unit the other's meaning.
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+#define CUFERRY_PER_THREAD_STREAM true
+#else
+#define CUFERRY_PER_THREAD_STREAM false
+#endif
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Where and how a copy runs. It converts from a stream, and `{}` is the caller's default stream.
+class policy {
+ public:
+  template <bool PerThread = CUFERRY_PER_THREAD_STREAM>
+  policy(cudaStream_t stream = nullptr) : policy(stream, PerThread) {}
+
+  /// From `cuda::stream_ref`, or anything else whose `get()` gives a stream.
+  template <
+      class Stream, bool PerThread = CUFERRY_PER_THREAD_STREAM,
+      std::enable_if_t<std::is_same_v<decltype(std::declval<const Stream&>().get()), cudaStream_t>,
+                       int> = 0>
+  policy(const Stream& stream) : policy(stream.get(), PerThread) {}
+
+  /// Uses `owner` instead of the default engine. It must serve the stream's device.
+  [[nodiscard]] policy with(const engine& owner) const {
+    policy changed = *this;
+    changed.inner_.engine = detail::access::inner(owner);
+    return changed;
+  }
+
+  /// Lets a download ask for huge pages for its destination, which fills untouched memory faster.
+  /// The advice stays on that memory, and can't be taken back.
+  [[nodiscard]] policy huge_pages() const {
+    policy changed = *this;
+    changed.inner_.huge_pages = true;
+    return changed;
+  }
+
+ private:
+  friend detail::access;
+
+  policy(cudaStream_t stream, bool per_thread) {
+    if (stream == nullptr) stream = per_thread ? cudaStreamPerThread : cudaStreamLegacy;
+    inner_.stream = stream;
+  }
+
+  detail::options inner_;
+};
+
+/// Starts a policy from a stream: `on(stream).with(my_engine)`.
+[[nodiscard]] inline policy on(policy stream) { return stream; }
+
+CUFERRY_NAMESPACE_END

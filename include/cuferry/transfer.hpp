@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cuferry/core/error.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/host/process.hpp>
+#include <cuferry/detail/pipeline/dispatch.hpp>
+
+#include <chrono>
+#include <memory>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// A copy in flight. Move-only, and for one thread at a time.
+///
+/// Destroying or overwriting the handle waits for the copy, so one declared after its buffers keeps
+/// them safe. A failure found that way goes to `config::on_error` and `engine::check()`. An empty
+/// handle stands for a copy that is complete, or was captured into a graph.
+class [[nodiscard]] transfer {
+ public:
+  transfer() = default;
+
+  /// Waits for this copy, but not for later work on its stream, and leaves the handle empty.
+  /// @throws error if the copy failed. Nothing touches its buffers afterwards either way.
+  void wait() { static_cast<void>(wait_for(detail::operation::seconds::max())); }
+
+  /// Like `wait()`, but returns false if the copy is still running after `limit`.
+  template <class Rep, class Period>
+  [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> limit) {
+    if (!inner_) return true;
+    if (!progress().wait_for(limit)) return false;
+    const auto ended = release();
+    if (ended->progress.failed()) throw ended->progress.failure();
+    return true;
+  }
+
+  /// Whether `wait()` would return or throw at once.
+  [[nodiscard]] bool ready() const { return !inner_ || progress().poll(); }
+
+  /// Lets the copy run on without the handle. Keep its buffers until its stream has passed it.
+  void detach() {
+    if (!inner_) return;
+    inner_->engine->detached.adopt(std::move(progress()));
+    release();
+  }
+
+ private:
+  friend detail::access;
+
+  struct finish {
+    void operator()(detail::in_flight* flight) const {
+      const detail::live_ptr<detail::in_flight> owned(flight);
+      if (detail::process::running()) flight->engine->detached.finish(flight->progress);
+    }
+  };
+
+  transfer(detail::access, std::unique_ptr<detail::in_flight> flight) : inner_(flight.release()) {}
+
+  [[nodiscard]] detail::operation& progress() const {
+    detail::process::refuse_forked_child();
+    return inner_->progress;
+  }
+
+  detail::live_ptr<detail::in_flight> release() {
+    return detail::live_ptr<detail::in_flight>(inner_.release());
+  }
+
+  std::unique_ptr<detail::in_flight, finish> inner_;
+};
+
+CUFERRY_NAMESPACE_END
