@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(READ include/cuferry/core/version.hpp cuferry_version_header)
+string(REGEX MATCH "MAJOR ([0-9]+).*MINOR ([0-9]+).*PATCH ([0-9]+)" _ "${cuferry_version_header}")
+project(
+  cuferry
+  VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3}
+  DESCRIPTION "Host-device transfers at the speed of the link"
+  LANGUAGES CXX)
+
+option(CUFERRY_BUILD_TESTS "Build the tests, which need Catch2" OFF)
+option(CUFERRY_BUILD_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
+option(CUFERRY_BUILD_EXAMPLES "Build the examples and the demo" OFF)
+option(CUFERRY_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+
+include(GNUInstallDirs)
+
+find_package(Threads REQUIRED)
+find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(libcudacxx CONFIG REQUIRED HINTS "${CUDAToolkit_LIBRARY_DIR}/cmake")
+
+add_library(cuferry INTERFACE)
+add_library(cuferry::cuferry ALIAS cuferry)
+target_compile_features(cuferry INTERFACE cxx_std_17)
+target_include_directories(cuferry INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# This gives a host compiler cuda::std::span. Linking CCCL's target would add its definitions too.
+target_include_directories(
+  cuferry SYSTEM INTERFACE $<TARGET_PROPERTY:libcudacxx::libcudacxx,INTERFACE_INCLUDE_DIRECTORIES>)
+# The runtime follows the consumer's CUDA_RUNTIME_LIBRARY property, and is static where it is unset.
+set(cuferry_runtime "$<UPPER_CASE:$<TARGET_PROPERTY:CUDA_RUNTIME_LIBRARY>>")
+target_link_libraries(
+  cuferry
+  INTERFACE CUDA::toolkit
+            Threads::Threads
+            ${CMAKE_DL_LIBS}
+            "$<$<STREQUAL:${cuferry_runtime},SHARED>:CUDA::cudart>"
+            "$<$<STREQUAL:${cuferry_runtime},STATIC>:CUDA::cudart_static>"
+            "$<$<STREQUAL:${cuferry_runtime},>:CUDA::cudart_static>")
+
+if(CUFERRY_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(CUFERRY_BUILD_TESTS OR CUFERRY_BUILD_BENCHMARKS OR CUFERRY_BUILD_EXAMPLES)
+  include(cmake/development.cmake)
+  enable_testing()
+  add_subdirectory(tests/model)
+  add_subdirectory(tests/support)
+endif()
+if(CUFERRY_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
+if(CUFERRY_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
+if(CUFERRY_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()

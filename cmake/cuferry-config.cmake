@@ -1,0 +1,7 @@
+include(CMakeFindDependencyMacro)
+
+find_dependency(Threads)
+find_dependency(CUDAToolkit 12.0)
+find_dependency(libcudacxx CONFIG HINTS "${CUDAToolkit_LIBRARY_DIR}/cmake")
+
+include("${CMAKE_CURRENT_LIST_DIR}/cuferry-targets.cmake")

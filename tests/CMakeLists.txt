@@ -1,0 +1,82 @@
+cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
+
+# Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
+set(api bad_input caller_state deadlock engine large memcpy ordering pinned_memory policy random
+        range reset transfer)
+set(faults failure machine)
+set(unit lane plan streaming_copy system)
+foreach(folder IN ITEMS api faults unit)
+  list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
+endforeach()
+
+add_library(cuferry_api_tests OBJECT ${api_sources} api/per_thread_unit.cpp)
+target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
+
+cuferry_add_model_executable(model_tests model_main.cpp ${faults_sources} ${unit_sources})
+target_link_libraries(model_tests PRIVATE cuferry_api_tests)
+
+add_executable(gpu_tests gpu_main.cpp)
+target_link_libraries(gpu_tests PRIVATE cuferry_api_tests cuferry_support)
+
+add_library(cuferry_lifetime OBJECT programs/lifetime.cpp)
+target_link_libraries(cuferry_lifetime PUBLIC cuferry_support)
+cuferry_add_model_executable(model_lifetime $<TARGET_OBJECTS:cuferry_lifetime>)
+add_executable(gpu_lifetime $<TARGET_OBJECTS:cuferry_lifetime>)
+target_link_libraries(gpu_lifetime PRIVATE cuferry_support)
+
+# Every test is a process with a time limit, so that a hang is a failure.
+function(cuferry_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  if(name MATCHES "^gpu|large$")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4)
+  endif()
+endfunction()
+
+# Catch2 3.4 exits with the number of failures, so four of them would look like a skip.
+function(cuferry_add_catch_test name program topic)
+  cuferry_add_test(${name} ${program} --abort --filenames-as-tags "[#${topic}_test]~[.]")
+endfunction()
+
+foreach(topic IN LISTS api faults unit)
+  cuferry_add_catch_test(model.${topic} model_tests ${topic})
+endforeach()
+foreach(topic IN LISTS api)
+  cuferry_add_catch_test(gpu.${topic} gpu_tests ${topic})
+endforeach()
+set_tests_properties(model.large gpu.large PROPERTIES RESOURCE_LOCK memory)
+
+# With one hardware queue and synchronous launches, a hidden dependency between streams hangs.
+foreach(topic IN ITEMS deadlock random)
+  cuferry_add_catch_test(gpu.${topic}.serialised gpu_tests ${topic})
+  set_tests_properties(gpu.${topic}.serialised PROPERTIES ENVIRONMENT
+                       "CUDA_DEVICE_MAX_CONNECTIONS=1;CUDA_LAUNCH_BLOCKING=1")
+endforeach()
+
+foreach(way IN ITEMS return exit fork)
+  cuferry_add_test(model.lifetime.${way} model_lifetime ${way})
+  cuferry_add_test(gpu.lifetime.${way} gpu_lifetime ${way})
+endforeach()
+
+add_library(cuferry_compiles OBJECT programs/must_not_compile.cpp)
+target_link_libraries(cuferry_compiles PRIVATE cuferry_development)
+
+function(cuferry_add_misuse_test macro message)
+  string(TOLOWER "compile.${macro}" name)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE toolkit)
+  cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro} ${toolkit}
+                   -I${PROJECT_SOURCE_DIR}/include
+                   ${CMAKE_CURRENT_SOURCE_DIR}/programs/must_not_compile.cpp)
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "cuferry: ${message}")
+endfunction()
+
+cuferry_add_misuse_test(DIFFERENT_TYPES "the source and the destination have different")
+cuferry_add_misuse_test(NOT_BITWISE "the element type can't be copied bitwise")
+cuferry_add_misuse_test(READ_ONLY "the destination is read-only")
+cuferry_add_misuse_test(TEMPORARY_SOURCE "a temporary container")
+cuferry_add_misuse_test(TEMPORARY_DESTINATION "a temporary container")
+
+cuferry_add_test(
+  package ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/package
+  -DCOMPILER=${CMAKE_CXX_COMPILER} -DTOOLKIT=${CUDAToolkit_BIN_DIR}/..
+  -DGENERATOR=${CMAKE_GENERATOR} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/run.cmake)

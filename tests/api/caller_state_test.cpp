@@ -1,0 +1,132 @@
+// What belongs to the calling program stays as it was.
+
+#include <sched.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "testing.hpp"
+
+namespace {
+
+/// The kernel's flags for the mapping that holds `pointer`.
+std::string mapping_flags(const void* pointer) {
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  std::ifstream maps("/proc/self/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(maps, line);) {
+    std::istringstream words(line);
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    char dash = 0;
+    if (words >> std::hex >> begin >> dash >> end && dash == '-') {
+      inside = begin <= address && address < end;
+    }
+    if (inside && line.rfind("VmFlags:", 0) == 0) return line;
+  }
+  return {};
+}
+
+/// Captures what `body` enqueues, and then lets the test replay it.
+class graph {
+ public:
+  template <class Body>
+  graph(cudaStream_t where, const Body& body) : where_(where) {
+    cudaGraph_t nodes = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    cuda_try(cudaStreamBeginCapture(where, cudaStreamCaptureModeGlobal));
+    body();
+    cuda_try(cudaStreamEndCapture(where, &nodes));
+    cuda_try(cudaGraphInstantiate(&executable, nodes, 0));
+    executable_.reset(executable);
+    cuda_try(cudaGraphDestroy(nodes));
+  }
+
+  void replay() const {
+    cuda_try(cudaGraphLaunch(executable_.get(), where_));
+    cuda_try(cudaStreamSynchronize(where_));
+  }
+
+ private:
+  cudaStream_t where_;
+  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> executable_{
+      nullptr, cudaGraphExecDestroy};
+};
+
+}  // namespace
+
+TEST_CASE("the caller's last error, capture mode, affinity and signal mask are unchanged") {
+  const auto affinity = [] {
+    cpu_set_t cpus{};
+    ::sched_getaffinity(0, sizeof cpus, &cpus);
+    return CPU_COUNT(&cpus);
+  };
+  const int cpus = affinity();
+  REQUIRE(cudaSetDevice(99) == cudaErrorInvalidDevice);
+  CHECK(round_trips(form::async, 4_MiB, cuferry::policy().with(test_engine())));
+
+  CHECK(cudaGetLastError() == cudaErrorInvalidDevice);
+  CHECK(affinity() == cpus);
+  auto mode = cudaStreamCaptureModeGlobal;
+  cuda_try(cudaThreadExchangeStreamCaptureMode(&mode));
+  CHECK(mode == cudaStreamCaptureModeGlobal);
+  sigset_t blocked;
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  CHECK(::sigismember(&blocked, SIGINT) == 0);
+}
+
+TEST_CASE("a thread that never called CUDA can copy, and is left without a context") {
+  const auto host = pattern(1, 4_MiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  cudaStream_t where = GENERATE(false, true) ? own.get() : nullptr;
+  CHECK(all_threads(1, [&](std::size_t) {
+    cuferry::copy_async(host, device, where).wait();
+    return !cuferry::detail::context::current();
+  }));
+  CHECK(holds_pattern(contents(device), 1));
+}
+
+TEST_CASE("a destination is advised only when the policy says so") {
+  if (!std::filesystem::exists("/sys/kernel/mm/transparent_hugepage")) return;
+  const buffer device = device_pattern(1, 8_MiB);
+  const buffer host(memory::pageable, device.size());
+  cuferry::copy(device, host);
+  CHECK_THAT(mapping_flags(host.data() + 4_MiB), !ContainsSubstring(" hg"));
+  cuferry::copy(device, host, cuferry::policy().huge_pages());
+  CHECK_THAT(mapping_flags(host.data() + 4_MiB), ContainsSubstring(" hg"));
+}
+
+TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is refused") {
+  const buffer pinned(memory::pinned, 1_MiB);
+  const buffer pageable(memory::pageable, 1_MiB);
+  const buffer device(memory::device, 1_MiB);
+  const stream own;
+  const graph captured(own.get(), [&] {
+    const auto refused = cuda_code(cudaErrorStreamCaptureUnsupported);
+    CHECK(error_from([&] { cuferry::copy_async(pageable, device, own).wait(); }).code() == refused);
+    CHECK(error_from([&] { cuferry::copy(pinned, device, own); }).code() == refused);
+    CHECK(cuferry::copy_async(pinned, device, own).ready());
+  });
+  for (const std::uint64_t key : {1U, 2U, 3U}) {
+    fill_pattern(pinned, key);
+    captured.replay();
+    CHECK(holds_pattern(contents(device), key));
+  }
+}
+
+TEST_CASE("copies on another stream don't break a capture") {
+  const auto host = pattern(1, 4_MiB);
+  const buffer device(memory::device, host.size());
+  const stream capturing;
+  const stream other;
+  const auto how = cuferry::on(other).with(test_engine());
+  CHECK_NOTHROW(graph(capturing.get(), [&] {
+    cuferry::memcpy(device.data(), host.data(), 100, how);
+    auto upload = cuferry::copy_async(host, device, how);
+    while (!upload.ready()) std::this_thread::yield();
+  }));
+  CHECK(holds_pattern(contents(device), 1));
+}

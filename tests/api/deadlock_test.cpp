@@ -1,0 +1,82 @@
+// A fault here is a hang, which CTest's time limit turns into a failure.
+
+#include <atomic>
+
+#include "testing.hpp"
+
+namespace {
+
+/// Makes the calls that wait for the device while they hold the driver's lock.
+void free_things() {
+  for (const memory kind : {memory::device, memory::pinned, memory::registered}) {
+    const buffer unrelated(kind, 64_KiB);
+  }
+  cuda_try(cudaDeviceSynchronize());
+}
+
+class storm_of_frees {
+ public:
+  storm_of_frees() = default;
+  storm_of_frees(const storm_of_frees&) = delete;
+  storm_of_frees& operator=(const storm_of_frees&) = delete;
+  ~storm_of_frees() { over_ = true; }
+
+ private:
+  std::atomic<bool> over_{false};
+  std::future<void> thread_ = std::async(std::launch::async, [this] {
+    while (!over_) {
+      free_things();
+      std::this_thread::sleep_for(200us);
+    }
+  });
+};
+
+void round_trips_amid_frees(std::uint64_t rounds, std::size_t bytes,
+                            std::chrono::milliseconds delay, const cuferry::engine& engine) {
+  const buffer host(memory::pageable, bytes);
+  const buffer back(memory::pageable, bytes);
+  const buffer device(memory::device, bytes);
+  const stream own;
+  const storm_of_frees storm;
+  for (std::uint64_t round = 0; round < rounds; ++round) {
+    fill_pattern(host, round);
+    const hold delayed(own.get(), delay);
+    cuferry::copy_async(host, device, cuferry::on(own).with(engine)).detach();
+    auto download = cuferry::copy_async(device, back, cuferry::on(own).with(engine));
+    free_things();
+    download.wait();
+    REQUIRE(holds_pattern(back, round));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("gated copies finish while this thread and another free memory") {
+  round_trips_amid_frees(40, 6_MiB, 5ms, test_engine(8_MiB));
+}
+
+// Hidden, because it takes over a minute.
+TEST_CASE("a thousand large gated copies finish amid frees", "[.soak]") {
+  round_trips_amid_frees(1000, 256_MiB, 50ms, cuferry::default_engine());
+}
+
+TEST_CASE("a copy with more chunks than the stream's queue holds finishes amid frees") {
+  round_trips_amid_frees(2, 48_MiB, 50ms, test_engine(1_MiB, 1));
+}
+
+TEST_CASE("a pool grows for many threads while another frees memory") {
+  const auto engine = test_engine();
+  const storm_of_frees storm;
+  CHECK(all_threads(8, [&](std::size_t thread) {
+    const auto host = pattern(thread, 3_MiB);
+    const buffer device(memory::device, host.size());
+    const stream own;
+    for (int i = 199; i >= 0; --i) {
+      const std::size_t bytes = host.size() >> (i % 50 == 0 ? 0 : 8);
+      cuferry::memcpy_async(device.data(), host.data(), bytes, cuferry::on(own).with(engine))
+          .detach();
+    }
+    cuda_try(cudaStreamSynchronize(own.get()));
+    return holds_pattern(contents(device), thread);
+  }));
+}

@@ -1,0 +1,81 @@
+// Tests that need gigabytes, and so don't run under the sanitizers.
+
+#include "testing.hpp"
+
+namespace {
+
+void require_memory(std::size_t bytes) {
+  if (available_bytes() < bytes) SKIP("needs " << bytes / 1_GiB << " GiB of free memory");
+}
+
+}  // namespace
+
+TEST_CASE("sizes around 2 and 4 GiB don't wrap, and stay within the staging budget") {
+  require_memory(10_GiB);
+  constexpr std::size_t largest = 4_GiB + 4097;
+  const buffer host(memory::pageable, largest + 4_KiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = test_engine(64_MiB, 0);
+  const auto how = cuferry::policy().with(engine);
+  auto call = form::blocking;
+  for (const std::size_t bytes : {2_GiB - 1, 2_GiB + 1, 4_GiB, largest}) {
+    CAPTURE(bytes);
+    const std::uint64_t key = bytes % 1000;
+    fill_pattern(host.data(), bytes, key);
+    put_pattern(device.data() + bytes, 4_KiB, 1);
+    copy_as(call, device.data(), host.data(), bytes, how);
+    CHECK(holds_pattern(contents(device.data() + bytes, 4_KiB), 1));
+    // The driver's view of the last mebibyte guards against two mistakes that cancel out.
+    const auto tail = contents(device.data() + bytes - 1_MiB, 1_MiB);
+    CHECK(std::memcmp(tail.data(), host.data() + bytes - 1_MiB, 1_MiB) == 0);
+
+    fill_pattern(host.data(), bytes, 0);
+    fill_pattern(host.data() + bytes, 4_KiB, 2);
+    copy_as(call, host.data(), device.data(), bytes, how);
+    CHECK(holds_pattern(host.data(), bytes, key));
+    CHECK(holds_pattern(host.data() + bytes, 4_KiB, 2));
+    call = call == form::blocking ? form::async : form::blocking;
+  }
+  CHECK(engine.stats().pinned_bytes <= 64_MiB);
+  CHECK(engine.stats().fallbacks == 0);
+}
+
+TEST_CASE("a pinned_buffer over 4 GiB is copied whole") {
+  require_memory(10_GiB);
+  cuferry::pinned_buffer host(4_GiB + 4097);
+  const buffer device(memory::device, host.size());
+  fill_pattern(host, 1);
+  cuferry::copy(host, device);
+  fill_pattern(host, 0);
+  cuferry::copy_async(device, host, {}).wait();
+  CHECK(holds_pattern(host, 1));
+}
+
+TEST_CASE("a pinned_buffer takes little more than its size") {
+  require_memory(2_GiB);
+  const cuferry::pinned_buffer starts_the_context(1);
+  const std::size_t before = resident_bytes();
+  const cuferry::pinned_buffer pinned(1_GiB + 4_KiB);
+  const std::size_t growth = resident_bytes() - before;
+  CHECK(growth >= 1_GiB);
+  CHECK(growth <= pinned.size() / 100 * 102);
+}
+
+TEST_CASE("four gibibytes are enqueued behind a held stream without waiting, in one ring") {
+  require_memory(3_GiB);
+  const buffer host(memory::pageable, 1_GiB);
+  const buffer device(memory::device, host.size());
+  fill_pattern(host, 1);
+  const cuferry::engine engine;
+  held_stream held;
+  const auto how = cuferry::on(held).with(engine);
+  for (int i = 0; i < 2; ++i) {
+    cuferry::copy_async(host, device, how).detach();
+    cuferry::copy_async(device, host, how).detach();
+  }
+  CHECK(held.holding());
+  held.release();
+  cuda_try(cudaStreamSynchronize(held.get()));
+  CHECK(holds_pattern(host, 1));
+  CHECK(engine.stats().pinned_bytes < 65_MiB);
+}

@@ -1,0 +1,281 @@
+// The driver calls, which cuferry finds through cudaGetDriverEntryPointByVersion.
+
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "model.hpp"
+#include "state.hpp"
+
+namespace model {
+namespace {
+
+void* to_pointer(CUdeviceptr address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class T, class Value>
+CUresult give(T* result, Value value) {
+  *result = static_cast<T>(value);
+  return CUDA_SUCCESS;
+}
+
+CUctx_st* live_context() {
+  CUctx_st* const context = this_thread().contexts.back();
+  return context != nullptr && context->id != 0 ? context : nullptr;
+}
+
+CUresult init(call&, unsigned) { return CUDA_SUCCESS; }
+
+CUresult device_get(call&, CUdevice* device, int ordinal) {
+  return ordinal == 0 || ordinal == 1 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult device_attribute(call&, int* value, CUdevice_attribute attribute, CUdevice) {
+  return give(value,
+              attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES &&
+                  settings().shares_host_memory);
+}
+
+CUresult device_pci_id(call&, char* text, int size, CUdevice device) {
+  std::snprintf(text, static_cast<std::size_t>(size), "FFFF:FF:%02X.0", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult primary_state(call&, CUdevice device, unsigned*, int* active) {
+  return give(active, state().contexts.at(static_cast<std::size_t>(device)).id != 0);
+}
+
+CUresult primary_retain(call& api, CUcontext* context, CUdevice device) {
+  return give(context, &api.activate(device));
+}
+
+CUresult primary_release(call&, CUdevice) { return CUDA_SUCCESS; }
+
+CUresult context_current(call&, CUcontext* context) {
+  return give(context, this_thread().contexts.back());
+}
+
+CUresult context_device(call&, CUdevice* device) {
+  return live_context() != nullptr ? give(device, live_context()->device)
+                                   : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult context_id(call&, CUcontext context, unsigned long long* id) {
+  return context->id != 0 ? give(id, context->id) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult context_push(call&, CUcontext context) {
+  this_thread().contexts.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult context_pop(call&, CUcontext* context) {
+  *context = this_thread().contexts.back();
+  this_thread().contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult exchange_capture_mode(call&, CUstreamCaptureMode* mode) {
+  std::swap(*mode, this_thread().capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult pointer_attributes(call&, unsigned count, CUpointer_attribute* attributes, void** values,
+                            CUdeviceptr address) {
+  const allocation* const found = state().memory.find(to_pointer(address));
+  if (found == nullptr) return CUDA_SUCCESS;
+  const bool host = found->type == kind::pinned || found->type == kind::registered;
+  for (unsigned i = 0; i < count; ++i) {
+    switch (attributes[i]) {
+      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        give(static_cast<unsigned*>(values[i]), host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+        break;
+      case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        give(static_cast<unsigned*>(values[i]), found->type == kind::managed);
+        break;
+      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        give(static_cast<int*>(values[i]), found->device);
+        break;
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        give(static_cast<CUdeviceptr*>(values[i]), reinterpret_cast<std::uintptr_t>(found->start));
+        break;
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        give(static_cast<std::size_t*>(values[i]), found->bytes);
+        break;
+      default:
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult host_register(call& api, void* start, std::size_t bytes, unsigned) {
+  if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return state().memory.add_registration(live_context()->device, start, bytes);
+}
+
+CUresult host_unregister(call& api, void* start) { return api.free(start); }
+
+CUresult host_device_pointer(call&, CUdeviceptr* alias, void* pointer, unsigned) {
+  if (state().memory.find(pointer) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return give(alias, reinterpret_cast<std::uintptr_t>(pointer) | alias_bit);
+}
+
+CUresult memcpy_async(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t bytes,
+                      CUstream stream) {
+  return api.copy(to_pointer(dst), to_pointer(src), bytes, stream);
+}
+
+CUresult stream_context(call& api, CUstream handle, CUcontext* context) {
+  const CUstream_st* const stream = api.resolve(handle);
+  return stream != nullptr ? give(context, stream->context) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult stream_id(call& api, CUstream handle, unsigned long long* id) {
+  const CUstream_st* const stream = api.resolve(handle);
+  return stream != nullptr ? give(id, stream->id) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult stream_is_capturing(call& api, CUstream handle, CUstreamCaptureStatus* status) {
+  const CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(status,
+              stream->captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+void run_mem_op(const CUstreamBatchMemOpParams& op, const CUctx_st& context) {
+  auto& flag =
+      *static_cast<std::atomic<std::uint32_t>*>(to_pointer(op.waitValue.address & ~alias_bit));
+  if (op.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32) {
+    if (context.status == CUDA_SUCCESS) flag.store(op.writeValue.value, std::memory_order_release);
+    return;
+  }
+  while (context.status == CUDA_SUCCESS &&
+         static_cast<std::int32_t>(flag.load(std::memory_order_acquire) - op.waitValue.value) < 0) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
+CUresult stream_mem_ops(call& api, CUstream handle, unsigned count, CUstreamBatchMemOpParams* first,
+                        unsigned) {
+  if (!settings().wait_values) return CUDA_ERROR_NOT_SUPPORTED;
+  const std::vector ops(first, first + count);
+  for (const auto& op : ops) {
+    const CUdeviceptr alias = op.waitValue.address;
+    if (state().memory.find(to_pointer(alias ^ alias_bit)) == nullptr) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+  }
+  const CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return api.enqueue(handle, [ops, context = stream->context] {
+    for (const auto& op : ops) run_mem_op(op, *context);
+  });
+}
+
+CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize(stream); }
+
+CUresult event_create(call&, CUevent* event, unsigned) {
+  if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(event, &state().events.emplace_back(CUevent_st{live_context(), {}}));
+}
+
+CUresult event_destroy(call&, CUevent event) {
+  state().events.remove_if([&](const CUevent_st& each) { return &each == event; });
+  return CUDA_SUCCESS;
+}
+
+CUresult event_record(call& api, CUevent event, CUstream handle) {
+  const CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+  const CUresult status = api.enqueue(handle, [] {});
+  event->point = stream->queue->end();
+  return status;
+}
+
+CUresult event_query(call& api, CUevent event) {
+  if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return event->point.reached() ? event->context->status.load() : CUDA_ERROR_NOT_READY;
+}
+
+CUresult event_synchronize(call& api, CUevent event) {
+  if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return api.wait(*event->context, {event->point});
+}
+
+/// Turns one of the functions above into an entry point that locks, and fails on request.
+template <auto Function>
+struct entry;
+
+template <class... Args, CUresult (*Function)(call&, Args...)>
+struct entry<Function> {
+  static inline const char* name = nullptr;
+  static inline bool can_fail = false;
+
+  static CUresult invoke(Args... args) {
+    call api;
+    if (can_fail && state().calls_until_failure > 0 && --state().calls_until_failure == 0) {
+      state().failed_call = name;
+      return CUDA_ERROR_UNKNOWN;
+    }
+    return Function(api, args...);
+  }
+};
+
+template <auto Function>
+std::pair<const std::string, void*> fallible(const char* name, bool can_fail = true) {
+  entry<Function>::name = name;
+  entry<Function>::can_fail = can_fail;
+  return {name, reinterpret_cast<void*>(&entry<Function>::invoke)};
+}
+
+/// For calls that undo or observe, which fail only along with their context.
+template <auto Function>
+std::pair<const std::string, void*> reliable(const char* name) {
+  return fallible<Function>(name, false);
+}
+
+}  // namespace
+
+void* driver_entry_point(const std::string& name) {
+  static const auto* const table = new std::map<std::string, void*>{
+      fallible<init>("cuInit"),
+      fallible<device_get>("cuDeviceGet"),
+      fallible<device_attribute>("cuDeviceGetAttribute"),
+      fallible<device_pci_id>("cuDeviceGetPCIBusId"),
+      fallible<primary_state>("cuDevicePrimaryCtxGetState"),
+      fallible<primary_retain>("cuDevicePrimaryCtxRetain"),
+      reliable<primary_release>("cuDevicePrimaryCtxRelease"),
+      fallible<context_current>("cuCtxGetCurrent"),
+      fallible<context_device>("cuCtxGetDevice"),
+      reliable<context_id>("cuCtxGetId"),
+      fallible<context_push>("cuCtxPushCurrent"),
+      reliable<context_pop>("cuCtxPopCurrent"),
+      reliable<exchange_capture_mode>("cuThreadExchangeStreamCaptureMode"),
+      fallible<pointer_attributes>("cuPointerGetAttributes"),
+      fallible<host_register>("cuMemHostRegister"),
+      reliable<host_unregister>("cuMemHostUnregister"),
+      fallible<host_device_pointer>("cuMemHostGetDevicePointer"),
+      fallible<memcpy_async>("cuMemcpyAsync"),
+      fallible<stream_context>("cuStreamGetCtx"),
+      fallible<stream_id>("cuStreamGetId"),
+      fallible<stream_is_capturing>("cuStreamIsCapturing"),
+      fallible<stream_mem_ops>("cuStreamBatchMemOp"),
+      reliable<stream_synchronize>("cuStreamSynchronize"),
+      fallible<event_create>("cuEventCreate"),
+      reliable<event_destroy>("cuEventDestroy"),
+      fallible<event_record>("cuEventRecord"),
+      reliable<event_query>("cuEventQuery"),
+      fallible<event_synchronize>("cuEventSynchronize"),
+  };
+  const auto found = table->find(name);
+  return found != table->end() ? found->second : nullptr;
+}
+
+}  // namespace model

@@ -1,0 +1,38 @@
+#pragma once
+
+// Controls for the CPU model of CUDA, which tests link in place of the runtime.
+//
+// The model has two devices. Its streams are threads with seeded random delays and a finite queue.
+// Host code that touches its device memory faults. As on a real driver, a free waits for every
+// stream while it holds a lock that every call takes, and a pageable upload reads its source early.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace model {
+
+/// How the modelled machine behaves. Assign to it only while no other thread is calling CUDA.
+struct machine {
+  std::uint32_t seed = 1;
+  bool wait_values = true;
+  bool shares_host_memory = false;
+  std::size_t pin_limit = SIZE_MAX;  ///< The most bytes that may be registered.
+};
+
+machine& settings();
+
+/// Fails the `nth` driver call from now, counting from one. Zero fails none.
+void fail_call(int nth);
+
+/// The name of the call that `fail_call` hit; empty if none has been yet.
+std::string failed_call();
+
+/// A kernel faults on the current device. Its streams stop, and its calls fail until a reset.
+void raise_fault();
+
+bool context_active(int device);
+std::size_t registered_bytes();
+std::size_t live_events();
+
+}  // namespace model

@@ -1,0 +1,97 @@
+#pragma once
+
+// What the model's driver and runtime calls share.
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "memory.hpp"
+#include "stream.hpp"
+
+struct CUstream_st {
+  CUctx_st* context;
+  unsigned long long id;
+  bool blocking;  ///< Ordered against the legacy stream.
+  std::shared_ptr<model::stream> queue;
+  std::optional<std::vector<model::action>> captured;
+  bool capture_broken = false;
+  bool destroyed = false;
+};
+
+struct CUctx_st {
+  int device = 0;
+  unsigned long long id = 0;  ///< Zero while inactive.
+  std::atomic<CUresult> status{CUDA_SUCCESS};
+  std::list<CUstream_st> streams;  ///< The legacy stream comes first.
+};
+
+struct CUevent_st {
+  CUctx_st* context;
+  model::marker point;
+};
+
+namespace model {
+
+struct shared_state {
+  std::mutex mutex;
+  std::array<CUctx_st, 2> contexts;
+  address_space memory;
+  unsigned long long last_id = 0;
+  int calls_until_failure = 0;
+  std::string failed_call;
+  std::list<CUevent_st> events;
+};
+
+shared_state& state();
+
+struct thread_state {
+  std::vector<CUctx_st*> contexts{nullptr};
+  std::map<unsigned long long, CUstream_st*> streams;  ///< Per-thread ones, by context id.
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+};
+
+/// Needs the lock.
+thread_state& this_thread();
+
+/// One CUDA call. It holds the lock that every call takes, except while it waits for a stream.
+class call {
+ public:
+  call() : lock_(state().mutex) {}
+
+  CUctx_st& activate(int device);
+  CUstream_st& add_stream(CUctx_st& context, bool blocking);
+
+  /// Null if `handle` is a default stream and the thread has no live context.
+  CUstream_st* resolve(CUstream handle);
+
+  CUresult enqueue(CUstream handle, action run);
+  CUresult copy(void* dst, const void* src, std::size_t bytes, CUstream handle);
+  CUresult synchronize(CUstream handle);
+  CUresult wait(const CUctx_st& context, const std::vector<marker>& points);
+
+  /// Waits for every stream, and keeps all other calls out meanwhile.
+  CUresult free(void* pointer);
+
+  /// Breaks the global-mode captures that a potentially unsafe call would, and tells if any.
+  bool breaks_a_capture();
+
+  static std::vector<marker> ends_of(CUctx_st& context);
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+};
+
+/// Null for a name that the model lacks.
+void* driver_entry_point(const std::string& name);
+
+}  // namespace model

@@ -1,0 +1,25 @@
+// Compiles as it is. Each macro adds one misuse, whose message CTest looks for.
+
+#include <cuferry/copy.hpp>
+
+#include <string>
+#include <vector>
+
+void misuse(std::vector<float>& floats, const std::vector<float>& constant);
+
+void misuse(std::vector<float>& floats, const std::vector<float>& constant) {
+  cuferry::copy(constant, floats);
+#if defined(DIFFERENT_TYPES)
+  std::vector<int> ints;
+  cuferry::copy(floats, ints);
+#elif defined(NOT_BITWISE)
+  std::vector<std::string> strings;
+  cuferry::copy(strings, strings);
+#elif defined(READ_ONLY)
+  cuferry::copy(floats, constant);
+#elif defined(TEMPORARY_SOURCE)
+  cuferry::copy_async(std::vector<float>(3), floats, {}).detach();
+#elif defined(TEMPORARY_DESTINATION)
+  cuferry::copy_async(floats, std::vector<float>(3), {}).detach();
+#endif
+}

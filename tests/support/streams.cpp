@@ -1,0 +1,62 @@
+#include "streams.hpp"
+
+#include <cuferry/detail/cuda/gate.hpp>
+#include <cuferry/detail/cuda/pinned_region.hpp>
+#include <cuferry/detail/cuda/pointer.hpp>
+
+#include <array>
+#include <mutex>
+#include <utility>
+
+#include "buffers.hpp"
+
+namespace support {
+namespace {
+
+/// The flags stay registered for good, because unregistering would wait for other held streams.
+std::atomic<std::uint32_t>* new_flag() {
+  alignas(4096) static std::array<std::atomic<std::uint32_t>, 65536> flags;
+  static std::size_t used = 0;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  // A device reset drops the registration.
+  if (cuferry::detail::inspect(&flags, 1).kind != cuferry::detail::memory_kind::pinned) {
+    cuda_try(cudaHostRegister(&flags, sizeof flags, cudaHostRegisterPortable));
+  }
+  return &flags.at(used++);
+}
+
+}  // namespace
+
+stream::stream(unsigned flags) : handle_(nullptr, cudaStreamDestroy) {
+  cudaStream_t created = nullptr;
+  cuda_try(cudaStreamCreateWithFlags(&created, flags));
+  handle_.reset(created);
+}
+
+hold::hold(cudaStream_t held, std::chrono::milliseconds limit) : flag_(new_flag()) {
+  timer_ = std::async(std::launch::async, [this, limit, released = released_.get_future()] {
+    released.wait_for(limit);
+    *flag_ = 1;
+  });
+  cuferry::detail::gate shut;
+  shut.wait(cuferry::detail::device_alias(flag_), 1);
+  cuferry::detail::check(shut.enqueue(held), "holding a stream");
+}
+
+void hold::release() {
+  if (!timer_.valid()) return;
+  released_.set_value();
+  timer_.get();
+}
+
+void enqueue_on_host(cudaStream_t where, std::function<void()> action) {
+  const auto run = [](void* argument) {
+    const std::unique_ptr<std::function<void()>> owned(
+        static_cast<std::function<void()>*>(argument));
+    (*owned)();
+  };
+  cuda_try(cudaLaunchHostFunc(where, run, new std::function<void()>(std::move(action))));
+}
+
+}  // namespace support

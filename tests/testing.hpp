@@ -1,0 +1,85 @@
+#pragma once
+
+// What every test of the public API includes.
+
+#include <cuferry/cuferry.hpp>
+
+#include <catch2/catch_get_random_seed.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <cstddef>
+#include <future>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/buffers.hpp"
+#include "support/pattern.hpp"
+#include "support/streams.hpp"
+
+namespace support {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// An engine that stages on a machine with any number of CPUs.
+inline cuferry::engine test_engine(std::size_t staging_bytes = cuferry::config{}.staging_bytes,
+                                   int workers = 3) {
+  cuferry::config settings;
+  settings.staging_bytes = staging_bytes;
+  settings.workers = workers;
+  return cuferry::engine(settings);
+}
+
+enum class form { blocking, async };
+
+/// Copies with either call, and waits.
+inline void copy_as(form call, void* dst, const void* src, std::size_t bytes,
+                    const cuferry::policy& how = {}) {
+  if (call == form::blocking) {
+    cuferry::memcpy(dst, src, bytes, how);
+  } else {
+    cuferry::memcpy_async(dst, src, bytes, how).wait();
+  }
+}
+
+/// Whether `bytes` of a pattern get to the device and back.
+inline bool round_trips(form call, std::size_t bytes, const cuferry::policy& how = {}) {
+  const guarded_buffer device(memory::device, bytes);
+  const guarded_buffer back(memory::pageable, bytes, 16);
+  copy_as(call, device.data(), pattern(bytes, bytes).data(), bytes, how);
+  copy_as(call, back.data(), device.data(), bytes, how);
+  return device.holds(bytes) && back.holds(bytes);
+}
+
+/// The error that `action` throws. Fails the test if it throws none.
+template <class Action>
+cuferry::error error_from(const Action& action) {
+  try {
+    action();
+  } catch (const cuferry::error& thrown) {
+    return thrown;
+  }
+  throw std::logic_error("expected a cuferry::error, but nothing was thrown");
+}
+
+inline std::error_code cuda_code(cudaError_t status) { return {status, cuferry::cuda_category()}; }
+
+/// Runs `body(0)` to `body(count - 1)` at once. Catch2's macros are not thread-safe, so each tells
+/// whether it went well.
+template <class Body>
+bool all_threads(std::size_t count, const Body& body) {
+  std::vector<std::future<bool>> results;
+  results.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    results.push_back(std::async(std::launch::async, body, i));
+  }
+  bool all = true;
+  for (auto& result : results) all = result.get() && all;
+  return all;
+}
+
+}  // namespace support
+
+using namespace support;  // NOLINT(google-global-names-in-headers)

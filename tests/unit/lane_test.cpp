@@ -1,0 +1,93 @@
+// The workers' side of the gates, with the test in the part of the stream.
+
+#include <cuferry/detail/pipeline/lane.hpp>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+using namespace cuferry::detail;
+
+namespace {
+
+struct bare_lane {
+  bare_lane() { jobs.attach(shared); }
+
+  /// Three chunks of two pieces through two slots.
+  std::shared_ptr<job> post(direction way, std::uint32_t first_step) {
+    const std::vector<chunk> chunks{
+        {0, 2, slots.data(), 1, 0, 0}, {2, 2, &slots[2], 1, 0, 0}, {4, 2, slots.data(), 1, 0, 1}};
+    auto work = std::make_shared<job>(
+        way, chunks, [](std::size_t, std::byte*, std::size_t) {}, 1, first_step);
+    jobs.post(work);
+    return work;
+  }
+
+  std::vector<lane::piece> claim_all() {
+    std::vector<lane::piece> pieces;
+    while (const auto piece = jobs.claim()) pieces.push_back(*piece);
+    return pieces;
+  }
+
+  std::size_t run_all() {
+    const auto pieces = claim_all();
+    for (const auto& piece : pieces) jobs.run(piece);
+    return pieces.size();
+  }
+
+  std::array<std::byte, 4> slots{};
+  flags shared;
+  lane jobs;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(bare_lane, "an upload waits for the stream, and for each slot, across the wrap") {
+  const auto work = post(direction::upload, UINT32_MAX);
+  CHECK(run_all() == 0);
+  shared.stream = work->step(0);
+  CHECK(run_all() == 4);
+  CHECK(shared.host == 1);
+  shared.stream = work->step(1);
+  CHECK(run_all() == 2);
+  CHECK(work->released());
+  CHECK_FALSE(jobs.busy());
+}
+
+TEST_CASE_METHOD(bare_lane, "a chunk is announced only when it and all before it are whole") {
+  const auto work = post(direction::download, initial_step + 1);
+  shared.stream = work->step(2);
+  const auto pieces = claim_all();
+  REQUIRE(pieces.size() == 4);
+  for (const std::size_t i : {3U, 2U, 1U}) jobs.run(pieces[i]);
+  CHECK(shared.host == initial_step);
+  jobs.run(pieces[0]);
+  CHECK(shared.host == work->step(2));
+}
+
+TEST_CASE_METHOD(bare_lane, "a cancelled job opens its own gates, in its turn, and no others") {
+  const auto first = post(direction::download, initial_step + 1);
+  const auto cancelled = post(direction::upload, first->last_step() + 1);
+  const auto last = post(direction::upload, cancelled->last_step() + 1);
+  jobs.cancel(*cancelled);
+  CHECK(cancelled->cut_short());
+  CHECK(shared.host == initial_step);
+
+  shared.stream = first->last_step();
+  CHECK(run_all() == 6);
+  CHECK(shared.host == cancelled->last_step());
+  CHECK_FALSE(last->released());
+}
+
+TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing") {
+  const auto before = post(direction::upload, initial_step + 1);
+  jobs.close();
+  const auto after = post(direction::upload, before->last_step() + 1);
+  shared.stream = after->step(0);
+  CHECK(run_all() == 0);
+  CHECK(before->cut_short());
+  CHECK(after->cut_short());
+  CHECK(shared.host == after->last_step());
+}

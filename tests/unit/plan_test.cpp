@@ -1,0 +1,112 @@
+#include <cuferry/detail/plan/chunks.hpp>
+#include <cuferry/detail/plan/pace.hpp>
+#include <cuferry/detail/plan/path.hpp>
+
+#include <catch2/catch_get_random_seed.hpp>
+#include <catch2/catch_test_macros.hpp>
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "support/buffers.hpp"
+
+using namespace cuferry::detail;
+
+namespace {
+
+/// Address space for rings, which the plans never touch.
+std::byte* arena() {
+  static const support::buffer pages(support::memory::pageable, 128 * mib);
+  return pages.data();
+}
+
+std::vector<chunk> plan_in_full_ring(direction way, std::size_t bytes) {
+  const std::vector<ring_part> ring{{arena(), 16 * mib},
+                                    {arena() + 32 * mib, 16 * mib},
+                                    {arena() + 64 * mib, 16 * mib},
+                                    {arena() + 96 * mib, 16 * mib}};
+  return plan_chunks(bytes, 0, choose_pace(way, bytes, false, 16), ring);
+}
+
+bool is_sound(const std::vector<chunk>& chunks, std::size_t bytes,
+              const std::vector<ring_part>& ring) {
+  std::size_t offset = 0;
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    const chunk& c = chunks[i];
+    const auto holds = [&](const ring_part& part) {
+      return part.data <= c.slot && c.slot + c.bytes <= part.data + part.bytes;
+    };
+    if (c.offset != offset || c.bytes == 0 || c.phase >= c.piece) return false;
+    if (c.after > i || (i > 0 && c.after < chunks[i - 1].after)) return false;
+    if (std::none_of(ring.begin(), ring.end(), holds)) return false;
+    for (std::size_t live = c.after; live < i; ++live) {
+      const chunk& other = chunks[live];
+      if (c.slot < other.slot + other.bytes && other.slot < c.slot + c.bytes) return false;
+    }
+    offset += c.bytes;
+  }
+  return offset == bytes;
+}
+
+}  // namespace
+
+TEST_CASE("chunks cover a transfer, stay in the ring, and never share a slot that is in use") {
+  std::mt19937_64 random(Catch::getSeed());
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<ring_part> ring(1 + random() % 4);
+    for (std::size_t i = 0; i < ring.size(); ++i) {
+      ring[i] = {arena() + i * 32 * mib, tuning::min_ring * (1 + random() % (64U >> random() % 7))};
+    }
+    const std::size_t bytes = 1 + random() % (512 * mib >> random() % 28);
+    const auto way = random() % 2 == 0 ? direction::upload : direction::download;
+    const pace how = choose_pace(way, bytes, random() % 2 == 0, 1 + random() % 16);
+    const std::size_t lead = random() % how.min_chunk;
+    CAPTURE(trial, bytes, lead);
+    REQUIRE(is_sound(plan_chunks(bytes, lead, how, ring), bytes, ring));
+  }
+}
+
+TEST_CASE("chunk sizes ramp up and down") {
+  for (const auto way : {direction::upload, direction::download}) {
+    const auto chunks = plan_in_full_ring(way, 1024 * mib);
+    CHECK(chunks.front().bytes <= mib);
+    CHECK(chunks[chunks.size() / 2].bytes == tuning::max_chunk);
+    CHECK(chunks.back().bytes <= mib);
+  }
+}
+
+TEST_CASE("untouched memory is cut at the boundaries of its page tables") {
+  const std::size_t bytes = 500 * mib;
+  const std::size_t lead = 1 * mib + 16;
+  const pace how = choose_pace(direction::download, bytes, true, 16);
+  for (const chunk& c : plan_chunks(bytes, lead, how, {{arena(), 64 * mib}})) {
+    CHECK(c.piece == 2 * mib);
+    CHECK(c.phase == (c.offset == 0 ? lead : 0));
+  }
+}
+
+TEST_CASE("a ring takes what it needs, within its limit and its share of what is free") {
+  CHECK(ring_bytes(1, 256 * mib, 64 * mib) == tuning::min_ring);
+  CHECK(ring_bytes(3 * mib, 256 * mib, 64 * mib) == 4 * mib);
+  CHECK(ring_bytes(SIZE_MAX, 256 * mib, 64 * mib) == 64 * mib);
+  CHECK(ring_bytes(SIZE_MAX, 64 * mib, 64 * mib) == 20 * mib);
+  CHECK(ring_bytes(SIZE_MAX, 0, 64 * mib) == tuning::min_ring);
+}
+
+TEST_CASE("only copies between pageable and device memory are staged") {
+  using kind = memory_kind;
+  CHECK(choose_path(kind::device, kind::pageable, 1, false, false) == path::staged);
+  CHECK(choose_path(kind::pageable, kind::device, mib, true, false) == path::staged);
+  CHECK(choose_path(kind::device, kind::pageable, kib, true, false) == path::after_stream);
+  CHECK(choose_path(kind::device, kind::pageable, mib, true, true) == path::after_stream);
+  CHECK(choose_path(kind::managed, kind::pageable, mib, false, false) == path::after_stream);
+  CHECK(choose_path(kind::device, kind::pinned, mib, false, false) == path::direct);
+}
+
+TEST_CASE("there is always a worker, and the caller keeps a CPU if there are two") {
+  CHECK(default_workers(1) == 1);
+  CHECK(default_workers(2) == 1);
+  CHECK(default_workers(8) == 7);
+  CHECK(default_workers(256) == 15);
+}

@@ -1,0 +1,117 @@
+#include <cuferry/detail/host/cpu_budget.hpp>
+#include <cuferry/detail/host/numa.hpp>
+#include <cuferry/detail/host/pages.hpp>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <climits>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+using namespace cuferry::detail;
+
+namespace {
+
+/// A folder that stands in for the root of the file system.
+class fake_root {
+ public:
+  fake_root() { REQUIRE(::mkdtemp(path_.data()) != nullptr); }
+  fake_root(const fake_root&) = delete;
+  fake_root& operator=(const fake_root&) = delete;
+  ~fake_root() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  void write(const std::string& file, const std::string& text) const {
+    std::filesystem::create_directories(std::filesystem::path(path_ + file).parent_path());
+    std::ofstream(path_ + file) << text;
+  }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "cuferry-XXXXXX";
+};
+
+}  // namespace
+
+TEST_CASE("the tightest cgroup v2 quota on the way to the root counts") {
+  const fake_root root;
+  CHECK(cgroup_quota(root.path()) == INT_MAX);
+  root.write("/proc/self/cgroup", "0::/pod/container\n");
+  root.write("/sys/fs/cgroup/pod/container/cpu.max", "max 100000\n");
+  CHECK(cgroup_quota(root.path()) == INT_MAX);
+  root.write("/sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+  CHECK(cgroup_quota(root.path()) == 2);
+  root.write("/sys/fs/cgroup/cpu.max", "50000 100000\n");
+  CHECK(cgroup_quota(root.path()) == 1);
+  CHECK(cpu_budget(root.path()) == 1);
+}
+
+TEST_CASE("a cgroup v1 quota is found, also where the path is the host's") {
+  const fake_root root;
+  root.write("/proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n");
+  root.write("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  root.write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  CHECK(cgroup_quota(root.path()) == INT_MAX);
+  root.write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000\n");
+  CHECK(cgroup_quota(root.path()) == 3);
+}
+
+TEST_CASE("the budget follows the process's affinity") {
+  cpu_set_t usual{};
+  cpu_set_t one{};
+  REQUIRE(::sched_getaffinity(0, sizeof usual, &usual) == 0);
+  CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &one);
+  REQUIRE(::sched_setaffinity(0, sizeof one, &one) == 0);
+  CHECK(cpu_budget() == 1);
+  REQUIRE(::sched_setaffinity(0, sizeof usual, &usual) == 0);
+}
+
+TEST_CASE("ranks on one node split the CPUs") {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  const fake_root root;
+  root.write("/proc/self/cgroup", "0::/\n");
+  root.write("/sys/fs/cgroup/cpu.max", "800000 100000\n");
+  const int alone = cpu_budget(root.path());
+  ::setenv("LOCAL_WORLD_SIZE", "8", 1);
+  CHECK(cpu_budget(root.path()) == 1);
+  ::setenv("LOCAL_WORLD_SIZE", "nonsense", 1);
+  CHECK(cpu_budget(root.path()) == alone);
+  ::unsetenv("LOCAL_WORLD_SIZE");
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+TEST_CASE("a GPU's NUMA node is read from its PCI address") {
+  const fake_root root;
+  root.write("/sys/bus/pci/devices/0000:9b:00.0/numa_node", "1\n");
+  CHECK(numa_node_of("0000:9B:00.0", root.path()) == 1);
+  CHECK(numa_node_of("0000:01:00.0", root.path()) == -1);
+}
+
+TEST_CASE("memory works whether or not its NUMA node can be had") {
+  for (const int node : {-1, 1000, 100000, 0}) {
+    const mapping pages = map_pages(4 * mib);
+    prefer_numa_node(pages.get(), 4 * mib, node);
+    populate_in_parallel(pages.get(), 4 * mib);
+    CHECK_FALSE(looks_untouched(pages.get(), 4 * mib));
+
+    // Containers often forbid the NUMA calls, and some kernels lack them.
+    constexpr long of_address = 2;
+    int policy = 0;
+    if (::syscall(SYS_get_mempolicy, &policy, nullptr, 0L, pages.get(), of_address) == 0) {
+      CHECK((policy == 1) == (node == 0));
+    }
+  }
+}
+
+TEST_CASE("untouched memory is recognised, and populating it keeps its contents") {
+  const mapping pages = map_pages(64 * mib);
+  pages.get()[5] = std::byte{7};
+  CHECK(looks_untouched(pages.get() + 16, 64 * mib - 16));
+  populate(pages.get() + 3, mib);
+  CHECK(pages.get()[5] == std::byte{7});
+}
