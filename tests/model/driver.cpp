@@ -142,6 +142,12 @@ CUresult stream_id(call& api, CUstream handle, unsigned long long* id) {
   return stream != nullptr ? give(id, stream->id) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+CUresult stream_flags(call& api, CUstream handle, unsigned* flags) {
+  const CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(flags, stream->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING);
+}
+
 CUresult stream_is_capturing(call& api, CUstream handle, CUstreamCaptureStatus* status) {
   const CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
@@ -264,6 +270,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<host_device_pointer>("cuMemHostGetDevicePointer"),
       fallible<memcpy_async>("cuMemcpyAsync"),
       fallible<stream_context>("cuStreamGetCtx"),
+      fallible<stream_flags>("cuStreamGetFlags"),
       fallible<stream_id>("cuStreamGetId"),
       fallible<stream_is_capturing>("cuStreamIsCapturing"),
       fallible<stream_mem_ops>("cuStreamBatchMemOp"),

@@ -5,7 +5,9 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include <array>
+#include <future>
 #include <memory>
+#include <thread>
 #include <vector>
 
 using namespace cuferry::detail;
@@ -25,15 +27,16 @@ struct bare_lane {
     return work;
   }
 
-  std::vector<lane::piece> claim_all() {
-    std::vector<lane::piece> pieces;
+  std::vector<std::uint32_t> claim_all() {
+    std::vector<std::uint32_t> pieces;
+    jobs.renew_offer();
     while (const auto piece = jobs.claim()) pieces.push_back(*piece);
     return pieces;
   }
 
   std::size_t run_all() {
     const auto pieces = claim_all();
-    for (const auto& piece : pieces) jobs.run(piece);
+    for (const auto piece : pieces) jobs.run(piece);
     return pieces.size();
   }
 
@@ -79,6 +82,23 @@ TEST_CASE_METHOD(bare_lane, "a cancelled job opens its own gates, in its turn, a
   CHECK(run_all() == 6);
   CHECK(shared.host == cancelled->last_step());
   CHECK_FALSE(last->released());
+}
+
+TEST_CASE_METHOD(bare_lane, "a job that is cancelled midway is let go once its running piece ends") {
+  const auto work = post(direction::upload, initial_step + 1);
+  shared.stream = work->step(0);
+  REQUIRE(jobs.renew_offer());
+  const std::uint32_t running = jobs.claim().value_or(99);
+  auto cancelled = std::async(std::launch::async, [&] { jobs.cancel(*work); });
+  while (jobs.demand() != 0) std::this_thread::yield();
+  CHECK_FALSE(work->released());
+  CHECK(shared.host == initial_step);
+
+  jobs.run(running);
+  cancelled.get();
+  CHECK(work->cut_short());
+  CHECK(run_all() == 0);
+  CHECK(shared.host == work->last_step());
 }
 
 TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing") {

@@ -65,6 +65,7 @@ struct driver_api {
   CUFERRY_ENTRY(host_device_pointer, cuMemHostGetDevicePointer, 3020);
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
+  CUFERRY_ENTRY(stream_flags, cuStreamGetFlags, 5050);
   CUFERRY_ENTRY(stream_id, cuStreamGetId, 12000);
   CUFERRY_ENTRY(stream_is_capturing, cuStreamIsCapturing, 10000);
   CUFERRY_ENTRY(stream_mem_ops, cuStreamBatchMemOp, 11070);

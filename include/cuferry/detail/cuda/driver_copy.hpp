@@ -11,9 +11,15 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Waits for all that the stream's next copy would follow. Synchronising the stream is not enough:
-/// when it is idle, that skips the legacy stream's work.
+/// Waits for all that the stream's next copy would follow.
 inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
+  unsigned flags = 0;
+  if (stream != CU_STREAM_LEGACY) check(driver().stream_flags(stream, &flags), "querying a stream");
+  if (stream == CU_STREAM_LEGACY || (flags & CU_STREAM_NON_BLOCKING) != 0) {
+    synchronize(stream);
+    return;
+  }
+  // This stream also follows the legacy one, which synchronising it would skip while it is idle.
   const auto reached = events.take();
   record(reached, stream);
   check(driver().event_synchronize(reached.get()), "waiting for a stream");

@@ -12,10 +12,11 @@ namespace detail {
 class spin_lock {
  public:
   void lock() {
-    backoff wait;
-    while (held_.exchange(true, std::memory_order_acquire)) {
-      while (held_.load(std::memory_order_relaxed)) wait.pause();
-    }
+    for (backoff wait; !try_lock();) wait.pause();
+  }
+
+  bool try_lock() {
+    return !held_.load(std::memory_order_relaxed) && !held_.exchange(true, std::memory_order_acquire);
   }
 
   void unlock() { held_.store(false, std::memory_order_release); }

@@ -28,8 +28,14 @@ namespace detail {
 template <class Source>
 class worker_pool {
  public:
-  worker_pool(Source& source, int size, backoff::duration spin_time)
-      : source_(source), wanted_size_(size), spin_time_(spin_time) {}
+  /// How long a thread that finds no piece spins before it rests.
+  struct spin_times {
+    backoff::duration idle;
+    backoff::duration pending;
+  };
+
+  worker_pool(Source& source, int size, spin_times spin)
+      : source_(source), wanted_size_(size), spin_(spin) {}
 
   worker_pool(const worker_pool&) = delete;
   worker_pool& operator=(const worker_pool&) = delete;
@@ -67,9 +73,13 @@ class worker_pool {
   void work() {
     // The default slack of 50 microseconds would be most of a short nap.
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
-    backoff idle(spin_time_);
+    backoff idle(spin_.pending);
     for (std::size_t turn = 0; !stopping_; ++turn) {
-      if (source_.run_piece(turn) || (!idle.spin() && rest(idle.nap_time()))) idle.reset();
+      if (source_.run_piece(turn)) {
+        idle.reset();
+      } else if (!idle.spin() || (idle.waited() >= spin_.idle && !source_.pending())) {
+        if (rest(idle.nap_time())) idle.reset();
+      }
     }
   }
 
@@ -90,7 +100,7 @@ class worker_pool {
 
   Source& source_;
   const int wanted_size_;
-  const backoff::duration spin_time_;
+  const spin_times spin_;
   std::mutex start_mutex_;
   std::vector<std::thread> threads_;
   std::atomic<int> size_{0};

@@ -18,7 +18,7 @@ namespace detail {
 class crew {
  public:
   explicit crew(int workers)
-      : workers_(*this, workers, tuning::worker_spin), exit_hook_(process_.add_exit_hook([this] {
+      : workers_(*this, workers, {tuning::idle_spin, tuning::gate_spin}), exit_hook_(process_.add_exit_hook([this] {
           for (lane& each : lanes_) each.close();
         })) {}
 
@@ -43,18 +43,20 @@ class crew {
   /// From here on, `work` completes with no further help from the caller.
   void post(lane& where, const std::shared_ptr<job>& work) {
     // Waking takes longer than the stream takes to get to the job, unless others are ahead of it.
-    const int expected = where.busy() ? 1 : work->threads;
+    const int expected = where.busy() ? 1 : std::min(work->threads, tuning::first_summons);
     where.post(work);
     workers_.summon(std::max(expected, demand()));
   }
 
   /// Runs a piece of `where` on this thread, if one is ready.
   bool help(lane& where) {
-    const auto piece = where.claim();
-    if (!piece) return false;
-    workers_.summon(demand());
-    where.run(*piece);
-    return true;
+    auto piece = where.claim();
+    if (!piece && where.renew_offer()) {
+      workers_.summon(demand());
+      piece = where.claim();
+    }
+    if (piece) where.run(*piece);
+    return piece.has_value();
   }
 
  private:

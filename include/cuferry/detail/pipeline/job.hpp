@@ -4,6 +4,7 @@
 #include <cuferry/core/copy_terms.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -30,9 +31,16 @@ class job {
         chunks(std::move(plan)),
         threads(thread_count),
         stage_(std::move(stage)),
-        first_step_(first_step) {
-    unfinished_.reserve(chunks.size());
-    for (const chunk& c : chunks) unfinished_.push_back(c.bytes);
+        first_step_(first_step),
+        unfinished_(chunks.size()) {
+    first_piece_.reserve(chunks.size() + 1);
+    first_piece_.push_back(0);
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      const chunk& c = chunks[i];
+      const auto pieces = static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.piece) / c.piece);
+      unfinished_[i].pieces.store(pieces, std::memory_order_relaxed);
+      first_piece_.push_back(first_piece_.back() + pieces);
+    }
   }
 
   const direction way;
@@ -56,17 +64,48 @@ class job {
 
   enum class outcome { open, complete, cut_short };
 
+  struct alignas(cache_line) counter {
+    std::atomic<std::uint32_t> pieces;
+  };
+
+  /// The step of the stream that lets the workers start on a chunk.
+  [[nodiscard]] std::uint32_t step_before(std::size_t index) const {
+    return step(way == direction::upload ? chunks[index].after : index + 1);
+  }
+
+  /// Runs one of the pieces, which are numbered across chunks. Returns whether that finished its
+  /// chunk. The job may be gone by then.
+  bool run(std::uint32_t piece) {
+    const auto index = static_cast<std::size_t>(
+        std::upper_bound(first_piece_.begin(), first_piece_.end(), piece) - first_piece_.begin() - 1);
+    const chunk& c = chunks[index];
+    const std::size_t nth = piece - first_piece_[index];
+    const std::size_t begin = std::max(nth * c.piece, c.phase) - c.phase;
+    const std::size_t end = std::min((nth + 1) * c.piece - c.phase, c.bytes);
+    stage_(c.offset + begin, c.slot + begin, end - begin);
+    return unfinished_[index].pieces.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
+
+  /// Counts the pieces from `piece` on as done, without running them.
+  void skip_from(std::uint32_t piece) {
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      if (first_piece_[i + 1] <= piece) continue;
+      unfinished_[i].pieces -= first_piece_[i + 1] - std::max(piece, first_piece_[i]);
+      skipped_ = true;
+    }
+    offered_chunks_ = chunks.size();
+  }
+
   const host_stage stage_;
   const std::uint32_t first_step_;
-  std::atomic<outcome> outcome_{outcome::open};
+  std::vector<std::uint32_t> first_piece_;  // Of each chunk, and then the total.
+  std::vector<counter> unfinished_;         // For each chunk.
 
-  // Guarded by the lock of the job's lane.
-  alignas(cache_line) std::size_t next_chunk_ = 0;
-  std::size_t claimed_ = 0;  // Bytes of the next chunk.
+  // Written under the lock of the job's lane.
+  alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
+  std::size_t offered_chunks_ = 0;
   std::size_t finished_chunks_ = 0;
-  int running_ = 0;  // Pieces.
-  bool cancelled_ = false;
-  std::vector<std::size_t> unfinished_;  // Bytes of each chunk.
+  bool skipped_ = false;
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
+#include <cuferry/detail/host/ticket_range.hpp>
 #include <cuferry/detail/pipeline/job.hpp>
 
 #include <algorithm>
@@ -27,15 +28,11 @@ struct flags {
 
 /// The workers' side of a ring: its jobs in stream order, of which only the first runs. Nothing
 /// here calls CUDA, and the lock is never held while bytes move.
+///
+/// The pieces that the stream has made ready are *on offer*. Taking one and finishing it cost an
+/// atomic operation each. The lock is needed only once or twice a chunk.
 class lane {
  public:
-  struct piece {
-    job* owner;
-    std::size_t chunk;
-    std::size_t start;  ///< In the chunk.
-    std::size_t bytes;
-  };
-
   /// Comes before the first `post`.
   void attach(flags& shared) { flags_ = &shared; }
 
@@ -46,7 +43,9 @@ class lane {
   [[nodiscard]] bool busy() const { return threads_ != 0; }
 
   /// How many threads could work here now.
-  [[nodiscard]] int demand() const { return ready() ? threads_.load() : 0; }
+  [[nodiscard]] int demand() const {
+    return std::min(threads_.load(), static_cast<int>(offer_.load().left()));
+  }
 
   void post(const std::shared_ptr<job>& work) {
     const std::lock_guard lock(lock_);
@@ -55,43 +54,33 @@ class lane {
     advance();
   }
 
-  /// Takes a piece if one is ready. The caller must `run` it without delay.
-  std::optional<piece> claim() {
-    if (!ready()) return std::nullopt;
-    const std::lock_guard lock(lock_);
-    if (!ready()) return std::nullopt;
-    job& work = *jobs_.front();
-    const chunk& next = work.chunks[work.next_chunk_];
-    const std::size_t whole = next.piece - (next.phase + work.claimed_) % next.piece;
-    const piece claimed{&work, work.next_chunk_, work.claimed_,
-                        std::min(whole, next.bytes - work.claimed_)};
-    ++work.running_;
-    work.claimed_ += claimed.bytes;
-    if (work.claimed_ == next.bytes) {
-      work.claimed_ = 0;
-      ++work.next_chunk_;
-      advance();
-    }
-    return claimed;
+  /// Takes a piece if one is on offer. The caller must `run` it without delay.
+  std::optional<std::uint32_t> claim() {
+    if (offer_.load().left() == 0) return std::nullopt;
+    const auto seen = offer_.take();
+    return seen.left() != 0 ? std::optional(seen.next) : std::nullopt;
   }
 
-  void run(const piece& claimed) noexcept {
-    job& work = *claimed.owner;
-    const chunk& part = work.chunks[claimed.chunk];
-    work.stage_(part.offset + claimed.start, part.slot + claimed.start, claimed.bytes);
+  /// Puts more pieces on offer, if all have been taken and the stream has moved on. Returns whether
+  /// this thread was the one that did.
+  bool renew_offer() {
+    if (!stream_has_moved_on()) return false;
+    const std::unique_lock lock(lock_, std::try_to_lock);
+    if (!lock || !stream_has_moved_on() || offer_.load().left() != 0) return false;
+    job& work = *jobs_.front();
+    std::size_t& offered = work.offered_chunks_;
+    const std::uint32_t first = work.first_piece_[offered];
+    while (offered < work.chunks.size() && stream_reached(work.step_before(offered))) ++offered;
+    if (offering_ != &work) offering_ = &work;
+    offer_.exchange({first, work.first_piece_[offered]});
+    advance();
+    return true;
+  }
 
+  void run(std::uint32_t piece) noexcept {
+    if (!offering_->run(piece)) return;
     const std::lock_guard lock(lock_);
-    --work.running_;
-    work.unfinished_[claimed.chunk] -= claimed.bytes;
-    std::size_t done = work.finished_chunks_;
-    while (done < work.chunks.size() && work.unfinished_[done] == 0) ++done;
-    if (done != work.finished_chunks_) {
-      work.finished_chunks_ = done;
-      if (done == work.chunks.size()) work.outcome_ = job::outcome::complete;
-      flags_->host.store(work.step(done), std::memory_order_release);
-    }
-    if (work.cancelled_) stop(work);
-    if (work.released()) advance();
+    advance();
   }
 
   /// Calls the workers off `work`, and returns once they have let go. Its gates open in its turn.
@@ -117,43 +106,49 @@ class lane {
   }
 
  private:
-  static constexpr std::uint64_t nothing_to_claim = UINT64_MAX;
+  static constexpr std::uint64_t no_step = UINT64_MAX;
 
-  [[nodiscard]] bool ready() const {
+  [[nodiscard]] bool stream_has_moved_on() const {
     const std::uint64_t step = awaited_step_.load(std::memory_order_relaxed);
-    return step != nothing_to_claim && stream_reached(static_cast<std::uint32_t>(step));
+    return step != no_step && stream_reached(static_cast<std::uint32_t>(step));
   }
 
-  static void stop(job& work) {
-    work.cancelled_ = true;
-    if (work.running_ == 0 && !work.released()) work.outcome_ = job::outcome::cut_short;
+  void stop(job& work) {
+    if (work.released()) return;
+    std::uint32_t taken = work.first_piece_[work.offered_chunks_];
+    if (&work == jobs_.front().get()) taken -= offer_.exchange({}).left();
+    work.skip_from(taken);
+    if (taken == 0) work.outcome_ = job::outcome::cut_short;
   }
 
-  /// Retires released jobs, and publishes what the next piece waits for.
+  /// Tells the stream of finished chunks, retires finished jobs, and says what comes next.
   void advance() {
-    while (!jobs_.empty() && jobs_.front()->released()) {
-      // A cancelled job opens its own gates and no others, which would pass onto stale slots.
-      flags_->host.store(jobs_.front()->last_step(), std::memory_order_release);
-      jobs_.pop_front();
+    // A cancelled job opens its gates this way too. So it opens only its own, and only in its turn.
+    for (; !jobs_.empty(); jobs_.pop_front()) {
+      job& work = *jobs_.front();
+      std::size_t done = work.finished_chunks_;
+      while (done < work.chunks.size() && work.unfinished_[done].pieces == 0) ++done;
+      if (done == work.finished_chunks_) break;
+      work.finished_chunks_ = done;
+      const bool whole = done == work.chunks.size();
+      if (whole) work.outcome_ = work.skipped_ ? job::outcome::cut_short : job::outcome::complete;
+      flags_->host.store(work.step(done), std::memory_order_release);
+      if (!whole) break;
     }
-    std::uint64_t step = nothing_to_claim;
-    int threads = 0;
-    if (!jobs_.empty()) {
-      const job& work = *jobs_.front();
-      const std::size_t next = work.next_chunk_;
-      if (!work.cancelled_ && next < work.chunks.size()) {
-        step = work.step(work.way == direction::upload ? work.chunks[next].after : next + 1);
-      }
-      threads = work.threads;
-    }
-    awaited_step_.store(step, std::memory_order_relaxed);
-    threads_ = threads;
+    const job* const work = jobs_.empty() ? nullptr : jobs_.front().get();
+    const bool more = work != nullptr && work->offered_chunks_ < work->chunks.size();
+    awaited_step_.store(more ? work->step_before(work->offered_chunks_) : no_step,
+                        std::memory_order_relaxed);
+    threads_ = work != nullptr ? work->threads : 0;
   }
+
+  alignas(cache_line) ticket_range offer_;
 
   // Polled by every idle thread, and written under the lock.
-  alignas(cache_line) std::atomic<std::uint64_t> awaited_step_{nothing_to_claim};
+  alignas(cache_line) std::atomic<std::uint64_t> awaited_step_{no_step};
   std::atomic<int> threads_{0};
   flags* flags_ = nullptr;
+  job* offering_ = nullptr;  // It can't change or go while one of its pieces is taken.
 
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;

@@ -37,6 +37,7 @@ inline constexpr std::size_t fault_piece = 2 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
 
+inline constexpr int first_summons = 16;
 inline constexpr std::size_t max_threads = 16;
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
 
@@ -51,7 +52,8 @@ inline constexpr std::size_t min_ring = 256 * kib;
 inline constexpr std::size_t max_rings = 64;
 
 /// How long a thread with nothing to do spins before it sleeps.
-inline constexpr std::chrono::microseconds worker_spin{100};
+inline constexpr std::chrono::microseconds idle_spin{100};
+inline constexpr std::chrono::microseconds gate_spin{500};
 inline constexpr std::chrono::microseconds caller_spin{2000};
 /// A waiting caller leaves the driver alone for this long before it asks about faults.
 inline constexpr std::chrono::microseconds fault_check_delay{200};
