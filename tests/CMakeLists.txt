@@ -4,7 +4,7 @@ cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v
 set(api bad_input caller_state deadlock engine large memcpy ordering pinned_memory policy random
         range reset transfer)
 set(faults failure machine)
-set(unit lane plan streaming_copy system)
+set(unit lane line_copy plan system)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -53,10 +53,20 @@ foreach(topic IN ITEMS deadlock random)
                        "CUDA_DEVICE_MAX_CONNECTIONS=1;CUDA_LAUNCH_BLOCKING=1")
 endforeach()
 
-foreach(way IN ITEMS return exit fork)
+foreach(way IN ITEMS return exit static fork)
   cuferry_add_test(model.lifetime.${way} model_lifetime ${way})
   cuferry_add_test(gpu.lifetime.${way} gpu_lifetime ${way})
 endforeach()
+
+foreach(name IN ITEMS first_library second_library)
+  add_library(${name} SHARED programs/library.cpp)
+  set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  target_compile_definitions(${name} PRIVATE STAGED_COPIES_AFTER_ONE=${name})
+  # Without inlining, every function is a symbol that the dynamic linker could bind elsewhere.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE cuferry_development)
+endforeach()
+target_link_libraries(model_tests PRIVATE first_library second_library)
 
 add_library(cuferry_compiles OBJECT programs/must_not_compile.cpp)
 target_link_libraries(cuferry_compiles PRIVATE cuferry_development)

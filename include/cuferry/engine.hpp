@@ -76,7 +76,7 @@ class engine {
 /// The engine that calls on `device` use when their policy names none. Each executable and shared
 /// library has its own, with the default `config`.
 /// @throws error if there is no such device.
-[[nodiscard]] inline engine default_engine(int device = current_device) {
+[[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device) {
   return detail::access::wrap<engine>(
       detail::default_engine_for(detail::context::of_device(device)));
 }

@@ -18,7 +18,8 @@ namespace calls {
 /// Either side may be pageable, pinned, device or managed memory. Zero bytes is a no-op.
 /// @throws error if a pointer is null, the ranges overlap or wrap, or the stream is being captured;
 ///         nothing is written then. Also if the copy fails, which leaves `dst` unspecified.
-inline void memcpy(void* dst, const void* src, std::size_t bytes, const policy& how = {}) {
+CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t bytes,
+                                      const policy& how = {}) {
   detail::submit("memcpy", dst, src, bytes, detail::access::inner(how), detail::mode::blocking);
 }
 
@@ -28,8 +29,9 @@ inline void memcpy(void* dst, const void* src, std::size_t bytes, const policy& 
 /// buffers must stay alive and untouched until the transfer completes. Destroying the handle waits
 /// for that.
 /// @throws error as `memcpy` does, except that a copy with no pageable side can be captured.
-[[nodiscard]] inline transfer memcpy_async(void* dst, const void* src, std::size_t bytes,
-                                           const policy& how) {
+[[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_async(void* dst, const void* src,
+                                                              std::size_t bytes,
+                                                              const policy& how) {
   return detail::access::wrap<transfer>(detail::submit(
       "memcpy_async", dst, src, bytes, detail::access::inner(how), detail::mode::async));
 }

@@ -16,8 +16,8 @@ CUFERRY_NAMESPACE_BEGIN
 /// stream. It is the fastest way to get there, because the new memory can use huge pages.
 /// @throws error if `src` is host memory already, and as `memcpy` does.
 template <class Src>
-[[nodiscard]] host_array<detail::element_t<const Src>> to_host(const Src& src,
-                                                               const policy& how = {}) {
+[[nodiscard]] CUFERRY_PER_BINARY host_array<detail::element_t<const Src>> to_host(
+    const Src& src, const policy& how = {}) {
   const std::size_t bytes = detail::size_in_bytes("to_host", src);
   if (bytes == 0) return {};
   detail::validate_side("to_host", "source", std::data(src), bytes);

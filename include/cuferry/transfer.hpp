@@ -37,7 +37,8 @@ class [[nodiscard]] transfer {
   /// Whether `wait()` would return or throw at once.
   [[nodiscard]] bool ready() const { return !inner_ || progress().poll(); }
 
-  /// Lets the copy run on without the handle. Keep its buffers until its stream has passed it.
+  /// Lets the copy run on without the handle. Keep its buffers until its stream has passed it. If
+  /// the stream fails instead, keep them until `engine::check()`, which calls the workers off.
   void detach() {
     if (!inner_) return;
     inner_->engine->detached.adopt(std::move(progress()));
@@ -50,7 +51,10 @@ class [[nodiscard]] transfer {
   struct finish {
     void operator()(detail::in_flight* flight) const {
       const detail::live_ptr<detail::in_flight> owned(flight);
-      if (detail::process::running()) flight->engine->detached.finish(flight->progress);
+      const detail::process_phase phase = detail::process::phase();
+      if (phase == detail::process_phase::running)
+        flight->engine->detached.finish(flight->progress);
+      if (phase == detail::process_phase::exiting) flight->progress.abandon();
     }
   };
 

@@ -22,14 +22,16 @@ TEST_CASE("an upload reads its source only after earlier work on the stream") {
   CHECK(holds_pattern(contents(device), 2));
 }
 
-TEST_CASE("a blocking upload sees what an earlier host function wrote") {
+TEST_CASE("a blocking copy sees what an earlier host function wrote") {
   const std::size_t bytes = GENERATE(sizes());
   auto host = pattern(1, bytes);
-  const buffer device(memory::device, bytes);
-  const held_stream delayed(20ms);
-  enqueue_on_host(delayed.get(), [&] { fill_pattern(host, 2); });
-  cuferry::copy(host, device, delayed.get());
-  CHECK(holds_pattern(contents(device), 2));
+  const buffer dst(GENERATE(memory::device, memory::pinned), bytes);
+  const stream own;
+  cudaStream_t where = GENERATE(false, true) ? own.get() : cudaStreamLegacy;
+  const hold delay(where, 20ms);
+  enqueue_on_host(where, [&] { fill_pattern(host, 2); });
+  cuferry::copy(host, dst, where);
+  CHECK(holds_pattern(contents(dst), 2));
 }
 
 TEST_CASE("a blocking download is complete on return") {
@@ -97,7 +99,7 @@ TEST_CASE("a source may go as soon as a blocking call or a discarded handle retu
 }
 
 TEST_CASE("a chain of copies behind a held stream is enqueued without waiting, and runs in order") {
-  constexpr std::size_t links = 100;
+  constexpr std::size_t links = 118;  // Just within the documented depth.
   const std::size_t bytes = 10_KiB;
   const buffer device(memory::device, links * bytes);
   std::vector<std::vector<std::byte>> hosts(links + 1, pattern(0, bytes));
@@ -112,6 +114,32 @@ TEST_CASE("a chain of copies behind a held stream is enqueued without waiting, a
   held.release();
   cuda_try(cudaStreamSynchronize(held.get()));
   CHECK(holds_pattern(hosts.back(), 5));
+}
+
+TEST_CASE("a copy between pinned buffers follows its stream") {
+  const buffer from(memory::pinned, 4_KiB);
+  const buffer to(memory::pinned, from.size());
+  const held_stream delayed(20ms);
+  enqueue_on_host(delayed.get(), [&] { fill_pattern(from, 2); });
+  cuferry::copy_async(from, to, delayed.get()).wait();
+  CHECK(holds_pattern(to, 2));
+}
+
+TEST_CASE("a call beyond the queue depth waits for its own stream, and holds up no other thread") {
+  const auto host = pattern(1, 48_MiB);
+  const buffer device(memory::device, host.size());
+  const buffer other = device_pattern(2, 100);
+  const auto engine = test_engine(1_MiB);
+  held_stream held;
+  auto upload = std::async(std::launch::async, [&] {
+    cuferry::copy_async(host, device, cuferry::on(held).with(engine)).wait();
+  });
+  std::this_thread::sleep_for(100ms);
+  CHECK(holds_pattern(contents(other), 2));
+  CHECK(held.holding());
+  held.release();
+  upload.get();
+  CHECK(holds_pattern(contents(device), 1));
 }
 
 TEST_CASE("a held stream holds up no other") {

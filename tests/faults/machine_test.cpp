@@ -3,6 +3,10 @@
 #include "model/model.hpp"
 #include "testing.hpp"
 
+// One from each of two shared libraries.
+std::uint64_t first_library(void* device);
+std::uint64_t second_library(void* device);
+
 namespace {
 
 struct changed_machine {
@@ -72,6 +76,12 @@ TEST_CASE_METHOD(changed_machine,
   CHECK(engine.stats().staged_copies == 2);
 }
 
+TEST_CASE("each shared library has a default engine of its own") {
+  const buffer device(memory::device, 1);
+  CHECK(first_library(device.data()) == 1);
+  CHECK(second_library(device.data()) == 1);
+}
+
 TEST_CASE("using only the second device leaves the first without a context") {
   cuda_try(cudaDeviceReset());
   CHECK(all_threads(1, [](std::size_t) {
@@ -90,8 +100,9 @@ TEST_CASE("memory on another device is copied after both default streams' work")
   const auto staged = cuferry::default_engine(1).stats().staged_copies;
   const hold delay(cudaStreamLegacy, 20ms);
   enqueue_on_host(cudaStreamLegacy, [&] { fill_pattern(host, 2); });
-  cuferry::copy_async(host, device, {}).detach();
-  cuda_try(cudaStreamSynchronize(nullptr));
+  cudaStream_t where = GENERATE(cudaStreamLegacy, cudaStreamPerThread);
+  cuferry::copy_async(host, device, where).detach();
+  cuda_try(cudaStreamSynchronize(where));
   CHECK(holds_pattern(contents(device), 2));
   CHECK(cuferry::default_engine(1).stats().staged_copies ==
         staged + (cuferry::detail::cpu_budget() > 1 ? 1 : 0));

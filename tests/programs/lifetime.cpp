@@ -32,6 +32,14 @@ void start_copies() {
   global_transfer = cuferry::copy_async(*device, *host, cuferry::policy().with(*global_engine));
 }
 
+/// The buffer is younger than cuferry's exit handler, and so dies before that runs.
+void start_copy_into_static_buffer() {
+  cuferry::default_engine().prepare();
+  static const auto* const device = new buffer(memory::device, 64_MiB);
+  static const buffer host(memory::pageable, device->size());
+  cuferry::copy_async(*device, host, {}).detach();
+}
+
 bool forked_child_is_refused_and_exits() {
   start_copies();
   const pid_t child = ::fork();
@@ -56,6 +64,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (!has_gpu()) return exit_code_without_gpu();
   const std::string way = argc > 1 ? argv[1] : "";
   if (way == "fork") return forked_child_is_refused_and_exits() ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (way == "static") {
+    start_copy_into_static_buffer();
+    return EXIT_SUCCESS;
+  }
   start_copies();
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   if (way == "exit") std::thread([] { std::exit(EXIT_SUCCESS); }).join();

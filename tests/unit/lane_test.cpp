@@ -1,5 +1,6 @@
 // The workers' side of the gates, with the test in the part of the stream.
 
+#include <cuferry/detail/pipeline/crew.hpp>
 #include <cuferry/detail/pipeline/lane.hpp>
 
 #include <catch2/catch_test_macros.hpp>
@@ -84,7 +85,8 @@ TEST_CASE_METHOD(bare_lane, "a cancelled job opens its own gates, in its turn, a
   CHECK_FALSE(last->released());
 }
 
-TEST_CASE_METHOD(bare_lane, "a job that is cancelled midway is let go once its running piece ends") {
+TEST_CASE_METHOD(bare_lane,
+                 "a job that is cancelled midway is let go once its running piece ends") {
   const auto work = post(direction::upload, initial_step + 1);
   shared.stream = work->step(0);
   REQUIRE(jobs.renew_offer());
@@ -109,5 +111,50 @@ TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing")
   CHECK(run_all() == 0);
   CHECK(before->cut_short());
   CHECK(after->cut_short());
-  CHECK(shared.host == after->last_step());
+  CHECK(static_cast<std::int32_t>(shared.host - after->last_step()) >= 0);
+}
+
+TEST_CASE_METHOD(bare_lane, "closing opens the gates even if a piece never ends, and for good") {
+  const auto work = post(direction::download, initial_step + 1);
+  shared.stream = work->step(1);
+  const auto pieces = claim_all();
+  jobs.close();
+  const std::uint32_t opened = shared.host;
+  CHECK(static_cast<std::int32_t>(opened - work->last_step()) >= 0);
+  for (const auto piece : pieces) jobs.run(piece);
+  CHECK(shared.host == opened);
+  CHECK(work->cut_short());
+}
+
+TEST_CASE("workers that are stuck in one lane's pieces leave another lane attended") {
+  std::promise<void> unstick;
+  const auto unstuck = unstick.get_future().share();
+  std::atomic<int> stuck{0};
+  std::array<flags, 2> shared;
+  std::array<std::byte, 2> slots{};
+  crew workers(3);
+  REQUIRE(workers.start());
+  const auto post = [&](flags& words, std::size_t pieces, const host_stage& stage) {
+    auto work = std::make_shared<job>(direction::upload,
+                                      std::vector<chunk>{{0, pieces, slots.data(), 1, 0, 0}}, stage,
+                                      2, initial_step + 1);
+    workers.post(workers.open_lane(words), work);
+    return work;
+  };
+  const auto slow = post(shared[0], 2, [&](std::size_t, std::byte*, std::size_t) {
+    ++stuck;
+    unstuck.wait();
+  });
+  const auto other = post(shared[1], 1, [](std::size_t, std::byte*, std::size_t) {});
+  const auto soon = [](const auto& done) {
+    for (backoff wait; !done() && wait.waited() < std::chrono::seconds(10);) wait.pause();
+    return done();
+  };
+
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Lets the workers fall asleep.
+  shared[0].stream = slow->step(0);
+  CHECK(soon([&] { return stuck == 2; }));
+  shared[1].stream = other->step(0);
+  CHECK(soon([&] { return other->released(); }));
+  unstick.set_value();
 }

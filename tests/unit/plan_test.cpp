@@ -26,7 +26,7 @@ std::vector<chunk> plan_in_full_ring(direction way, std::size_t bytes) {
                                     {arena() + 32 * mib, 16 * mib},
                                     {arena() + 64 * mib, 16 * mib},
                                     {arena() + 96 * mib, 16 * mib}};
-  return plan_chunks(bytes, 0, choose_pace(way, bytes, false, 16), ring);
+  return plan_chunks(bytes, 0, choose_pace(way, bytes, false, {16, true}), ring);
 }
 
 bool is_sound(const std::vector<chunk>& chunks, std::size_t bytes,
@@ -60,7 +60,7 @@ TEST_CASE("chunks cover a transfer, stay in the ring, and never share a slot tha
     }
     const std::size_t bytes = 1 + random() % (512 * mib >> random() % 28);
     const auto way = random() % 2 == 0 ? direction::upload : direction::download;
-    const pace how = choose_pace(way, bytes, random() % 2 == 0, 1 + random() % 16);
+    const pace how = choose_pace(way, bytes, random() % 2 == 0, {1 + random() % 16, true});
     const std::size_t lead = random() % how.min_chunk;
     CAPTURE(trial, bytes, lead);
     REQUIRE(is_sound(plan_chunks(bytes, lead, how, ring), bytes, ring));
@@ -79,11 +79,17 @@ TEST_CASE("chunk sizes ramp up and down") {
 TEST_CASE("untouched memory is cut at the boundaries of its page tables") {
   const std::size_t bytes = 500 * mib;
   const std::size_t lead = 1 * mib + 16;
-  const pace how = choose_pace(direction::download, bytes, true, 16);
+  const pace how = choose_pace(direction::download, bytes, true, {16, true});
   for (const chunk& c : plan_chunks(bytes, lead, how, {{arena(), 64 * mib}})) {
     CHECK(c.piece == 2 * mib);
     CHECK(c.phase == (c.offset == 0 ? lead : 0));
   }
+}
+
+TEST_CASE("lines are demoted only where the CPU can, and has threads to spare") {
+  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, true}).lines == caching::demote);
+  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, false}).lines == caching::bypass);
+  CHECK(choose_pace(direction::upload, 100 * mib, false, {4, true}).lines == caching::bypass);
 }
 
 TEST_CASE("a ring takes what it needs, within its limit and its share of what is free") {

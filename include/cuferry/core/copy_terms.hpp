@@ -12,6 +12,14 @@ enum class memory_kind { pageable, pinned, device, managed };
 
 enum class direction { upload, download };
 
+/// Where a host copy leaves the cache lines that it writes.
+enum class caching {
+  keep,                  ///< In the core's own cache.
+  demote,                ///< In the cache that the cores share.
+  bypass,                ///< In memory.
+  bypass_demote_source,  ///< In memory, and those that it reads go to the shared cache.
+};
+
 struct byte_copy {
   std::byte* dst;
   const std::byte* src;

@@ -12,5 +12,6 @@
   }                           \
   }
 
-// Marks a function whose static state belongs to one executable or shared library.
+// Marks a function whose static state belongs to one executable or shared library, and each of its
+// callers up to the public one. The dynamic linker could bind any other to another binary's copy.
 #define CUFERRY_PER_BINARY __attribute__((visibility("hidden")))

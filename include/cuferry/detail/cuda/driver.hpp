@@ -85,6 +85,7 @@ CUFERRY_PER_BINARY inline const driver_api& driver() {
   static const driver_api api = [] {
     const driver_api loaded;
     check(loaded.init(0), "found no usable CUDA driver or device");
+    keep_binary_loaded();
     process::watch();
     return loaded;
   }();

@@ -1,11 +1,16 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/detail/host/backoff.hpp>
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <functional>
 #include <list>
@@ -18,15 +23,44 @@ namespace detail {
 
 enum class process_phase { running, exiting, forked };
 
+/// The longest that exit waits for transfers, at each of its stages.
+inline constexpr std::chrono::seconds exit_patience{1};
+
+/// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
+CUFERRY_PER_BINARY inline void keep_binary_loaded() {
+  static const char inside = 0;
+  Dl_info binary{};
+  if (::dladdr(&inside, &binary) == 0) return;
+  ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  ::dlerror();  // An executable is not found, and needs no such care.
+}
+
 /// Follows the process through `exit` and `fork`, after which CUDA and our threads are gone.
+/// Binaries that share their inline functions share this too.
 class process {
  public:
-  using exit_hook = std::list<std::function<void()>>::iterator;
+  struct exit_actions {
+    std::function<bool()> busy;
+    std::function<void()> stop;
+  };
+  using exit_hook = std::list<exit_actions>::iterator;
 
   /// Starts following. Call it once CUDA has started, so that our exit handler runs before CUDA's.
-  CUFERRY_PER_BINARY static process& watch() {
+  static process& watch() {
     static auto* const instance = new process;
     return *instance;
+  }
+
+  /// Static buffers that are younger than the exit handler die before it runs. But the exiting
+  /// thread's own variables die before them, which gives transfers a chance to finish first.
+  static void watch_main_thread() {
+    struct sentinel {
+      ~sentinel() {
+        if (!running() || ::syscall(SYS_gettid) != ::getpid()) return;
+        for (backoff wait; watch().busy() && wait.waited() < exit_patience;) wait.pause();
+      }
+    };
+    thread_local const sentinel instance;
   }
 
   static process_phase phase() { return phase_variable().load(); }
@@ -38,10 +72,10 @@ class process {
                 "cuferry: a forked child can't use its parent's GPU; exec or spawn instead");
   }
 
-  /// Has `action` run at exit. `phase()` has changed by then, so look at it after adding a hook.
-  exit_hook add_exit_hook(std::function<void()> action) {
+  /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
+  exit_hook add_exit_hook(exit_actions actions) {
     const std::lock_guard lock(mutex_);
-    return hooks_.insert(hooks_.end(), std::move(action));
+    return hooks_.insert(hooks_.end(), std::move(actions));
   }
 
   void remove_exit_hook(exit_hook hook) {
@@ -50,29 +84,28 @@ class process {
   }
 
  private:
-  CUFERRY_PER_BINARY process() {
-    // Our threads run this binary's code until the process ends, so dlclose must not unmap it.
-    Dl_info binary{};
-    if (::dladdr(&phase_variable(), &binary) != 0) {
-      ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-      ::dlerror();  // An executable is not found, and needs no such care.
-    }
+  process() {
     ::pthread_atfork(nullptr, nullptr, [] { phase_variable() = process_phase::forked; });
     std::atexit([] {
       if (!running()) return;
       phase_variable() = process_phase::exiting;
       const std::lock_guard lock(watch().mutex_);
-      for (const auto& hook : watch().hooks_) hook();
+      for (const auto& hook : watch().hooks_) hook.stop();
     });
   }
 
-  CUFERRY_PER_BINARY static std::atomic<process_phase>& phase_variable() {
+  bool busy() {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(hooks_.begin(), hooks_.end(), [](const auto& hook) { return hook.busy(); });
+  }
+
+  static std::atomic<process_phase>& phase_variable() {
     static std::atomic<process_phase> phase{process_phase::running};
     return phase;
   }
 
   std::mutex mutex_;
-  std::list<std::function<void()>> hooks_;
+  std::list<exit_actions> hooks_;
 };
 
 /// Deletes an object whose destructor needs CUDA or our threads, and leaks it once they are gone.

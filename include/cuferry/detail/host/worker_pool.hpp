@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -19,12 +20,14 @@ namespace detail {
 
 /// Threads that poll a `Source` for pieces of work:
 ///
-///     bool run_piece(std::size_t turn);  // Runs one if any is ready. `turn` varies, for fairness.
-///     bool pending() const;              // Is there work, ready or not? Sequentially consistent.
+///     // Runs a piece if any is ready, and calls `starting()` first. `turn` varies, for fairness.
+///     template <class Callback> bool run_piece(std::size_t turn, const Callback& starting);
+///     // How many queues hold work, ready or not. Sequentially consistent.
+///     int pending() const;
 ///
-/// Work becomes ready without notice, so while any is pending, at least one thread is awake or is
-/// the *watcher*, which only naps. The others sleep until they are summoned. Whoever makes work
-/// pending calls `summon` afterwards.
+/// Work becomes ready without notice, and a piece can be stuck in a page fault. So while work is
+/// pending, a thread that is not in a piece looks out for it, if there is one: either it is
+/// *searching*, or it is the *watcher*, which naps. The others sleep until they are summoned.
 template <class Source>
 class worker_pool {
  public:
@@ -63,35 +66,56 @@ class worker_pool {
     int sleepers = sleepers_;
     while (sleepers > may_sleep) {
       if (sleepers_.compare_exchange_weak(sleepers, may_sleep)) {
-        wake_.release(sleepers - may_sleep);
+        wake(sleepers - may_sleep);
         return;
       }
     }
   }
 
+  /// Whoever makes work pending calls this afterwards.
+  void keep_one_searching() {
+    if (searching_ == 0 && take_one(sleepers_)) wake(1);
+  }
+
  private:
+  void wake(int count) {
+    searching_ += count;
+    wake_.release(count);
+  }
+
   void work() {
     // The default slack of 50 microseconds would be most of a short nap.
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
     backoff idle(spin_.pending);
+    bool searching = false;
+    const auto starting = [&] {
+      if (std::exchange(searching, false)) --searching_;
+      if (source_.pending() > 1 && !watched_) keep_one_searching();
+    };
     for (std::size_t turn = 0; !stopping_; ++turn) {
-      if (source_.run_piece(turn)) {
+      if (source_.run_piece(turn, starting)) {
         idle.reset();
-      } else if (!idle.spin() || (idle.waited() >= spin_.idle && !source_.pending())) {
-        if (rest(idle.nap_time())) idle.reset();
+        continue;
       }
+      if (!std::exchange(searching, true)) ++searching_;
+      const bool spins = idle.spin() && (idle.waited() < spin_.idle || source_.pending() > 0);
+      if (!spins && rest(idle.nap_time())) idle.reset();
     }
   }
 
   /// Sleeps, or naps as the watcher. Returns whether this thread was summoned.
   bool rest(backoff::duration nap) {
-    // Counting ourselves first means that either `summon` sees us, or we see its work.
+    // Counting ourselves first means that whoever adds work sees us, or we see their work.
+    --searching_;
     ++sleepers_;
-    if (source_.pending() && !watched_.exchange(true)) {
+    if (source_.pending() > 0 && !watched_.exchange(true)) {
       const bool summoned = wake_.try_acquire_for(nap);
       watched_ = false;
       if (summoned) return true;
-      if (take_one(sleepers_)) return false;
+      if (take_one(sleepers_)) {
+        ++searching_;
+        return false;
+      }
       // A summons has counted us as awake already, and its token is on the way.
     }
     wake_.acquire();
@@ -107,6 +131,7 @@ class worker_pool {
   std::atomic<bool> stopping_{false};
 
   alignas(cache_line) std::atomic<int> sleepers_{0};  // Resting threads that have no token yet.
+  std::atomic<int> searching_{0};  // Including those that a token is on its way to.
   std::atomic<bool> watched_{false};
   semaphore wake_;
 };

@@ -5,7 +5,6 @@
 #include <cuferry/detail/pipeline/lane.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -18,9 +17,9 @@ namespace detail {
 class crew {
  public:
   explicit crew(int workers)
-      : workers_(*this, workers, {tuning::idle_spin, tuning::gate_spin}), exit_hook_(process_.add_exit_hook([this] {
-          for (lane& each : lanes_) each.close();
-        })) {}
+      : workers_(*this, workers, {tuning::idle_spin, tuning::gate_spin}),
+        exit_hook_(
+            process_.add_exit_hook({[this] { return pending() > 0; }, [this] { close(); }})) {}
 
   crew(const crew&) = delete;
   crew& operator=(const crew&) = delete;
@@ -28,7 +27,10 @@ class crew {
   ~crew() { process_.remove_exit_hook(exit_hook_); }
 
   /// Returns whether there are workers to post to.
-  bool start() { return process::running() && workers_.start(); }
+  bool start() {
+    process::watch_main_thread();
+    return process::running() && workers_.start();
+  }
 
   [[nodiscard]] int size() const { return workers_.size(); }
 
@@ -40,51 +42,61 @@ class crew {
     return opened;
   }
 
+  /// Wakes threads for a job that is about to be posted, because waking takes longer than all that
+  /// comes before its first piece. If other jobs are pending, it may well have to wait anyway.
+  void expect(int threads) {
+    if (pending() == 0) workers_.summon(threads);
+  }
+
   /// From here on, `work` completes with no further help from the caller.
   void post(lane& where, const std::shared_ptr<job>& work) {
-    // Waking takes longer than the stream takes to get to the job, unless others are ahead of it.
-    const int expected = where.busy() ? 1 : std::min(work->threads, tuning::first_summons);
     where.post(work);
-    workers_.summon(std::max(expected, demand()));
+    workers_.keep_one_searching();
   }
 
   /// Runs a piece of `where` on this thread, if one is ready.
   bool help(lane& where) {
-    auto piece = where.claim();
-    if (!piece && where.renew_offer()) {
-      workers_.summon(demand());
-      piece = where.claim();
-    }
-    if (piece) where.run(*piece);
-    return piece.has_value();
+    return help(where, [] {});
   }
 
  private:
   friend worker_pool<crew>;
 
-  bool run_piece(std::size_t turn) {
+  template <class Callback>
+  bool help(lane& where, const Callback& starting) {
+    auto piece = where.claim();
+    if (!piece && where.renew_offer()) {
+      workers_.summon(sum_over_lanes([](const lane& each) { return each.demand(); }));
+      piece = where.claim();
+    }
+    if (!piece) return false;
+    starting();
+    where.run(*piece);
+    return true;
+  }
+
+  template <class Callback>
+  bool run_piece(std::size_t turn, const Callback& starting) {
     const std::size_t count = open_lanes_;
     for (std::size_t i = 0; i < count; ++i) {
-      if (help(lanes_[(turn + i) % count])) return true;
+      if (help(lanes_[(turn + i) % count], starting)) return true;
     }
     return false;
   }
 
-  [[nodiscard]] bool pending() const {
-    return std::any_of(lanes_.begin(), lanes_.begin() + open_lanes_,
-                       [](const lane& each) { return each.busy(); });
+  [[nodiscard]] int pending() const {
+    return sum_over_lanes([](const lane& each) { return each.busy() ? 1 : 0; });
   }
 
-  /// Threads for the work that is ready, and one to watch the other lanes meanwhile.
-  [[nodiscard]] int demand() const {
-    int threads = 0;
-    int busy = 0;
-    const std::size_t count = open_lanes_;
-    for (std::size_t i = 0; i < count; ++i) {
-      threads += lanes_[i].demand();
-      busy += lanes_[i].busy() ? 1 : 0;
-    }
-    return std::max(threads, std::min(busy, 2));
+  template <class Count>
+  [[nodiscard]] int sum_over_lanes(const Count& count_of) const {
+    int sum = 0;
+    for (std::size_t i = open_lanes_; i > 0; --i) sum += count_of(lanes_[i - 1]);
+    return sum;
+  }
+
+  void close() {
+    for (lane& each : lanes_) each.close();
   }
 
   std::array<lane, tuning::max_rings> lanes_;

@@ -34,7 +34,7 @@ struct in_flight {
 enum class mode { blocking, async };
 
 /// One valid, non-empty copy on its way to the driver or the pipeline.
-class dispatch {
+class CUFERRY_PER_BINARY dispatch {
  public:
   dispatch(const char* call, const byte_copy& copy, const options& how, mode wait)
       : call_(call),
@@ -92,7 +92,7 @@ class dispatch {
     // The memory is on another GPU. Waiting keeps the order of both devices' default streams.
     if (is_capturing(how_.stream)) refuse_capture();
     const relaxed_capture relaxed;
-    synchronize(how_.stream);
+    wait_for_earlier_work(how_.stream, default_engine_for(*current)->events);
     blocking_ = true;
     return context::of_device(device);
   }
@@ -166,8 +166,9 @@ class dispatch {
 };
 
 /// What every public copy comes down to. `call` names it in errors.
-inline std::unique_ptr<in_flight> submit(const char* call, void* dst, const void* src,
-                                         std::size_t bytes, const options& how, mode wait) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
+                                                            const void* src, std::size_t bytes,
+                                                            const options& how, mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy{static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes};
   validate(call, copy);

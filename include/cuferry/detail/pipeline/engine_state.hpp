@@ -5,6 +5,7 @@
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
+#include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
 #include <cuferry/detail/pipeline/ring_table.hpp>
 #include <cuferry/detail/pipeline/unwatched.hpp>
@@ -25,7 +26,8 @@ class engine_state {
  public:
   static std::shared_ptr<engine_state> make(const context& owner, const config& settings) {
     const int cpus = settings.workers > 0 ? settings.workers + 1 : cpu_budget();
-    return {new engine_state(owner, settings, cpus), delete_while_running{}};
+    const int workers = settings.workers > 0 ? settings.workers : default_workers(cpus);
+    return {new engine_state(owner, settings, workers, cpus == 1), delete_while_running{}};
   }
 
   void count_staged(std::size_t bytes) {
@@ -57,20 +59,20 @@ class engine_state {
 
   const context owner;
   const int device;
-  const int threads;           ///< The workers and one caller.
+  const host_power power;      ///< Of the workers and one caller.
   const bool driver_suffices;  ///< Staging can't beat a blocking driver call here.
   event_pool events;
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
  private:
-  engine_state(const context& home, const config& settings, int cpus)
+  engine_state(const context& home, const config& settings, int workers, bool one_cpu)
       : owner(home),
         device(device_of(home)),
-        threads((settings.workers > 0 ? settings.workers : default_workers(cpus)) + 1),
-        driver_suffices(cpus == 1 || shares_host_memory(device)),
+        power{static_cast<std::size_t>(workers) + 1, can_demote()},
+        driver_suffices(one_cpu || shares_host_memory(device)),
         events(home),
-        rings(home, settings, threads - 1),
+        rings(home, settings, workers),
         detached(settings.on_error) {}
 
   spin_lock totals_lock_;

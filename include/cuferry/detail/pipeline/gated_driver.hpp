@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/operation.hpp>
 #include <cuferry/detail/pipeline/ring.hpp>
 
@@ -53,15 +54,21 @@ void enqueue_job(ring& path, const job& work, CUstream stream, const DeviceStage
   }
 }
 
-/// Hands `work` to the workers, and then enqueues all of it, with `done` last. `device_stage`
+/// Hands `work` to the workers, and then enqueues all of it. `device_stage`
 /// enqueues the move of one chunk. The caller has its turn on the ring.
 ///
 /// The order is what rules out deadlock. Any CUDA call can block until the stream drains, for a
 /// full queue or for another thread's `cudaFree`. So whatever is enqueued must be able to finish
 /// without one more CUDA call from anybody.
 template <class DeviceStage>
-posted_job run_gated(crew& workers, ring& path, std::shared_ptr<job> work, CUstream stream,
-                     const event_pool::event& done, const DeviceStage& device_stage) {
+operation run_gated(engine_state& engine, ring& path, std::shared_ptr<job> work, CUstream stream,
+                    const DeviceStage& device_stage) {
+  // Blocking here instead of on a full queue keeps the driver's locks free for other threads.
+  if (path.jobs.steps_until(work->last_step()) > tuning::max_queued_steps) {
+    wait_for_earlier_work(stream, engine.events);
+  }
+  auto done = engine.events.take();
+  crew& workers = engine.rings.workers();
   workers.post(path.jobs, work);
   path.next_step = work->last_step() + 1;
   drain_on_failure(stream, [&] {
@@ -73,7 +80,7 @@ posted_job run_gated(crew& workers, ring& path, std::shared_ptr<job> work, CUstr
       throw;
     }
   });
-  return {std::move(work), &path.jobs, &workers};
+  return {engine.owner, std::move(done), {std::move(work), &path.jobs, &workers}};
 }
 
 }  // namespace detail

@@ -37,7 +37,8 @@ class job {
     first_piece_.push_back(0);
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       const chunk& c = chunks[i];
-      const auto pieces = static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.piece) / c.piece);
+      const auto pieces =
+          static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.piece) / c.piece);
       unfinished_[i].pieces.store(pieces, std::memory_order_relaxed);
       first_piece_.push_back(first_piece_.back() + pieces);
     }
@@ -76,8 +77,9 @@ class job {
   /// Runs one of the pieces, which are numbered across chunks. Returns whether that finished its
   /// chunk. The job may be gone by then.
   bool run(std::uint32_t piece) {
-    const auto index = static_cast<std::size_t>(
-        std::upper_bound(first_piece_.begin(), first_piece_.end(), piece) - first_piece_.begin() - 1);
+    const auto index =
+        static_cast<std::size_t>(std::upper_bound(first_piece_.begin(), first_piece_.end(), piece) -
+                                 first_piece_.begin() - 1);
     const chunk& c = chunks[index];
     const std::size_t nth = piece - first_piece_[index];
     const std::size_t begin = std::max(nth * c.piece, c.phase) - c.phase;

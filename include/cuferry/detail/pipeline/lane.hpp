@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/arithmetic.hpp>
+#include <cuferry/detail/host/process.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
 #include <cuferry/detail/host/ticket_range.hpp>
 #include <cuferry/detail/pipeline/job.hpp>
@@ -36,9 +37,13 @@ class lane {
   /// Comes before the first `post`.
   void attach(flags& shared) { flags_ = &shared; }
 
-  [[nodiscard]] bool stream_reached(std::uint32_t step) const {
-    return static_cast<std::int32_t>(flags_->stream.load(std::memory_order_acquire) - step) >= 0;
+  /// How far the stream is from `step`; zero once it is there.
+  [[nodiscard]] std::size_t steps_until(std::uint32_t step) const {
+    const auto ahead = static_cast<std::int32_t>(step - flags_.load()->stream);
+    return static_cast<std::size_t>(std::max(0, ahead));
   }
+
+  [[nodiscard]] bool stream_reached(std::uint32_t step) const { return steps_until(step) == 0; }
 
   [[nodiscard]] bool busy() const { return threads_ != 0; }
 
@@ -50,7 +55,11 @@ class lane {
   void post(const std::shared_ptr<job>& work) {
     const std::lock_guard lock(lock_);
     jobs_.push_back(work);
-    if (closed_) stop(*work);
+    if (closed_) {
+      stop(*work);
+      // The lane may have been attached after it was closed.
+      if (jobs_.size() == 1) open_all_gates();
+    }
     advance();
   }
 
@@ -93,16 +102,20 @@ class lane {
     for (backoff wait; !work.released();) wait.pause();
   }
 
-  /// Calls the workers off every job, now and later, and returns once they have let go.
+  /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
+  /// let go, or after a time: `exit` may have interrupted a piece, or the lock's holder.
   void close() {
-    {
-      const std::lock_guard lock(lock_);
-      closed_ = true;
+    closed_ = true;
+    backoff wait;
+    std::unique_lock lock(lock_, std::defer_lock);
+    while (!lock.try_lock() && wait.waited() < exit_patience) wait.pause();
+    if (lock) {
       for (const auto& work : jobs_) stop(*work);
       advance();
+      lock.unlock();
     }
-    // The limit is for a piece that is stuck in a page fault, or is what called `exit`.
-    for (backoff wait; busy() && wait.waited() < std::chrono::seconds(2);) wait.pause();
+    while (busy() && wait.waited() < exit_patience) wait.pause();
+    open_all_gates();
   }
 
  private:
@@ -111,6 +124,11 @@ class lane {
   [[nodiscard]] bool stream_has_moved_on() const {
     const std::uint64_t step = awaited_step_.load(std::memory_order_relaxed);
     return step != no_step && stream_reached(static_cast<std::uint32_t>(step));
+  }
+
+  /// Goes far ahead, in wrapping order, of every step that is or will be enqueued.
+  void open_all_gates() {
+    if (flags* const shared = flags_) shared->host = shared->stream + (1U << 30);
   }
 
   void stop(job& work) {
@@ -130,9 +148,11 @@ class lane {
       while (done < work.chunks.size() && work.unfinished_[done].pieces == 0) ++done;
       if (done == work.finished_chunks_) break;
       work.finished_chunks_ = done;
+      const bool closed = closed_;
       const bool whole = done == work.chunks.size();
-      if (whole) work.outcome_ = work.skipped_ ? job::outcome::cut_short : job::outcome::complete;
-      flags_->host.store(work.step(done), std::memory_order_release);
+      if (whole)
+        work.outcome_ = work.skipped_ || closed ? job::outcome::cut_short : job::outcome::complete;
+      if (!closed) flags_.load()->host.store(work.step(done), std::memory_order_release);
       if (!whole) break;
     }
     const job* const work = jobs_.empty() ? nullptr : jobs_.front().get();
@@ -147,12 +167,12 @@ class lane {
   // Polled by every idle thread, and written under the lock.
   alignas(cache_line) std::atomic<std::uint64_t> awaited_step_{no_step};
   std::atomic<int> threads_{0};
-  flags* flags_ = nullptr;
-  job* offering_ = nullptr;  // It can't change or go while one of its pieces is taken.
+  std::atomic<flags*> flags_{nullptr};
+  job* offering_ = nullptr;  // Neither written nor freed while one of its pieces is taken.
 
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;
-  bool closed_ = false;
+  std::atomic<bool> closed_{false};
 };
 
 }  // namespace detail

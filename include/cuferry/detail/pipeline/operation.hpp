@@ -65,6 +65,11 @@ class operation {
     return true;
   }
 
+  /// Makes the workers let go while the process exits, with no CUDA call.
+  void abandon() const {
+    if (staged_.work && !staged_.work->released()) staged_.where->close();
+  }
+
   /// These two are for an operation that has ended.
   [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
   [[nodiscard]] error failure() const { return cuda_error(status_, "a transfer did not complete"); }
@@ -92,7 +97,7 @@ class operation {
     }
     if (status == CUDA_ERROR_NOT_READY) return;
     if (staged_.work) {
-      if (status != CUDA_SUCCESS) staged_.where->cancel(*staged_.work);
+      staged_.where->cancel(*staged_.work);
       // Only the process's exit cuts a job short while its stream is sound.
       if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
     }

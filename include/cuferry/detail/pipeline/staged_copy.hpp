@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/host/pages.hpp>
-#include <cuferry/detail/host/streaming_copy.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/gated_driver.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <utility>
 #include <variant>
@@ -18,32 +17,24 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-inline void copy_on_host(stores kind, std::byte* dst, const std::byte* src, std::size_t bytes) {
-  switch (kind) {
-    case stores::cached:
-      std::memcpy(dst, src, bytes);
-      return;
-    case stores::streaming:
-      streaming_copy(dst, src, bytes);
-      return;
-    case stores::faulting:
-      for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
-        const std::size_t step = std::min(tuning::populate_step, bytes - at);
-        populate(dst + at, step);
-        std::memcpy(dst + at, src + at, step);
-      }
-      return;
-  }
-}
-
-inline host_stage plain_host_stage(direction way, stores kind, const byte_copy& copy) {
+inline host_stage plain_host_stage(direction way, bool untouched, caching lines,
+                                   const byte_copy& copy) {
   if (way == direction::upload) {
-    return [kind, src = copy.src](std::size_t offset, std::byte* slot, std::size_t bytes) {
-      copy_on_host(kind, slot, src + offset, bytes);
+    return [lines, src = copy.src](std::size_t offset, std::byte* slot, std::size_t bytes) {
+      copy_lines(lines, slot, src + offset, bytes);
     };
   }
-  return [kind, dst = copy.dst](std::size_t offset, std::byte* slot, std::size_t bytes) {
-    copy_on_host(kind, dst + offset, slot, bytes);
+  if (!untouched) {
+    return [lines, dst = copy.dst](std::size_t offset, std::byte* slot, std::size_t bytes) {
+      copy_lines(lines, dst + offset, slot, bytes);
+    };
+  }
+  return [lines, dst = copy.dst](std::size_t offset, std::byte* slot, std::size_t bytes) {
+    for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
+      const std::size_t step = std::min(tuning::populate_step, bytes - at);
+      populate(dst + offset + at, step);
+      copy_lines(lines, dst + offset + at, slot + at, step);
+    }
   };
 }
 
@@ -53,27 +44,25 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
   const bool upload = way == direction::upload;
   const bool untouched =
       !upload && copy.bytes >= tuning::populate_step && looks_untouched(copy.dst, copy.bytes);
-  const pace how =
-      choose_pace(way, copy.bytes, untouched, static_cast<std::size_t>(engine.threads));
+  const pace how = choose_pace(way, copy.bytes, untouched, engine.power);
   // Page faults want whole pieces of the host's pages. Otherwise it is DMA that wants alignment.
   const std::size_t lead = untouched
                                ? address_of(copy.dst) % how.min_chunk
                                : address_of(upload ? copy.dst : copy.src) % staging_pool::alignment;
 
-  auto done = engine.events.take();
+  engine.rings.workers().expect(static_cast<int>(how.threads));
   auto entered = engine.rings.enter(stream, lead + copy.bytes);
   if (const auto* reason = std::get_if<fallback>(&entered)) return *reason;
   const ring_turn& turn = std::get<ring_turn>(entered);
 
   auto work = std::make_shared<job>(way, plan_chunks(copy.bytes, lead, how, turn.parts),
-                                    plain_host_stage(way, how.host_stores, copy),
+                                    plain_host_stage(way, untouched, how.lines, copy),
                                     static_cast<int>(how.threads), turn.held->next_step);
   const auto dma = [&](const chunk& part) {
     enqueue_copy(upload ? copy.dst + part.offset : part.slot,
                  upload ? part.slot : copy.src + part.offset, part.bytes, stream);
   };
-  auto posted = run_gated(engine.rings.workers(), *turn.held, std::move(work), stream, done, dma);
-  return operation(engine.owner, std::move(done), std::move(posted));
+  return run_gated(engine, *turn.held, std::move(work), stream, dma);
 }
 
 }  // namespace detail

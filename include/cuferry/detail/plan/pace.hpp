@@ -10,13 +10,6 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// How the host stage writes.
-enum class stores {
-  cached,
-  streaming,
-  faulting,  ///< Into pages that don't exist yet.
-};
-
 /// The sizes in which one transfer moves. Chunks and pieces end at multiples of their size.
 struct pace {
   std::size_t min_chunk;
@@ -24,7 +17,7 @@ struct pace {
   std::size_t max_piece;
   tuning::ramp ramp;
   std::size_t threads;
-  stores host_stores;
+  caching lines;
 };
 
 /// Leaves one CPU of the budget to the caller, which copies too while it waits.
@@ -32,20 +25,33 @@ inline int default_workers(int cpus) {
   return std::clamp(cpus, 2, static_cast<int>(tuning::max_threads)) - 1;
 }
 
-inline pace choose_pace(direction way, std::size_t bytes, bool untouched, std::size_t max_threads) {
+/// What the host stage can count on.
+struct host_power {
+  std::size_t threads;
+  bool can_demote;
+};
+
+/// DMA slows to a quarter on slot lines that are in a core's own cache. Bypassing the cache avoids
+/// that cheaply, but an upload then crosses the memory bus three times. Demoting avoids both.
+inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const host_power& host) {
   using namespace tuning;
-  const std::size_t threads = std::clamp<std::size_t>(bytes / bytes_per_thread, 1, max_threads);
+  const std::size_t threads = std::clamp<std::size_t>(bytes / bytes_per_thread, 1, host.threads);
+  const bool demotes = host.can_demote && threads >= min_demoting_threads;
+  pace how{min_chunk, min_piece, max_piece, download_ramp, threads, caching::bypass};
   if (way == direction::upload) {
-    const stores kind = bytes <= max_streaming_upload ? stores::streaming : stores::cached;
-    return {min_chunk, min_piece, max_piece, upload_ramp, threads, kind};
+    how.ramp = upload_ramp;
+    if (demotes && bytes >= min_demoting_upload) how.lines = caching::demote;
+  } else if (untouched) {
+    how.min_piece = std::clamp(floor_power_of_two(bytes / threads), min_piece, fault_piece);
+    how.max_piece = how.min_piece;
+    how.min_chunk = std::max(how.min_piece, min_chunk);
+    how.lines = caching::keep;  // The kernel has just zeroed them there.
+  } else if (demotes && bytes <= max_demoting_download) {
+    how.lines = caching::bypass_demote_source;
+  } else {
+    how.threads = std::min(threads, max_drain_threads);
   }
-  if (untouched) {
-    const std::size_t piece =
-        std::clamp(floor_power_of_two(bytes / threads), min_piece, fault_piece);
-    return {std::max(piece, min_chunk), piece, piece, download_ramp, threads, stores::faulting};
-  }
-  const stores kind = bytes >= min_streaming_download ? stores::streaming : stores::cached;
-  return {min_chunk, min_piece, max_piece, download_ramp, threads, kind};
+  return how;
 }
 
 /// The size for a ring that would like `wanted` bytes, when `free` are its own or nobody's.

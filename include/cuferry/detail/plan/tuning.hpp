@@ -16,17 +16,19 @@ inline constexpr std::size_t min_staged_download = 768 * kib;
 
 /// A chunk costs the stream a few microseconds, so most are large. The first and last are small,
 /// because one stage has nothing to overlap with there.
-inline constexpr std::size_t min_chunk = 256 * kib;
+inline constexpr std::size_t min_chunk = 512 * kib;
 inline constexpr std::size_t max_chunk = 16 * mib;
 inline constexpr std::size_t min_chunks_per_ring = 4;
+/// A stream's queue takes about 1,020 entries, and a chunk is two. So is a transfer itself.
+inline constexpr std::size_t max_queued_steps = 480;
 
 /// A chunk's largest size, in percent of the bytes before it and of the bytes from it on.
 struct ramp {
   std::size_t rise;
   std::size_t fall;
 };
-inline constexpr ramp upload_ramp{50, 60};
-inline constexpr ramp download_ramp{100, 35};
+inline constexpr ramp upload_ramp{50, 100};
+inline constexpr ramp download_ramp{200, 35};
 
 /// Threads share a chunk in pieces.
 inline constexpr std::size_t min_piece = 32 * kib;
@@ -37,13 +39,16 @@ inline constexpr std::size_t fault_piece = 2 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
 
-inline constexpr int first_summons = 16;
 inline constexpr std::size_t max_threads = 16;
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
 
-/// Copies from and up to these sizes write past the cache.
-inline constexpr std::size_t min_streaming_download = 256 * kib;
-inline constexpr std::size_t max_streaming_upload = 64 * mib;
+/// Draining warm memory reaches the link with this many, unless they demote.
+inline constexpr std::size_t max_drain_threads = 8;
+
+/// Demoting halves a thread's speed, so it takes this many threads, and a copy this large.
+inline constexpr std::size_t min_demoting_threads = 12;
+inline constexpr std::size_t min_demoting_upload = 8 * mib;
+inline constexpr std::size_t max_demoting_download = 8 * mib;
 
 /// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
 /// smaller as more streams are busy.

@@ -1,4 +1,4 @@
-#include <cuferry/detail/host/streaming_copy.hpp>
+#include <cuferry/detail/host/line_copy.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -10,8 +10,7 @@ using namespace cuferry::detail;
 
 namespace {
 
-template <class Copy>
-bool acts_like_memcpy(const Copy& copy) {
+bool acts_like_memcpy(caching mode) {
   for (const std::size_t bytes : {0U, 1U, 63U, 64U, 65U, 200U, 9001U}) {
     for (std::size_t dst_offset = 0; dst_offset < 65; ++dst_offset) {
       // Sized exactly, so that the address sanitizer sees a read past the end.
@@ -20,7 +19,7 @@ bool acts_like_memcpy(const Copy& copy) {
       auto expected = support::pattern(2, dst_offset + bytes + 64);
       auto actual = expected;
       std::memcpy(expected.data() + dst_offset, src.data() + src_offset, bytes);
-      copy(actual.data() + dst_offset, src.data() + src_offset, bytes);
+      copy_lines(mode, actual.data() + dst_offset, src.data() + src_offset, bytes);
       if (actual != expected) return false;
     }
   }
@@ -29,11 +28,9 @@ bool acts_like_memcpy(const Copy& copy) {
 
 }  // namespace
 
-TEST_CASE("every streaming copy that this CPU can run acts like memcpy") {
-  CHECK(acts_like_memcpy(streaming_copy));
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx")) {
-    CHECK(acts_like_memcpy([](auto... args) { streaming_copy_with(stream_lines_avx, args...); }));
-  }
-#endif
+TEST_CASE("every way of copying lines acts like memcpy") {
+  CHECK(acts_like_memcpy(caching::keep));
+  CHECK(acts_like_memcpy(caching::demote));
+  CHECK(acts_like_memcpy(caching::bypass));
+  CHECK(acts_like_memcpy(caching::bypass_demote_source));
 }
