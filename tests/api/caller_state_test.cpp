@@ -83,6 +83,7 @@ TEST_CASE("a thread that never called CUDA can copy, and is left without a conte
   const stream own;
   cudaStream_t where = GENERATE(false, true) ? own.get() : nullptr;
   CHECK(all_threads(1, [&](std::size_t) {
+    cuferry::memcpy(device.data(), host.data(), 100, where);
     cuferry::copy_async(host, device, where).wait();
     return !cuferry::detail::context::current();
   }));
@@ -115,6 +116,16 @@ TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is ref
     captured.replay();
     CHECK(holds_pattern(contents(device), key));
   }
+}
+
+TEST_CASE("a copy on the legacy stream is refused while a blocking stream is captured") {
+  const auto host = pattern(1, 100);
+  const buffer device(memory::device, host.size());
+  const stream capturing(cudaStreamDefault);
+  CHECK_NOTHROW(graph(capturing.get(), [&] {
+    CHECK(error_from([&] { cuferry::copy(host, device); }).code() ==
+          cuda_code(cudaErrorStreamCaptureImplicit));
+  }));
 }
 
 TEST_CASE("copies on another stream don't break a capture") {

@@ -23,9 +23,10 @@ TEST_CASE("an upload reads its source only after earlier work on the stream") {
 }
 
 TEST_CASE("a blocking copy sees what an earlier host function wrote") {
-  const std::size_t bytes = GENERATE(sizes());
-  auto host = pattern(1, bytes);
-  const buffer dst(GENERATE(memory::device, memory::pinned), bytes);
+  const std::size_t bytes = GENERATE(as<std::size_t>{}, 1, 100_KiB, 1146880);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), bytes);
+  const buffer dst(GENERATE(memory::device, memory::pinned, memory::pageable, memory::managed),
+                   bytes);
   const stream own;
   cudaStream_t where = GENERATE(false, true) ? own.get() : cudaStreamLegacy;
   const hold delay(where, 20ms);

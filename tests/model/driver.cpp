@@ -1,5 +1,6 @@
 // The driver calls, which cuferry finds through cudaGetDriverEntryPointByVersion.
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -132,6 +133,11 @@ CUresult memcpy_async(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t b
   return api.copy(to_pointer(dst), to_pointer(src), bytes, stream);
 }
 
+CUresult memcpy_blocking(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t bytes) {
+  const CUresult status = api.synchronize(CU_STREAM_LEGACY);
+  return status == CUDA_SUCCESS ? memcpy_async(api, dst, src, bytes, CU_STREAM_LEGACY) : status;
+}
+
 CUresult stream_context(call& api, CUstream handle, CUcontext* context) {
   const CUstream_st* const stream = api.resolve(handle);
   return stream != nullptr ? give(context, stream->context) : CUDA_ERROR_INVALID_CONTEXT;
@@ -151,6 +157,13 @@ CUresult stream_flags(call& api, CUstream handle, unsigned* flags) {
 CUresult stream_is_capturing(call& api, CUstream handle, CUstreamCaptureStatus* status) {
   const CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  const auto& all = stream->context->streams;
+  const auto involves_legacy = [](const CUstream_st& each) {
+    return each.blocking && each.captured;
+  };
+  if (stream == &all.front() && std::any_of(all.begin(), all.end(), involves_legacy)) {
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
   return give(status,
               stream->captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
@@ -268,6 +281,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<host_register>("cuMemHostRegister"),
       reliable<host_unregister>("cuMemHostUnregister"),
       fallible<host_device_pointer>("cuMemHostGetDevicePointer"),
+      fallible<memcpy_blocking>("cuMemcpy"),
       fallible<memcpy_async>("cuMemcpyAsync"),
       fallible<stream_context>("cuStreamGetCtx"),
       fallible<stream_flags>("cuStreamGetFlags"),

@@ -67,13 +67,13 @@ TEST_CASE("chunks cover a transfer, stay in the ring, and never share a slot tha
   }
 }
 
-TEST_CASE("chunk sizes ramp up and down") {
+TEST_CASE("chunk sizes ramp up, and a download's ramp down again") {
   for (const auto way : {direction::upload, direction::download}) {
     const auto chunks = plan_in_full_ring(way, 1024 * mib);
     CHECK(chunks.front().bytes <= mib);
     CHECK(chunks[chunks.size() / 2].bytes == tuning::max_chunk);
-    CHECK(chunks.back().bytes <= mib);
   }
+  CHECK(plan_in_full_ring(direction::download, 1024 * mib).back().bytes <= mib);
 }
 
 TEST_CASE("untouched memory is cut at the boundaries of its page tables") {
@@ -90,6 +90,14 @@ TEST_CASE("lines are demoted only where the CPU can, and has threads to spare") 
   CHECK(choose_pace(direction::upload, 100 * mib, false, {16, true}).lines == caching::demote);
   CHECK(choose_pace(direction::upload, 100 * mib, false, {16, false}).lines == caching::bypass);
   CHECK(choose_pace(direction::upload, 100 * mib, false, {4, true}).lines == caching::bypass);
+}
+
+TEST_CASE("an upload skips demoting only far from its ends, and in a large ring") {
+  CHECK(upload_lines_at(caching::demote, 500 * mib, 1000 * mib, 64 * mib) == caching::keep);
+  CHECK(upload_lines_at(caching::demote, 1 * mib, 1000 * mib, 64 * mib) == caching::demote);
+  CHECK(upload_lines_at(caching::demote, 999 * mib, 1000 * mib, 64 * mib) == caching::demote);
+  CHECK(upload_lines_at(caching::demote, 500 * mib, 1000 * mib, 8 * mib) == caching::demote);
+  CHECK(upload_lines_at(caching::bypass, 500 * mib, 1000 * mib, 64 * mib) == caching::bypass);
 }
 
 TEST_CASE("a ring takes what it needs, within its limit and its share of what is free") {

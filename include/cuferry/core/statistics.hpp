@@ -17,7 +17,8 @@ enum class fallback {
   foreign_memory,   ///< The device range is on another GPU than the stream, or spans allocations.
 };
 
-/// An engine's totals since it was made. Copies count when they are enqueued.
+/// An engine's totals since it was made. Copies count when they are enqueued. A blocking copy that
+/// cuferry can't speed up reaches no engine if it has the default policy and the legacy stream.
 struct statistics {
   std::uint64_t staged_copies = 0;
   std::uint64_t staged_bytes = 0;

@@ -63,6 +63,7 @@ struct driver_api {
   CUFERRY_ENTRY(host_register, cuMemHostRegister, 6050);
   CUFERRY_ENTRY(host_unregister, cuMemHostUnregister, 4000);
   CUFERRY_ENTRY(host_device_pointer, cuMemHostGetDevicePointer, 3020);
+  CUFERRY_ENTRY(memcpy_blocking, cuMemcpy, 4000);
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
   CUFERRY_ENTRY(stream_flags, cuStreamGetFlags, 5050);

@@ -25,6 +25,19 @@ inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
   check(driver().event_synchronize(reached.get()), "waiting for a stream");
 }
 
+/// `cudaMemcpy` and a sync on the legacy stream, with as little else as can be. Returns false, for
+/// the caller to find the cause or another way, if the driver doesn't take the copy as it is.
+inline bool try_legacy_copy(const byte_copy& copy) {
+  const driver_api& api = driver();
+  const relaxed_capture relaxed;
+  // Copying while another stream's capture involves this one would ruin that capture.
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return api.stream_is_capturing(CU_STREAM_LEGACY, &capture) == CUDA_SUCCESS &&
+         api.memcpy_blocking(address_of(copy.dst), address_of(copy.src), copy.bytes) ==
+             CUDA_SUCCESS &&
+         api.stream_synchronize(CU_STREAM_LEGACY) == CUDA_SUCCESS;
+}
+
 /// The driver refuses a host range that runs out of the registration where it starts.
 inline std::size_t accepted_bytes(const memory_info& dst, const memory_info& src,
                                   std::size_t bytes) {

@@ -9,6 +9,7 @@
 #include <cuferry/detail/plan/path.hpp>
 #include <cuferry/detail/plan/validate.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -165,6 +166,16 @@ class CUFERRY_PER_BINARY dispatch {
   std::shared_ptr<engine_state> engine_;
 };
 
+/// Whether a call is a plain `cudaMemcpy` that we can't speed up. It then skips the engine: after a
+/// pause, the cache misses of finding that alone would make it measurably slower.
+inline bool needs_no_engine(const byte_copy& copy, const options& how, mode wait) {
+  if (wait != mode::blocking || how.stream != CU_STREAM_LEGACY || how.engine) return false;
+  if (copy.bytes < std::min(tuning::min_staged_upload, tuning::min_staged_download)) return true;
+  const memory_kind dst = inspect(copy.dst, copy.bytes).kind;
+  const memory_kind src = inspect(copy.src, copy.bytes).kind;
+  return !how.huge_pages && choose_path(dst, src, copy.bytes, true, false) != path::staged;
+}
+
 /// What every public copy comes down to. `call` names it in errors.
 CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
                                                             const void* src, std::size_t bytes,
@@ -172,6 +183,7 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, vo
   if (bytes == 0) return nullptr;
   const byte_copy copy{static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes};
   validate(call, copy);
+  if (needs_no_engine(copy, how, wait) && try_legacy_copy(copy)) return nullptr;
   return dispatch(call, copy, how, wait).run();
 }
 

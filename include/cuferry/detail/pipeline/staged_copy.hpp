@@ -17,22 +17,18 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-inline host_stage plain_host_stage(direction way, bool untouched, caching lines,
-                                   const byte_copy& copy) {
-  if (way == direction::upload) {
-    return [lines, src = copy.src](std::size_t offset, std::byte* slot, std::size_t bytes) {
-      copy_lines(lines, slot, src + offset, bytes);
-    };
-  }
-  if (!untouched) {
-    return [lines, dst = copy.dst](std::size_t offset, std::byte* slot, std::size_t bytes) {
-      copy_lines(lines, dst + offset, slot, bytes);
-    };
-  }
-  return [lines, dst = copy.dst](std::size_t offset, std::byte* slot, std::size_t bytes) {
+inline host_stage fill_stage(const byte_copy& copy, caching lines, std::size_t ring_size) {
+  return [=](std::size_t offset, std::byte* slot, std::size_t bytes) {
+    copy_lines(upload_lines_at(lines, offset, copy.bytes, ring_size), slot, copy.src + offset,
+               bytes);
+  };
+}
+
+inline host_stage drain_stage(std::byte* dst, caching lines, bool untouched) {
+  return [=](std::size_t offset, std::byte* slot, std::size_t bytes) {
     for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
       const std::size_t step = std::min(tuning::populate_step, bytes - at);
-      populate(dst + offset + at, step);
+      if (untouched) populate(dst + offset + at, step);
       copy_lines(lines, dst + offset + at, slot + at, step);
     }
   };
@@ -55,9 +51,11 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
   if (const auto* reason = std::get_if<fallback>(&entered)) return *reason;
   const ring_turn& turn = std::get<ring_turn>(entered);
 
-  auto work = std::make_shared<job>(way, plan_chunks(copy.bytes, lead, how, turn.parts),
-                                    plain_host_stage(way, untouched, how.lines, copy),
-                                    static_cast<int>(how.threads), turn.held->next_step);
+  host_stage stage = upload ? fill_stage(copy, how.lines, size_of(turn.parts))
+                            : drain_stage(copy.dst, how.lines, untouched);
+  auto work =
+      std::make_shared<job>(way, plan_chunks(copy.bytes, lead, how, turn.parts), std::move(stage),
+                            static_cast<int>(how.threads), turn.held->next_step);
   const auto dma = [&](const chunk& part) {
     enqueue_copy(upload ? copy.dst + part.offset : part.slot,
                  upload ? part.slot : copy.src + part.offset, part.bytes, stream);

@@ -17,6 +17,12 @@ struct ring_part {
   std::size_t bytes;
 };
 
+inline std::size_t size_of(const std::vector<ring_part>& ring) {
+  std::size_t bytes = 0;
+  for (const ring_part& part : ring) bytes += part.bytes;
+  return bytes;
+}
+
 /// What one DMA moves.
 struct chunk {
   std::size_t offset;  ///< In the transfer.
@@ -33,8 +39,7 @@ struct chunk {
 /// buffer which starts `lead` bytes past a round address is cut at round addresses.
 inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const pace& how,
                                       const std::vector<ring_part>& ring) {
-  std::size_t capacity = 0;
-  for (const ring_part& part : ring) capacity += part.bytes;
+  const std::size_t capacity = size_of(ring);
   const std::size_t largest =
       std::min(tuning::max_chunk, floor_power_of_two(capacity / tuning::min_chunks_per_ring));
   const std::size_t smallest = std::min(how.min_chunk, largest);

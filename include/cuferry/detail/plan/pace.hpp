@@ -54,6 +54,14 @@ inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const 
   return how;
 }
 
+/// Where an upload leaves the lines at `offset`. In the middle of a long one the workers are a ring
+/// ahead of the DMA, so they can save the cost of demoting.
+inline caching upload_lines_at(caching planned, std::size_t offset, std::size_t bytes,
+                               std::size_t ring_size) {
+  const bool evicted = std::min({offset, bytes - offset, ring_size}) >= tuning::eviction_distance;
+  return planned == caching::demote && evicted ? caching::keep : planned;
+}
+
 /// The size for a ring that would like `wanted` bytes, when `free` are its own or nobody's.
 inline std::size_t ring_bytes(std::size_t wanted, std::size_t free, std::size_t stream_limit) {
   using namespace tuning;

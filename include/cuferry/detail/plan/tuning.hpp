@@ -12,10 +12,10 @@ namespace detail::tuning {
 
 /// A smaller blocking copy is done by the driver before a sleeping worker could join in.
 inline constexpr std::size_t min_staged_upload = 512 * kib;
-inline constexpr std::size_t min_staged_download = 768 * kib;
+inline constexpr std::size_t min_staged_download = 896 * kib;
 
-/// A chunk costs the stream a few microseconds, so most are large. The first and last are small,
-/// because one stage has nothing to overlap with there.
+/// A chunk costs the stream a few microseconds, so most are large. Sizes ramp at the ends, where
+/// one stage has nothing to overlap with.
 inline constexpr std::size_t min_chunk = 512 * kib;
 inline constexpr std::size_t max_chunk = 16 * mib;
 inline constexpr std::size_t min_chunks_per_ring = 4;
@@ -27,12 +27,12 @@ struct ramp {
   std::size_t rise;
   std::size_t fall;
 };
-inline constexpr ramp upload_ramp{50, 100};
+inline constexpr ramp upload_ramp{35, 100};
 inline constexpr ramp download_ramp{200, 35};
 
 /// Threads share a chunk in pieces.
 inline constexpr std::size_t min_piece = 32 * kib;
-inline constexpr std::size_t max_piece = 256 * kib;
+inline constexpr std::size_t max_piece = 128 * kib;
 
 /// Page faults within this much memory contend for one page table, or one huge page.
 inline constexpr std::size_t fault_piece = 2 * mib;
@@ -49,6 +49,8 @@ inline constexpr std::size_t max_drain_threads = 8;
 inline constexpr std::size_t min_demoting_threads = 12;
 inline constexpr std::size_t min_demoting_upload = 8 * mib;
 inline constexpr std::size_t max_demoting_download = 8 * mib;
+/// After this much more of an upload, a slot's lines have left the cores' caches by themselves.
+inline constexpr std::size_t eviction_distance = 32 * mib;
 
 /// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
 /// smaller as more streams are busy.

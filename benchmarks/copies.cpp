@@ -1,0 +1,111 @@
+#include "copies.hpp"
+
+#include <cuferry/memcpy.hpp>
+
+#include "support/pattern.hpp"
+
+namespace bench {
+namespace {
+
+using namespace support;
+
+constexpr std::size_t slack = 8_KiB;
+
+class arena {
+ public:
+  arena(memory kind, std::size_t bytes) : whole_(kind, bytes + 2 * slack) {
+    fill_pattern(whole_, 1);
+  }
+
+  /// Where the next copy of `bytes` goes.
+  std::byte* peek(std::size_t bytes) {
+    if (next_ + bytes + slack > whole_.size()) next_ = 0;
+    return whole_.data() + next_;
+  }
+
+  std::byte* take(std::size_t bytes) {
+    std::byte* const part = peek(bytes);
+    next_ += bytes / 4_KiB * 4_KiB + slack;
+    return part;
+  }
+
+ private:
+  buffer whole_;
+  std::size_t next_ = 0;
+};
+
+// These are never freed, because CUDA may be gone when static destructors run.
+arena& host_arena(memory kind) {
+  if (kind == memory::pinned) {
+    static auto* const pinned = new arena(kind, 1_GiB);
+    return *pinned;
+  }
+  static auto* const pageable = new arena(kind, 2_GiB);
+  return *pageable;
+}
+
+std::byte* device_side(const rotating_copy& copy) {
+  static const auto* const device = new buffer(device_pattern(2, 1_GiB + slack));
+  return device->data() + (copy.misaligned ? 5 : 0);
+}
+
+/// Ordinary memory starts 16 bytes past a page boundary, as a large `malloc` does.
+std::size_t host_offset(const rotating_copy& copy) {
+  if (copy.misaligned) return 3;
+  return copy.host_kind == memory::pageable ? 16 : 0;
+}
+
+template <class Call>
+contender timed(const rotating_copy& copy, const Call& call) {
+  return [=] {
+    std::byte* const host = host_arena(copy.host_kind).take(copy.bytes) + host_offset(copy);
+    std::byte* const device = device_side(copy);
+    const bool up = copy.towards == way::up;
+    const cudaMemcpyKind kind = up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    return seconds_of([&] { call(up ? device : host, up ? host : device, copy.bytes, kind); });
+  };
+}
+
+}  // namespace
+
+contender rotating_copy::raw() const {
+  return timed(*this, [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {
+    cuda_try(cudaMemcpy(dst, src, size, kind));
+    cuda_try(cudaStreamSynchronize(nullptr));
+  });
+}
+
+contender rotating_copy::link() const {
+  return timed({towards, bytes, memory::pinned},
+               [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {
+                 cuda_try(cudaMemcpyAsync(dst, src, size, kind, nullptr));
+                 cuda_try(cudaStreamSynchronize(nullptr));
+               });
+}
+
+contender rotating_copy::blocking(const cuferry::policy& how) const {
+  return timed(*this, [how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
+    cuferry::memcpy(dst, src, size, how);
+  });
+}
+
+contender rotating_copy::async(const cuferry::policy& how) const {
+  return timed(*this, [how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
+    cuferry::memcpy_async(dst, src, size, how).wait();
+  });
+}
+
+void rotating_copy::verify(const contender& candidate) const {
+  static std::uint64_t key = 2;
+  std::byte* const host = host_arena(host_kind).peek(bytes) + host_offset(*this);
+  fill_pattern(host, bytes, ++key);
+  if (towards == way::down) {
+    cuda_try(cudaMemcpy(device_side(*this), host, bytes, cudaMemcpyDefault));
+    fill_pattern(host, bytes, 0);
+  }
+  candidate();
+  if (towards == way::up) cuda_try(cudaMemcpy(host, device_side(*this), bytes, cudaMemcpyDefault));
+  check_bytes(holds_pattern(host, bytes, key));
+}
+
+}  // namespace bench

@@ -1,0 +1,34 @@
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "harness.hpp"
+#include "support/buffers.hpp"
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  const int given = argc;
+  argc = static_cast<int>(std::remove(argv, argv + argc, std::string_view("--check")) - argv);
+  const bool check = argc != given;
+  benchmark::Initialize(&argc, argv, [] {
+    std::puts("--check  exit with an error if a figure misses its target\n");
+    benchmark::PrintDefaultHelp();
+  });
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
+  if (!support::has_gpu()) return support::exit_code_without_gpu();
+
+  cudaDeviceProp gpu{};
+  support::cuda_try(cudaGetDeviceProperties(&gpu, 0));
+  benchmark::AddCustomContext("gpu", gpu.name);
+  bench::add_throughput_cases();
+  bench::add_latency_cases();
+  bench::add_fresh_memory_cases();
+  bench::add_overhead_cases();
+  const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
+  benchmark::Shutdown();
+
+  const int misses = bench::print_scores();
+  return !ran || bench::any_case_failed() || (check && misses > 0) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,7 @@
+set(no_gpu 4)
+execute_process(COMMAND "${ON_GPU}" RESULT_VARIABLE status)
+if(status EQUAL no_gpu)
+  execute_process(COMMAND "${ON_MODEL}" COMMAND_ERROR_IS_FATAL ANY)
+elseif(NOT status EQUAL 0)
+  message(FATAL_ERROR "The demo failed: ${status}")
+endif()
