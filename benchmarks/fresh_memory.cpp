@@ -66,9 +66,8 @@ buffer filled_device(std::size_t bytes) {
   return device;
 }
 
-template <class Make>
 void add_untouched(const std::string& name, std::size_t bytes, const target& goal,
-                   const Make& make_contender) {
+                   contender (*make_contender)(const buffer&)) {
   const bool huge = bytes > 2_GiB;
   add_case("untouched/" + name, huge ? 1 : 5, [=](benchmark::State& state) {
     std::size_t device_free = 0;

@@ -21,7 +21,7 @@ int main() try {
   const cuda::std::span<float> device(static_cast<float*>(memory), input.size());
 
   // Handles are declared after their buffers, because destroying one waits for its copy.
-  cuferry::transfer upload = cuferry::copy_async(input, device, stream);
+  const cuferry::transfer upload = cuferry::copy_async(input, device, stream);
   cudaMemsetAsync(device.data(), 0, device.size_bytes() / 2, stream);  // Or a kernel.
   cuferry::transfer download = cuferry::copy_async(device, output, stream);
   // The caller is free here.

@@ -58,6 +58,9 @@ foreach(way IN ITEMS return exit static fork)
   cuferry_add_test(gpu.lifetime.${way} gpu_lifetime ${way})
 endforeach()
 
+# A forked child lacks the threads that own the parent's memory, which would look like a leak.
+set_tests_properties(model.lifetime.fork PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+
 foreach(name IN ITEMS first_library second_library)
   add_library(${name} SHARED programs/library.cpp)
   set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)

@@ -11,7 +11,7 @@
 
 // What stream 0 means depends on each translation unit's flags. As a template argument it is part
 // of the symbol's name, so the linker can't hand one unit the other's meaning.
-#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #define CUFERRY_PER_THREAD_STREAM true
 #else
 #define CUFERRY_PER_THREAD_STREAM false

@@ -57,7 +57,7 @@ TEST_CASE("an element count whose bytes overflow is rejected") {
   const buffer device(memory::device, 8);
   const cuda::std::span<double> huge(reinterpret_cast<double*>(device.data()), SIZE_MAX / 8 + 2);
   check_rejected([&] { static_cast<void>(cuferry::to_host(huge)); }, "wrap the address space");
-  check_rejected([&] { cuferry::host_array<double> array(huge.size()); }, "address space");
+  check_rejected([&] { const cuferry::host_array<double> array(huge.size()); }, "address space");
 }
 
 TEST_CASE("to_host rejects host memory") {

@@ -85,7 +85,7 @@ TEST_CASE("rings shrink under pressure, so that many held streams each get one")
   }
   for (held_stream& held : streams) held.release();
   cuda_try(cudaDeviceSynchronize());
-  for (std::byte* part = device.data(); part != next; part += host.size()) {
+  for (const std::byte* part = device.data(); part != next; part += host.size()) {
     CHECK(holds_pattern(contents(part, host.size()), 1));
   }
   CHECK(engine.stats().fallbacks == 0);

@@ -6,8 +6,7 @@
 
 #include <vector>
 
-std::vector<cuferry::policy> per_thread_default_policies();
-
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 std::vector<cuferry::policy> per_thread_default_policies() {
   return {{}, cuferry::on(nullptr), cuda::stream_ref(cudaStream_t{})};
 }

@@ -71,7 +71,8 @@ TEST_CASE("random dependent copies from several threads match a plain memcpy") {
   CAPTURE(staging_bytes, workers);
   const auto engine = test_engine(staging_bytes, workers);
   const stream shared;
-  const std::uint64_t seed = Catch::getSeed() + staging_bytes + static_cast<unsigned>(workers) * 8;
+  const std::uint64_t seed =
+      Catch::getSeed() + staging_bytes + static_cast<std::size_t>(workers) * 8;
   CHECK(all_threads(6, [&](std::size_t thread) {
     const stream own;
     const std::array<cudaStream_t, 6> streams{shared.get(),     shared.get(),        own.get(),

@@ -72,7 +72,7 @@ TEST_CASE_METHOD(faulting_device, "after a GPU fault, wait throws and the worker
   const auto engine = test_engine(2_MiB);
   const stream own;
   const auto how = cuferry::on(own).with(engine);
-  hold held(own.get());
+  const hold held(own.get());
   auto first = cuferry::copy_async(upload ? *host : device, upload ? device : *host, how);
   auto second = cuferry::copy_async(device, *host, how);
   model::raise_fault();

@@ -86,8 +86,8 @@ CUresult exchange_capture_mode(call&, CUstreamCaptureMode* mode) {
   return CUDA_SUCCESS;
 }
 
-CUresult pointer_attributes(call&, unsigned count, CUpointer_attribute* attributes, void** values,
-                            CUdeviceptr address) {
+CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* attributes,
+                            void** values, CUdeviceptr address) {
   const allocation* const found = state().memory.find(to_pointer(address));
   if (found == nullptr) return CUDA_SUCCESS;
   const bool host = found->type == kind::pinned || found->type == kind::registered;

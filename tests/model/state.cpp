@@ -33,6 +33,9 @@ thread_state& this_thread() {
   return *mine;
 }
 
+// Being members of a call shows that these hold the lock.
+// NOLINTBEGIN(readability-convert-member-functions-to-static)
+
 CUctx_st& call::activate(int device) {
   CUctx_st& context = state().contexts.at(static_cast<std::size_t>(device));
   if (context.id == 0) {
@@ -132,6 +135,8 @@ bool call::breaks_a_capture() {
   }
   return broke;
 }
+
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 std::vector<marker> call::ends_of(CUctx_st& context) {
   std::vector<marker> ends;

@@ -9,7 +9,7 @@ namespace model {
 
 bool marker::reached() const {
   if (!owner) return true;
-  const std::lock_guard lock(owner->mutex_);
+  const std::scoped_lock lock(owner->mutex_);
   return owner->completed_ >= position;
 }
 
@@ -27,7 +27,7 @@ std::shared_ptr<stream> stream::start(const std::atomic<CUresult>& status, std::
 
 marker stream::enqueue(action run, std::vector<marker> dependencies) {
   constexpr std::uint64_t queue_depth = 1024;
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   queue_.push_back({std::move(run), std::move(dependencies)});
   ++enqueued_;
   changed_.notify_all();
@@ -36,12 +36,12 @@ marker stream::enqueue(action run, std::vector<marker> dependencies) {
 }
 
 marker stream::end() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return {shared_from_this(), enqueued_};
 }
 
 void stream::close() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   closed_ = true;
   changed_.notify_all();
 }

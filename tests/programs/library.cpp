@@ -4,8 +4,7 @@
 
 #include <cstdint>
 
-std::uint64_t STAGED_COPIES_AFTER_ONE(void* device);
-
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 std::uint64_t STAGED_COPIES_AFTER_ONE(void* device) {
   const char byte = 1;
   cuferry::memcpy_async(device, &byte, 1, {}).wait();

@@ -5,11 +5,10 @@
 #include <string>
 #include <vector>
 
-void misuse(std::vector<float>& floats, const std::vector<float>& constant);
-
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 void misuse(std::vector<float>& floats, const std::vector<float>& constant) {
   cuferry::copy(constant, floats);
-#if defined(DIFFERENT_TYPES)
+#ifdef DIFFERENT_TYPES
   std::vector<int> ints;
   cuferry::copy(floats, ints);
 #elif defined(NOT_BITWISE)

@@ -18,7 +18,7 @@ std::atomic<std::uint32_t>* new_flag() {
   alignas(4096) static std::array<std::atomic<std::uint32_t>, 65536> flags;
   static std::size_t used = 0;
   static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  const std::scoped_lock lock(mutex);
   // A device reset drops the registration.
   if (cuferry::detail::inspect(&flags, 1).kind != cuferry::detail::memory_kind::pinned) {
     cuda_try(cudaHostRegister(&flags, sizeof flags, cudaHostRegisterPortable));

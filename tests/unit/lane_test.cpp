@@ -111,7 +111,7 @@ TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing")
   CHECK(run_all() == 0);
   CHECK(before->cut_short());
   CHECK(after->cut_short());
-  CHECK(static_cast<std::int32_t>(shared.host - after->last_step()) >= 0);
+  CHECK(steps_between(shared.host, after->last_step()) == 0);
 }
 
 TEST_CASE_METHOD(bare_lane, "closing opens the gates even if a piece never ends, and for good") {
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(bare_lane, "closing opens the gates even if a piece never ends,
   const auto pieces = claim_all();
   jobs.close();
   const std::uint32_t opened = shared.host;
-  CHECK(static_cast<std::int32_t>(opened - work->last_step()) >= 0);
+  CHECK(steps_between(opened, work->last_step()) == 0);
   for (const auto piece : pieces) jobs.run(piece);
   CHECK(shared.host == opened);
   CHECK(work->cut_short());

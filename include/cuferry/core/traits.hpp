@@ -5,8 +5,8 @@
 #include <string_view>
 #include <type_traits>
 
-struct __half2;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat162;  // NOLINT(bugprone-reserved-identifier)
+struct __half2;         // NOLINT: CUDA's name
+struct __nv_bfloat162;  // NOLINT: CUDA's name
 
 CUFERRY_NAMESPACE_BEGIN
 

@@ -1,8 +1,10 @@
 #pragma once
 
+// NOLINTBEGIN(modernize-macro-to-enum)
 #define CUFERRY_VERSION_MAJOR 0
 #define CUFERRY_VERSION_MINOR 1
 #define CUFERRY_VERSION_PATCH 0
+// NOLINTEND(modernize-macro-to-enum)
 
 // The inline namespace keeps two releases in one process from binding each other's symbols.
 #define CUFERRY_NAMESPACE_BEGIN \

@@ -95,7 +95,7 @@ class staging_pool {
   /// @throws error if the system refuses.
   void reserve() {
     detail::process::refuse_forked_child();
-    const std::lock_guard growing(state_->growth_mutex);
+    const std::scoped_lock growing(state_->growth_mutex);
     while (pinned() < capacity()) state_->grow();
     state_->retry_at = clock::time_point();
   }
@@ -122,13 +122,13 @@ class staging_pool {
     }
 
     std::byte* take(std::size_t bytes) {
-      const std::lock_guard lock(mutex);
+      const std::scoped_lock lock(mutex);
       return take_locked(bytes);
     }
 
     std::byte* take_or_grow(std::size_t bytes) {
       if (std::byte* data = take(bytes)) return data;
-      const std::lock_guard growing(growth_mutex);
+      const std::scoped_lock growing(growth_mutex);
       std::byte* data = take(bytes);
       while (data == nullptr && capacity - pinned >= bytes) {
         grow();
@@ -145,7 +145,7 @@ class staging_pool {
     }
 
     void give_back(std::byte* data, std::size_t bytes) {
-      const std::lock_guard lock(mutex);
+      const std::scoped_lock lock(mutex);
       ranges.give_back(data);
       leased -= detail::round_up(bytes, alignment);
       room.notify_all();
@@ -153,7 +153,7 @@ class staging_pool {
 
     void grow() {
       const auto& block = blocks.emplace_back(owner, std::min(block_bytes, capacity - pinned));
-      const std::lock_guard lock(mutex);
+      const std::scoped_lock lock(mutex);
       ranges.add_block(block.data(), block.size());
       pinned += block.size();
     }

@@ -16,7 +16,7 @@ class event_pool {
   struct give_back {
     event_pool* pool;
     void operator()(CUevent handle) const {
-      const std::lock_guard lock(pool->lock_);
+      const std::scoped_lock lock(pool->lock_);
       pool->free_.push_back(handle);
     }
   };
@@ -39,7 +39,7 @@ class event_pool {
   event take() {
     CUevent handle = nullptr;
     {
-      const std::lock_guard lock(lock_);
+      const std::scoped_lock lock(lock_);
       if (!free_.empty()) {
         handle = free_.back();
         free_.pop_back();

@@ -55,7 +55,7 @@ class backoff {
   static constexpr int tight_polls = 32;
 
   static void relax() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
     __asm__ volatile("pause");
 #else
     __asm__ volatile("yield");

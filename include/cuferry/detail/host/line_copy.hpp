@@ -3,7 +3,7 @@
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/copy_terms.hpp>
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #include <cpuid.h>
 #include <immintrin.h>
 #endif
@@ -15,7 +15,7 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 // NOLINTBEGIN(portability-simd-intrinsics)
 
 /// Whether the CPU can move a line from a core's own cache to the shared one.

@@ -1,14 +1,12 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
-#include <cuferry/detail/host/backoff.hpp>
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -23,7 +21,7 @@ namespace detail {
 
 enum class process_phase { running, exiting, forked };
 
-/// The longest that exit waits for transfers, at each of its stages.
+/// The longest that exit waits for a transfer which makes no progress.
 inline constexpr std::chrono::seconds exit_patience{1};
 
 /// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
@@ -32,7 +30,8 @@ CUFERRY_PER_BINARY inline void keep_binary_loaded() {
   Dl_info binary{};
   if (::dladdr(&inside, &binary) == 0) return;
   ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-  ::dlerror();  // An executable is not found, and needs no such care.
+  // An executable is not found, and needs no such care.
+  ::dlerror();  // NOLINT(concurrency-mt-unsafe)
 }
 
 /// Follows the process through `exit` and `fork`, after which CUDA and our threads are gone.
@@ -40,7 +39,7 @@ CUFERRY_PER_BINARY inline void keep_binary_loaded() {
 class process {
  public:
   struct exit_actions {
-    std::function<bool()> busy;
+    std::function<void()> settle;  ///< Lets work finish, if the main thread exits.
     std::function<void()> stop;
   };
   using exit_hook = std::list<exit_actions>::iterator;
@@ -56,8 +55,8 @@ class process {
   static void watch_main_thread() {
     struct sentinel {
       ~sentinel() {
-        if (!running() || ::syscall(SYS_gettid) != ::getpid()) return;
-        for (backoff wait; watch().busy() && wait.waited() < exit_patience;) wait.pause();
+        if (running() && ::syscall(SYS_gettid) == ::getpid())
+          watch().run_hooks(&exit_actions::settle);
       }
     };
     thread_local const sentinel instance;
@@ -74,12 +73,12 @@ class process {
 
   /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
   exit_hook add_exit_hook(exit_actions actions) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     return hooks_.insert(hooks_.end(), std::move(actions));
   }
 
   void remove_exit_hook(exit_hook hook) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     hooks_.erase(hook);
   }
 
@@ -89,14 +88,13 @@ class process {
     std::atexit([] {
       if (!running()) return;
       phase_variable() = process_phase::exiting;
-      const std::lock_guard lock(watch().mutex_);
-      for (const auto& hook : watch().hooks_) hook.stop();
+      watch().run_hooks(&exit_actions::stop);
     });
   }
 
-  bool busy() {
-    const std::lock_guard lock(mutex_);
-    return std::any_of(hooks_.begin(), hooks_.end(), [](const auto& hook) { return hook.busy(); });
+  void run_hooks(std::function<void()> exit_actions::* stage) {
+    const std::scoped_lock lock(mutex_);
+    for (const exit_actions& hook : hooks_) (hook.*stage)();
   }
 
   static std::atomic<process_phase>& phase_variable() {

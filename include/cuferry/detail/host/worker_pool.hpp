@@ -52,7 +52,7 @@ class worker_pool {
   /// Starts the threads unless that is done. Returns false if not even one could be started.
   bool start() {
     if (size() > 0) return true;
-    const std::lock_guard lock(start_mutex_);
+    const std::scoped_lock lock(start_mutex_);
     if (threads_.empty()) threads_ = start_threads(wanted_size_, [this] { work(); });
     size_ = static_cast<int>(threads_.size());
     return size() > 0;

@@ -18,8 +18,8 @@ class crew {
  public:
   explicit crew(int workers)
       : workers_(*this, workers, {tuning::idle_spin, tuning::gate_spin}),
-        exit_hook_(
-            process_.add_exit_hook({[this] { return pending() > 0; }, [this] { close(); }})) {}
+        exit_hook_(process_.add_exit_hook(
+            {[this] { each_lane(&lane::settle); }, [this] { each_lane(&lane::close); }})) {}
 
   crew(const crew&) = delete;
   crew& operator=(const crew&) = delete;
@@ -95,8 +95,8 @@ class crew {
     return sum;
   }
 
-  void close() {
-    for (lane& each : lanes_) each.close();
+  void each_lane(void (lane::*action)()) {
+    for (lane& each : lanes_) (each.*action)();
   }
 
   std::array<lane, tuning::max_rings> lanes_;

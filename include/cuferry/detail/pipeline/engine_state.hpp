@@ -31,13 +31,13 @@ class engine_state {
   }
 
   void count_staged(std::size_t bytes) {
-    const std::lock_guard lock(totals_lock_);
+    const std::scoped_lock lock(totals_lock_);
     ++totals_.staged_copies;
     totals_.staged_bytes += bytes;
   }
 
   void count_driver(std::size_t bytes, fallback reason) {
-    const std::lock_guard lock(totals_lock_);
+    const std::scoped_lock lock(totals_lock_);
     ++totals_.driver_copies;
     totals_.driver_bytes += bytes;
     if (reason == fallback::none) return;
@@ -46,7 +46,7 @@ class engine_state {
   }
 
   statistics stats() {
-    const std::lock_guard lock(totals_lock_);
+    const std::scoped_lock lock(totals_lock_);
     totals_.pinned_bytes = rings.pinned_bytes();
     totals_.workers = rings.workers().size();
     return totals_;
@@ -88,13 +88,13 @@ CUFERRY_PER_BINARY inline std::shared_ptr<engine_state> default_engine_for(const
                         [&](const auto& each) { return each->owner.handle == owner.handle; });
   };
   {
-    const std::lock_guard guard(lock);
+    const std::scoped_lock guard(lock);
     const auto found = find();
     if (found != engines->end() && (*found)->owner.id == owner.id) return *found;
   }
   // A new engine holds no memory or threads yet, so losing a race to make it costs little.
   auto other = engine_state::make(owner, config{});
-  const std::lock_guard guard(lock);
+  const std::scoped_lock guard(lock);
   const auto found = find();
   if (found == engines->end()) return engines->emplace_back(other);
   // An engine with this handle and another id did not survive a device reset.

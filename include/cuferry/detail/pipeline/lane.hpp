@@ -14,12 +14,18 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Steps start just short of wrapping, so that a mistake about wrapping shows at once.
 inline constexpr std::uint32_t initial_step = UINT32_MAX - 20;
+
+/// How far `to` is ahead of `from` in wrapping order; zero if it isn't.
+inline std::size_t steps_between(std::uint32_t from, std::uint32_t to) {
+  return static_cast<std::size_t>(std::max(0, static_cast<std::int32_t>(to - from)));
+}
 
 /// The pinned words through which a stream and the workers talk. Each has one writing side.
 struct flags {
@@ -39,8 +45,7 @@ class lane {
 
   /// How far the stream is from `step`; zero once it is there.
   [[nodiscard]] std::size_t steps_until(std::uint32_t step) const {
-    const auto ahead = static_cast<std::int32_t>(step - flags_.load()->stream);
-    return static_cast<std::size_t>(std::max(0, ahead));
+    return steps_between(flags_.load()->stream, step);
   }
 
   [[nodiscard]] bool stream_reached(std::uint32_t step) const { return steps_until(step) == 0; }
@@ -53,8 +58,9 @@ class lane {
   }
 
   void post(const std::shared_ptr<job>& work) {
-    const std::lock_guard lock(lock_);
+    const std::scoped_lock lock(lock_);
     jobs_.push_back(work);
+    last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);
       // The lane may have been attached after it was closed.
@@ -88,18 +94,30 @@ class lane {
 
   void run(std::uint32_t piece) noexcept {
     if (!offering_->run(piece)) return;
-    const std::lock_guard lock(lock_);
+    const std::scoped_lock lock(lock_);
     advance();
   }
 
   /// Calls the workers off `work`, and returns once they have let go. Its gates open in its turn.
   void cancel(job& work) {
     {
-      const std::lock_guard lock(lock_);
+      const std::scoped_lock lock(lock_);
       stop(work);
       advance();
     }
     for (backoff wait; !work.released();) wait.pause();
+  }
+
+  /// Waits for the jobs that have been posted so far, for as long as they make progress.
+  void settle() {
+    if (!busy()) return;
+    const std::uint32_t goal = last_posted_step_;
+    const auto& host = flags_.load()->host;
+    std::uint32_t seen = host;
+    for (backoff wait; steps_between(seen, goal) > 0 && wait.waited() < exit_patience;
+         wait.pause()) {
+      if (const std::uint32_t now = host; std::exchange(seen, now) != now) wait.reset();
+    }
   }
 
   /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
@@ -172,6 +190,7 @@ class lane {
 
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;
+  std::atomic<std::uint32_t> last_posted_step_{initial_step};
   std::atomic<bool> closed_{false};
 };
 

@@ -77,7 +77,7 @@ class ring_table {
 
   bool pin_flags() {
     if (flags_alias_ != 0) return true;
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (!flag_memory_) flag_memory_ = flag_pool_.try_acquire(flag_bytes);
     if (!flag_memory_) return false;
     flags_alias_ = device_alias(flag_memory_.data());
@@ -98,7 +98,7 @@ class ring_table {
 
   /// Counts the caller in on its stream's ring. Null if other streams have all of them.
   ring* join(unsigned long long stream_id) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     ring* own = nullptr;
     ring* spare = nullptr;
     for (ring& each : rings_) {

@@ -33,14 +33,14 @@ class unwatched {
     if (!abandoned.failed()) return;
     const error failure = abandoned.failure();
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       if (!first_failure_) first_failure_ = failure;
     }
     if (on_error_) on_error_(failure);
   }
 
   void adopt(operation&& detached) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     detached_.push_back(std::move(detached));
     ++count_;
   }
@@ -65,7 +65,7 @@ class unwatched {
   /// The first failure since the last call.
   std::optional<error> take_failure() {
     collect(count_);
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     return std::exchange(first_failure_, std::nullopt);
   }
 
