@@ -50,8 +50,9 @@ double quantile(std::vector<double> samples, double share) {
   return samples.at(static_cast<std::size_t>(share * static_cast<double>(samples.size())));
 }
 
-std::vector<double> race(benchmark::State& state, const std::vector<contender>& contenders,
-                         bool warm_up) {
+std::vector<std::vector<double>> run_rounds(benchmark::State& state,
+                                            const std::vector<contender>& contenders,
+                                            bool warm_up) {
   const auto run = [](const contender& one) {
     const double seconds = one();
     support::cuda_try(cudaStreamSynchronize(nullptr));
@@ -67,6 +68,12 @@ std::vector<double> race(benchmark::State& state, const std::vector<contender>& 
     state.SetIterationTime(times.front().back());
     std::next_permutation(order.begin(), order.end());
   }
+  return times;
+}
+
+std::vector<double> race(benchmark::State& state, const std::vector<contender>& contenders,
+                         bool warm_up) {
+  const auto times = run_rounds(state, contenders, warm_up);
   std::vector<double> medians(times.size());
   std::transform(times.begin(), times.end(), medians.begin(),
                  [](const auto& each) { return quantile(each, 0.5); });

@@ -28,8 +28,13 @@ double quantile(std::vector<double> samples, double share);
 /// Does its work once, and returns the seconds that count.
 using contender = std::function<double()>;
 
-/// Runs every contender once a round, in an order that rotates, and returns their median times.
+/// Runs every contender once a round, in an order that changes, and returns the times of each.
 /// The first is cuferry, whose time the case reports. An untimed round comes first if `warm_up`.
+std::vector<std::vector<double>> run_rounds(benchmark::State& state,
+                                            const std::vector<contender>& contenders,
+                                            bool warm_up = true);
+
+/// The median of each contender's times in `run_rounds`.
 std::vector<double> race(benchmark::State& state, const std::vector<contender>& contenders,
                          bool warm_up = true);
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <future>
 #include <string>
 #include <thread>
@@ -30,13 +31,17 @@ contender after_pause(const contender& one, std::chrono::microseconds pause) {
 void race_raw(benchmark::State& state, const rotating_copy& copy, std::chrono::microseconds pause,
               const cuferry::policy& how = {}) {
   const auto times =
-      race(state, {after_pause(copy.blocking(how), pause), after_pause(copy.raw(), pause)});
+      run_rounds(state, {after_pause(copy.blocking(how), pause), after_pause(copy.raw(), pause)});
   copy.verify(copy.blocking(how));
-  state.counters["cuferry_us"] = times[0] * 1e6;
-  state.counters["raw_us"] = times[1] * 1e6;
-  state.counters["times_raw"] = times[1] / times[0];
-  score(state, "of_allowance", (times[0] - times[1]) / std::max(0.05 * times[1], 1.5e-6),
-        at_most(1));
+  // Times drift by more than the allowance, so each is compared with its neighbour.
+  std::vector<double> excess(times[0].size());
+  std::transform(times[0].begin(), times[0].end(), times[1].begin(), excess.begin(), std::minus());
+  const double ours = quantile(times[0], 0.5);
+  const double raw = quantile(times[1], 0.5);
+  state.counters["cuferry_us"] = ours * 1e6;
+  state.counters["raw_us"] = raw * 1e6;
+  state.counters["times_raw"] = raw / ours;
+  score(state, "of_allowance", quantile(excess, 0.5) / std::max(0.05 * raw, 1.5e-6), at_most(1));
 }
 
 void add_size(const rotating_copy& copy) {
@@ -45,7 +50,7 @@ void add_size(const rotating_copy& copy) {
       name_of(copy.towards) + "/" + size_name(copy.bytes) + (copy.misaligned ? "/odd" : "");
   const bool large = copy.bytes > 4_MiB;
   add_case(name, large ? 21 : 401, [=](benchmark::State& state) { race_raw(state, copy, 0us); });
-  add_case(name + "/paused", large ? 21 : 151,
+  add_case(name + "/paused", large ? 21 : 301,
            [=](benchmark::State& state) { race_raw(state, copy, 1ms); });
 }
 

@@ -60,7 +60,8 @@ TEST_CASE("chunks cover a transfer, stay in the ring, and never share a slot tha
     }
     const std::size_t bytes = 1 + random() % (512 * mib >> random() % 28);
     const auto way = random() % 2 == 0 ? direction::upload : direction::download;
-    const pace how = choose_pace(way, bytes, random() % 2 == 0, {1 + random() % 16, true});
+    const pace how =
+        choose_pace(way, bytes, random() % 2 == 0, {1 + random() % 16, random() % 2 == 0});
     const std::size_t lead = random() % how.min_chunk;
     CAPTURE(trial, bytes, lead);
     REQUIRE(is_sound(plan_chunks(bytes, lead, how, ring), bytes, ring));
@@ -98,6 +99,12 @@ TEST_CASE("an upload skips demoting only far from its ends, and in a large ring"
   CHECK(upload_lines_at(caching::demote, 999 * mib, 1000 * mib, 64 * mib) == caching::demote);
   CHECK(upload_lines_at(caching::demote, 500 * mib, 1000 * mib, 8 * mib) == caching::demote);
   CHECK(upload_lines_at(caching::bypass, 500 * mib, 1000 * mib, 64 * mib) == caching::bypass);
+}
+
+TEST_CASE("a demoted ring is a small part of its transfer") {
+  CHECK(choose_pace(direction::upload, 16 * mib, false, {16, true}).max_ring == 8 * mib);
+  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, true}).max_ring == 16 * mib);
+  CHECK(choose_pace(direction::upload, 9000 * mib, false, {16, true}).max_ring == 32 * mib);
 }
 
 TEST_CASE("a ring takes what it needs, within its limit and its share of what is free") {

@@ -29,7 +29,7 @@ struct ring {
     return callers == 0 && !jobs.busy() && jobs.stream_reached(last_write);
   }
 
-  /// Grows toward `wanted` bytes, and returns all it has. Earlier jobs keep to the parts they knew.
+  /// Grows toward `wanted` bytes, and returns up to that much. Earlier jobs keep to their parts.
   std::vector<ring_part> reserve(staging_pool& pool, std::size_t wanted, std::size_t limit) {
     std::size_t held = 0;
     for (const auto& lease : memory) held += lease.size();
@@ -46,8 +46,10 @@ struct ring {
     }
     std::vector<ring_part> parts;
     parts.reserve(memory.size());
-    for (const auto& lease : memory) {
-      parts.push_back({static_cast<std::byte*>(lease.data()), lease.size()});
+    std::size_t left = round_up(wanted, tuning::min_ring);
+    for (auto lease = memory.begin(); lease != memory.end() && left > 0; ++lease) {
+      parts.push_back({static_cast<std::byte*>(lease->data()), std::min(left, lease->size())});
+      left -= parts.back().bytes;
     }
     return parts;
   }

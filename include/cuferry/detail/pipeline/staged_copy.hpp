@@ -47,7 +47,7 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
                                : address_of(upload ? copy.dst : copy.src) % staging_pool::alignment;
 
   engine.rings.workers().expect(static_cast<int>(how.threads));
-  auto entered = engine.rings.enter(stream, lead + copy.bytes);
+  auto entered = engine.rings.enter(stream, std::min(lead + copy.bytes, how.max_ring));
   if (const auto* reason = std::get_if<fallback>(&entered)) return *reason;
   const ring_turn& turn = std::get<ring_turn>(entered);
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -18,6 +19,8 @@ struct pace {
   tuning::ramp ramp;
   std::size_t threads;
   caching lines;
+  std::size_t max_ring = SIZE_MAX;
+  std::size_t chunks_per_ring = tuning::chunks_per_ring;
 };
 
 /// Leaves one CPU of the budget to the caller, which copies too while it waits.
@@ -50,6 +53,11 @@ inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const 
     how.lines = caching::bypass_demote_source;
   } else {
     how.threads = std::min(threads, max_drain_threads);
+  }
+  if (how.lines == caching::demote || how.lines == caching::bypass_demote_source) {
+    how.max_ring = std::clamp(floor_power_of_two(bytes / passes_per_demoted_ring), min_demoted_ring,
+                              max_demoted_ring);
+    if (how.max_ring == max_demoted_ring) how.chunks_per_ring = max_demoted_ring / max_chunk;
   }
   return how;
 }

@@ -18,7 +18,7 @@ inline constexpr std::size_t min_staged_download = 896 * kib;
 /// one stage has nothing to overlap with.
 inline constexpr std::size_t min_chunk = 512 * kib;
 inline constexpr std::size_t max_chunk = 16 * mib;
-inline constexpr std::size_t min_chunks_per_ring = 4;
+inline constexpr std::size_t chunks_per_ring = 4;
 /// A stream's queue takes about 1,020 entries, and a chunk is two. So is a transfer itself.
 inline constexpr std::size_t max_queued_steps = 480;
 
@@ -48,9 +48,14 @@ inline constexpr std::size_t max_drain_threads = 8;
 /// Demoting halves a thread's speed, so it takes this many threads, and a copy this large.
 inline constexpr std::size_t min_demoting_threads = 12;
 inline constexpr std::size_t min_demoting_upload = 8 * mib;
-inline constexpr std::size_t max_demoting_download = 8 * mib;
+inline constexpr std::size_t max_demoting_download = 24 * mib;
 /// After this much more of an upload, a slot's lines have left the cores' caches by themselves.
-inline constexpr std::size_t eviction_distance = 32 * mib;
+inline constexpr std::size_t eviction_distance = 24 * mib;
+/// A ring that is demoted to the shared cache must be fetched there first, and then stay there. So
+/// it is a small part of the transfer, within these bounds.
+inline constexpr std::size_t passes_per_demoted_ring = 5;
+inline constexpr std::size_t min_demoted_ring = 8 * mib;
+inline constexpr std::size_t max_demoted_ring = 32 * mib;
 
 /// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
 /// smaller as more streams are busy.
