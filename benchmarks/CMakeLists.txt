@@ -6,8 +6,10 @@ add_executable(first_copy first_copy.cpp)
 target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
 
 add_executable(cuferry_benchmarks copies.cpp fresh_memory.cpp harness.cpp latency.cpp main.cpp
-                                  overhead.cpp throughput.cpp)
-target_link_libraries(cuferry_benchmarks PRIVATE cuferry_support benchmark::benchmark)
+                                  overhead.cpp scheduling.cpp sharing.cpp throughput.cpp
+                                  traffic.cpp)
+target_link_libraries(cuferry_benchmarks PRIVATE cuferry_support cuferry_support_kernels
+                                                 benchmark::benchmark CUDA::cublas)
 add_dependencies(cuferry_benchmarks first_copy)
 
 add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --check --benchmark_out=results.json

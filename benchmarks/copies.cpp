@@ -2,6 +2,8 @@
 
 #include <cuferry/memcpy.hpp>
 
+#include <algorithm>
+
 #include "support/pattern.hpp"
 
 namespace bench {
@@ -46,7 +48,7 @@ arena& host_arena(memory kind) {
 
 std::byte* device_side(const rotating_copy& copy) {
   static const auto* const device = new buffer(device_pattern(2, 1_GiB + slack));
-  return device->data() + (copy.misaligned ? 5 : 0);
+  return device->data() + (copy.misaligned ? 6 : 0);
 }
 
 /// Ordinary memory starts 16 bytes past a page boundary, as a large `malloc` does.
@@ -107,5 +109,31 @@ void rotating_copy::verify(const contender& candidate) const {
   if (towards == way::up) cuda_try(cudaMemcpy(host, device_side(*this), bytes, cudaMemcpyDefault));
   check_bytes(holds_pattern(host, bytes, key));
 }
+
+repeated_copy::repeated_copy(way towards, std::size_t bytes, memory host_kind)
+    : src_(towards == way::up ? host_kind : memory::device, bytes),
+      dst_(towards == way::up ? memory::device : host_kind, bytes) {
+  const buffer& host = towards == way::up ? src_ : dst_;
+  const buffer& device = towards == way::up ? dst_ : src_;
+  fill_pattern(host, towards == way::up ? 2 : 1);
+  cuda_try(cudaMemcpy(device.data(), host.data(), bytes, cudaMemcpyDefault));
+  cuda_try(cudaStreamSynchronize(nullptr));
+  fill_pattern(host, towards == way::up ? 1 : 2);
+}
+
+void repeated_copy::raw(std::size_t chunk) const {
+  chunk = std::min(chunk, src_.size());
+  for (std::size_t at = 0; at < src_.size(); at += chunk) {
+    cuda_try(cudaMemcpyAsync(dst_.data() + at, src_.data() + at, std::min(chunk, src_.size() - at),
+                             cudaMemcpyDefault, where()));
+  }
+  cuda_try(cudaStreamSynchronize(where()));
+}
+
+void repeated_copy::ours(const cuferry::policy& how) const {
+  cuferry::memcpy(dst_.data(), src_.data(), src_.size(), how);
+}
+
+void repeated_copy::verify() const { check_bytes(holds_pattern(contents(dst_), 1)); }
 
 }  // namespace bench

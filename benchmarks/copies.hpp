@@ -5,16 +5,22 @@
 #include <cuferry/policy.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "harness.hpp"
 #include "support/buffers.hpp"
+#include "support/streams.hpp"
 
 namespace bench {
 
 enum class way { up, down };
 
 inline std::string name_of(way towards) { return towards == way::up ? "up" : "down"; }
+
+inline std::string name_of(support::memory kind) {
+  return kind == support::memory::pinned ? "pinned" : "pageable";
+}
 
 /// A copy that takes a new part of a large host buffer each time, so that the CPU's cache has none
 /// of it.
@@ -35,6 +41,27 @@ struct rotating_copy {
 
   /// Runs `candidate` once more on new data, and checks the bytes.
   void verify(const contender& candidate) const;
+};
+
+/// A copy with buffers and a stream of its own, so that it can run beside others.
+class repeated_copy {
+ public:
+  repeated_copy(way towards, std::size_t bytes, support::memory host_kind);
+
+  [[nodiscard]] cudaStream_t where() const { return own_.get(); }
+  [[nodiscard]] cuferry::policy policy() const { return own_.get(); }
+
+  /// `cudaMemcpyAsync` in chunks of that size, and a sync.
+  void raw(std::size_t chunk = SIZE_MAX) const;
+  void ours(const cuferry::policy& how) const;
+
+  /// Checks the destination, which starts out with other bytes.
+  void verify() const;
+
+ private:
+  support::stream own_;
+  support::buffer src_;
+  support::buffer dst_;
 };
 
 }  // namespace bench

@@ -25,6 +25,14 @@ double seconds_of(const Action& action) {
 
 double quantile(std::vector<double> samples, double share);
 
+/// The median of several runs.
+template <class Action>
+double seconds_of(const Action& action, std::size_t runs) {
+  std::vector<double> times(runs);
+  for (double& time : times) time = seconds_of(action);
+  return quantile(times, 0.5);
+}
+
 /// Does its work once, and returns the seconds that count.
 using contender = std::function<double()>;
 
@@ -69,5 +77,7 @@ void add_throughput_cases();
 void add_latency_cases();
 void add_fresh_memory_cases();
 void add_overhead_cases();
+void add_scheduling_cases();
+void add_sharing_cases();
 
 }  // namespace bench

@@ -45,9 +45,8 @@ void race_raw(benchmark::State& state, const rotating_copy& copy, std::chrono::m
 }
 
 void add_size(const rotating_copy& copy) {
-  const std::string name =
-      std::string("never_slower/") + (copy.host_kind == memory::pinned ? "pinned/" : "pageable/") +
-      name_of(copy.towards) + "/" + size_name(copy.bytes) + (copy.misaligned ? "/odd" : "");
+  const std::string name = "never_slower/" + name_of(copy.host_kind) + "/" + name_of(copy.towards) +
+                           "/" + size_name(copy.bytes) + (copy.misaligned ? "/odd" : "");
   const bool large = copy.bytes > 4_MiB;
   add_case(name, large ? 21 : 401, [=](benchmark::State& state) { race_raw(state, copy, 0us); });
   add_case(name + "/paused", large ? 21 : 301,

@@ -26,6 +26,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_latency_cases();
   bench::add_fresh_memory_cases();
   bench::add_overhead_cases();
+  bench::add_scheduling_cases();
+  bench::add_sharing_cases();
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   benchmark::Shutdown();
 

@@ -2,12 +2,17 @@
 
 include(FetchContent)
 
+set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+enable_language(CUDA)
+
+set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
 add_library(cuferry_development INTERFACE)
 target_link_libraries(cuferry_development INTERFACE cuferry::cuferry)
-target_compile_options(cuferry_development INTERFACE -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+target_compile_options(cuferry_development INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion>")
 
 # Builds an executable that runs on the CPU model instead of the CUDA runtime.
 function(cuferry_add_model_executable name)

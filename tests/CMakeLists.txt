@@ -1,10 +1,10 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api bad_input caller_state deadlock engine large memcpy ordering pinned_memory policy random
-        range reset transfer)
-set(faults failure machine)
-set(unit lane line_copy plan system)
+set(api bad_input caller_state deadlock engine kernel large memcpy ordering pinned_memory policy random
+        range reset scheduling transfer)
+set(faults contention failure machine)
+set(unit lane line_copy plan route system)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -16,7 +16,7 @@ cuferry_add_model_executable(model_tests model_main.cpp ${faults_sources} ${unit
 target_link_libraries(model_tests PRIVATE cuferry_api_tests)
 
 add_executable(gpu_tests gpu_main.cpp)
-target_link_libraries(gpu_tests PRIVATE cuferry_api_tests cuferry_support)
+target_link_libraries(gpu_tests PRIVATE cuferry_api_tests cuferry_support cuferry_support_kernels)
 
 add_library(cuferry_lifetime OBJECT programs/lifetime.cpp)
 target_link_libraries(cuferry_lifetime PUBLIC cuferry_support)
@@ -57,6 +57,11 @@ foreach(way IN ITEMS return exit static fork)
   cuferry_add_test(model.lifetime.${way} model_lifetime ${way})
   cuferry_add_test(gpu.lifetime.${way} gpu_lifetime ${way})
 endforeach()
+
+add_executable(gpu_first_launch programs/first_launch.cpp)
+target_link_libraries(gpu_first_launch PRIVATE cuferry_support cuferry_support_kernels)
+cuferry_add_test(gpu.first_launch gpu_first_launch)
+set_tests_properties(gpu.first_launch PROPERTIES ENVIRONMENT CUDA_MODULE_LOADING=LAZY)
 
 # A forked child lacks the threads that own the parent's memory, which would look like a leak.
 set_tests_properties(model.lifetime.fork PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)

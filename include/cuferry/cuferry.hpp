@@ -1,15 +1,18 @@
 #pragma once
 
-// All of cuferry. It builds with a plain host compiler.
+// All of cuferry but its kernels, which cuferry.cuh adds. It builds with a plain host compiler.
 
 #include <cuferry/copy.hpp>
 #include <cuferry/core/config.hpp>
 #include <cuferry/core/cuda_category.hpp>
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/route.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/core/traits.hpp>
 #include <cuferry/core/version.hpp>
 #include <cuferry/engine.hpp>
+#include <cuferry/explain.hpp>
+#include <cuferry/kernels.hpp>
 #include <cuferry/memcpy.hpp>
 #include <cuferry/memory/host_array.hpp>
 #include <cuferry/memory/pinned_buffer.hpp>

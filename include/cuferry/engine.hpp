@@ -4,7 +4,7 @@
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/engine_state.hpp>
+#include <cuferry/detail/pipeline/default_engine.hpp>
 
 #include <cstddef>
 #include <memory>
@@ -20,20 +20,19 @@ CUFERRY_NAMESPACE_BEGIN
 /// frees its pinned memory, which may wait for the device.
 class engine {
  public:
-  /// Pins nothing and starts no thread until a copy needs it, or `prepare()` is called.
+  /// Pins nothing and starts no thread until a copy needs it, or `prepare()` is called. It does
+  /// load the kernels, if the program has them, which can wait for the device.
   /// @throws error if there is no such device, or a setting is out of range.
-  explicit engine(const config& settings = {}) : inner_(make(settings)) {}
+  CUFERRY_PER_BINARY explicit engine(const config& settings = {})
+      : inner_(make(settings, detail::registered_kernels())) {}
 
   engine(const engine&) = default;
   engine& operator=(const engine&) = default;
 
-  /// Pins all the staging memory and starts the workers now, so that no later call has to.
+  /// Pins all the staging memory and starts the workers now, so that no later call has to. With
+  /// kernels, and no copy in flight, it also measures them once, which waits for the device.
   /// @throws error if the system refuses to pin. The engine still works, with what it has.
-  void prepare() const {
-    if (!state().owner.alive()) throw state().reset_error();
-    const detail::context_scope scope(state().owner);
-    state().rings.prepare();
-  }
+  CUFERRY_PER_BINARY void prepare() const { state().prepare(detail::registered_kernels()); }
 
   /// Throws the first failure that nobody waited for since the last `check()`. It doesn't wait.
   void check() const {
@@ -50,7 +49,8 @@ class engine {
   engine(detail::access, std::shared_ptr<detail::engine_state> shared)
       : inner_(std::move(shared)) {}
 
-  static std::shared_ptr<detail::engine_state> make(const config& settings) {
+  static std::shared_ptr<detail::engine_state> make(const config& settings,
+                                                    const detail::kernel_table* kernels) {
     const auto require = [](bool valid, const char* name, auto value, const char* range) {
       if (valid) return;
       detail::reject("engine", std::string("config::") + name + " is " + std::to_string(value) +
@@ -62,7 +62,9 @@ class engine {
             settings.stream_staging_bytes, "at least 256 KiB");
     require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
             "from 0 to 256");
-    return detail::engine_state::make(detail::context::of_device(settings.device), settings);
+    require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");
+    return detail::engine_state::make(detail::context::of_device(settings.device), settings,
+                                      kernels);
   }
 
   [[nodiscard]] detail::engine_state& state() const {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cuferry/core/route.hpp>
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/pipeline/request.hpp>
 #include <cuferry/engine.hpp>
 
 #include <cuda_runtime_api.h>
@@ -32,20 +33,31 @@ class policy {
                        int> = 0>
   policy(const Stream& stream) : policy(stream.get(), PerThread) {}
 
+  /// For a small copy that must not wait behind bulk: this engine's, or anybody's. It has staging
+  /// memory of its own and goes first with the workers. With kernels, it takes whichever route has
+  /// lately waited less. It still follows earlier work on its own stream.
+  [[nodiscard]] policy urgent() const {
+    return changed(&detail::options::urgency, detail::priority::urgent);
+  }
+
+  /// For bulk that should let other streams' copies through about every 100 microseconds, instead
+  /// of every millisecond. It costs a few percent of its speed.
+  [[nodiscard]] policy background() const {
+    return changed(&detail::options::urgency, detail::priority::background);
+  }
+
+  /// Forces the route between host and device memory. A copy with `route::kernel` throws in a
+  /// program that doesn't include `<cuferry/cuferry.cuh>`.
+  [[nodiscard]] policy via(route wanted) const { return changed(&detail::options::wanted, wanted); }
+
   /// Uses `owner` instead of the default engine. It must serve the stream's device.
   [[nodiscard]] policy with(const engine& owner) const {
-    policy changed = *this;
-    changed.inner_.engine = detail::access::inner(owner);
-    return changed;
+    return changed(&detail::options::engine, detail::access::inner(owner));
   }
 
   /// Lets a download ask for huge pages for its destination, which fills untouched memory faster.
   /// The advice stays on that memory, and can't be taken back.
-  [[nodiscard]] policy huge_pages() const {
-    policy changed = *this;
-    changed.inner_.huge_pages = true;
-    return changed;
-  }
+  [[nodiscard]] policy huge_pages() const { return changed(&detail::options::huge_pages, true); }
 
  private:
   friend detail::access;
@@ -53,6 +65,13 @@ class policy {
   policy(cudaStream_t stream, bool per_thread) {
     if (stream == nullptr) stream = per_thread ? cudaStreamPerThread : cudaStreamLegacy;
     inner_.stream = stream;
+  }
+
+  template <class T>
+  [[nodiscard]] policy changed(T detail::options::* setting, const T& value) const {
+    policy result = *this;
+    result.inner_.*setting = value;
+    return result;
   }
 
   detail::options inner_;

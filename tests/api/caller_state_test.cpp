@@ -101,15 +101,17 @@ TEST_CASE("a destination is advised only when the policy says so") {
 }
 
 TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is refused") {
-  const buffer pinned(memory::pinned, 1_MiB);
-  const buffer pageable(memory::pageable, 1_MiB);
-  const buffer device(memory::device, 1_MiB);
+  const buffer pinned(memory::pinned, 9_MiB);
+  const buffer pageable(memory::pageable, pinned.size());
+  const buffer device(memory::device, pinned.size());
   const stream own;
+  const auto how = cuferry::on(own).background().via(
+      GENERATE(cuferry::route::automatic, cuferry::route::kernel));
   const graph captured(own.get(), [&] {
     const auto refused = cuda_code(cudaErrorStreamCaptureUnsupported);
     CHECK(error_from([&] { cuferry::copy_async(pageable, device, own).wait(); }).code() == refused);
     CHECK(error_from([&] { cuferry::copy(pinned, device, own); }).code() == refused);
-    CHECK(cuferry::copy_async(pinned, device, own).ready());
+    CHECK(cuferry::copy_async(pinned, device, how).ready());
   });
   for (const std::uint64_t key : {1U, 2U, 3U}) {
     fill_pattern(pinned, key);

@@ -7,8 +7,8 @@ TEST_CASE("an engine takes nothing until a copy is staged, and then only what it
   const auto engine = test_engine();
   const auto how = cuferry::policy().with(engine);
   CHECK(round_trips(form::blocking, 1000, how));
-  CHECK(engine.stats().driver_copies == 2);
-  CHECK(engine.stats().driver_bytes == 2000);
+  CHECK(engine.stats().direct_copies == 2);
+  CHECK(engine.stats().direct_bytes == 2000);
   CHECK(engine.stats().pinned_bytes == 0);
   CHECK(engine.stats().workers == 0);
 
@@ -95,9 +95,9 @@ TEST_CASE("rings shrink under pressure, so that many held streams each get one")
 TEST_CASE("with no ring left, a call waits for its own stream and says so in stats") {
   const auto engine = test_engine(1_MiB);
   auto host = pattern(1, 256_KiB);
-  const buffer device(memory::device, 4 * host.size());
+  const buffer device(memory::device, 3 * host.size());
   const held_stream last(50ms);
-  std::list<held_stream> others(3);
+  std::list<held_stream> others(2);
   std::byte* next = device.data();
   for (const held_stream& held : others) {
     cuferry::memcpy_async(next, host.data(), host.size(), cuferry::on(held).with(engine)).detach();

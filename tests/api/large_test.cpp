@@ -16,11 +16,16 @@ TEST_CASE("sizes around 2 and 4 GiB don't wrap, and stay within the staging budg
   const buffer host(memory::pageable, largest + 4_KiB);
   const buffer device(memory::device, host.size());
   const auto engine = test_engine(64_MiB, 0);
-  const auto how = cuferry::policy().with(engine);
+  using cuferry::route;
   auto call = form::blocking;
-  for (const std::size_t bytes : {2_GiB - 1, 2_GiB + 1, 4_GiB, largest}) {
+  for (const auto& [bytes, via] : {std::pair{2_GiB - 1, route::dma},
+                                   {2_GiB + 1, route::kernel},
+                                   {4_GiB, route::dma},
+                                   {largest, route::dma},
+                                   {largest, route::kernel}}) {
+    const auto how = cuferry::policy().with(engine).via(via);
     CAPTURE(bytes);
-    const std::uint64_t key = bytes % 1000;
+    const std::uint64_t key = bytes % 1000 + static_cast<std::uint64_t>(via);
     fill_pattern(host.data(), bytes, key);
     put_pattern(device.data() + bytes, 4_KiB, 1);
     copy_as(call, device.data(), host.data(), bytes, how);
@@ -40,15 +45,22 @@ TEST_CASE("sizes around 2 and 4 GiB don't wrap, and stay within the staging budg
   CHECK(engine.stats().fallbacks == 0);
 }
 
-TEST_CASE("a pinned_buffer over 4 GiB is copied whole") {
+TEST_CASE("a pinned_buffer over 4 GiB is copied whole, by either route") {
   require_memory(10_GiB);
   cuferry::pinned_buffer host(4_GiB + 4097);
   const buffer device(memory::device, host.size());
+  const auto by_kernel = cuferry::policy().via(cuferry::route::kernel);
   fill_pattern(host, 1);
-  cuferry::copy(host, device);
+  cuferry::copy(host, device, cuferry::policy().background());
+  fill_pattern(host, 0);
+  cuferry::copy_async(device, host, by_kernel).wait();
+  CHECK(holds_pattern(host, 1));
+
+  fill_pattern(host, 2);
+  cuferry::copy(host, device, by_kernel);
   fill_pattern(host, 0);
   cuferry::copy_async(device, host, {}).wait();
-  CHECK(holds_pattern(host, 1));
+  CHECK(holds_pattern(host, 2));
 }
 
 TEST_CASE("a pinned_buffer takes little more than its size") {

@@ -34,13 +34,16 @@ class shadowed_memory {
 
     std::byte* const dst = actual_[to].data() + write_at;
     const std::byte* const src = actual_[from].data() + read_at;
+    const std::array policies{
+        how_, how_, how_, how_.urgent(), how_.background(), how_.via(cuferry::route::kernel)};
+    const cuferry::policy& how = policies.at(below(policies.size()));
     const std::size_t style = below(8);
     if (style == 0) {
-      cuferry::memcpy(dst, src, length, how_);
+      cuferry::memcpy(dst, src, length, how);
     } else if (style < 4) {
-      cuferry::memcpy_async(dst, src, length, how_).detach();
+      cuferry::memcpy_async(dst, src, length, how).detach();
     } else {
-      pending_.at(below(pending_.size())) = cuferry::memcpy_async(dst, src, length, how_);
+      pending_.at(below(pending_.size())) = cuferry::memcpy_async(dst, src, length, how);
     }
   }
 

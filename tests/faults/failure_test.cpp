@@ -6,6 +6,7 @@ TEST_CASE(
   const auto call = GENERATE(form::blocking, form::async);
   const bool upload = GENERATE(true, false);
   const bool warm = GENERATE(true, false);
+  const bool urgent = GENERATE(false, true);
   const memory kind = GENERATE(memory::pageable, memory::pinned);
   const std::size_t bytes = GENERATE(as<std::size_t>{}, 100, 1_MiB);
   const buffer host(kind, bytes);
@@ -21,7 +22,7 @@ TEST_CASE(
 
   int nth = 0;
   do {
-    CAPTURE(call, upload, warm, kind, bytes, ++nth);
+    CAPTURE(call, upload, warm, urgent, kind, bytes, ++nth);
     put_pattern(dst.data(), bytes, 2);
     put_pattern(between.data(), between.size(), 2);
     std::vector<std::byte> back(neighbour.size());
@@ -34,7 +35,7 @@ TEST_CASE(
 
     model::fail_call(nth);
     try {
-      copy_as(call, dst.data(), src.data(), bytes, how);
+      copy_as(call, dst.data(), src.data(), bytes, urgent ? how.urgent() : how);
       if (model::failed_call().empty()) model::fail_call(0);
       CHECK(holds_pattern(contents(dst), 1));
     } catch (const cuferry::error& thrown) {

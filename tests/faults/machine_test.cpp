@@ -1,5 +1,6 @@
 // Machines that differ from the usual one, as only the model can.
 
+#include "changed_machine.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"
 
@@ -8,15 +9,6 @@ std::uint64_t first_library(void* device);
 std::uint64_t second_library(void* device);
 
 namespace {
-
-struct changed_machine {
-  changed_machine() = default;
-  changed_machine(const changed_machine&) = delete;
-  changed_machine& operator=(const changed_machine&) = delete;
-  ~changed_machine() { model::settings() = usual; }
-
-  const model::machine usual = model::settings();
-};
 
 buffer on_second_device(std::size_t bytes) {
   cuda_try(cudaSetDevice(1));
@@ -97,6 +89,7 @@ TEST_CASE("using only the second device leaves the first without a context") {
 TEST_CASE("memory on another device is copied after both default streams' work") {
   const buffer device = on_second_device(2_MiB);
   auto host = pattern(1, device.size());
+  static_cast<void>(cuferry::default_engine());  // Loads the kernels, which would end the delay.
   const auto staged = cuferry::default_engine(1).stats().staged_copies;
   const hold delay(cudaStreamLegacy, 20ms);
   enqueue_on_host(cudaStreamLegacy, [&] { fill_pattern(host, 2); });

@@ -1,2 +1,2 @@
-add_library(cuferry_model STATIC driver.cpp memory.cpp runtime.cpp state.cpp stream.cpp)
+add_library(cuferry_model STATIC driver.cpp kernels.cpp memory.cpp runtime.cpp state.cpp stream.cpp)
 target_link_libraries(cuferry_model PRIVATE cuferry_development)

@@ -37,6 +37,8 @@ CUresult device_get(call&, CUdevice* device, int ordinal) {
 }
 
 CUresult device_attribute(call&, int* value, CUdevice_attribute attribute, CUdevice) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)
+    return give(value, settings().copy_engines);
   return give(value,
               attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES &&
                   settings().shares_host_memory);
@@ -115,6 +117,14 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
   return CUDA_SUCCESS;
 }
 
+CUresult device_allocate(call&, CUdeviceptr* address, std::size_t bytes) {
+  if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  void* const memory = state().memory.allocate(kind::device, live_context()->device, bytes);
+  return give(address, reinterpret_cast<std::uintptr_t>(memory));
+}
+
+CUresult device_free(call& api, CUdeviceptr address) { return api.free(to_pointer(address)); }
+
 CUresult host_register(call& api, void* start, std::size_t bytes, unsigned) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -136,6 +146,22 @@ CUresult memcpy_async(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t b
 CUresult memcpy_blocking(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t bytes) {
   const CUresult status = api.synchronize(CU_STREAM_LEGACY);
   return status == CUDA_SUCCESS ? memcpy_async(api, dst, src, bytes, CU_STREAM_LEGACY) : status;
+}
+
+CUresult stream_create(call& api, CUstream* stream, unsigned flags) {
+  if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(stream, &api.add_stream(*live_context(), flags != CU_STREAM_NON_BLOCKING));
+}
+
+CUresult stream_destroy(call&, CUstream stream) {
+  stream->destroy();
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_query(call& api, CUstream handle) {
+  const CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return stream->queue->end().reached() ? stream->context->status.load() : CUDA_ERROR_NOT_READY;
 }
 
 CUresult stream_context(call& api, CUstream handle, CUcontext* context) {
@@ -191,8 +217,9 @@ CUresult stream_mem_ops(call& api, CUstream handle, unsigned count, CUstreamBatc
       return CUDA_ERROR_INVALID_VALUE;
     }
   }
-  const CUstream_st* const stream = api.resolve(handle);
+  CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (ops.back().operation == CU_STREAM_MEM_OP_WAIT_VALUE_32) stream->dma_run = 0;
   return api.enqueue(handle, [ops, context = stream->context] {
     for (const auto& op : ops) run_mem_op(op, *context);
   });
@@ -239,10 +266,7 @@ struct entry<Function> {
 
   static CUresult invoke(Args... args) {
     call api;
-    if (can_fail && state().calls_until_failure > 0 && --state().calls_until_failure == 0) {
-      state().failed_call = name;
-      return CUDA_ERROR_UNKNOWN;
-    }
+    if (can_fail && api.is_to_fail(name)) return CUDA_ERROR_UNKNOWN;
     return Function(api, args...);
   }
 };
@@ -278,11 +302,16 @@ void* driver_entry_point(const std::string& name) {
       reliable<context_pop>("cuCtxPopCurrent"),
       reliable<exchange_capture_mode>("cuThreadExchangeStreamCaptureMode"),
       fallible<pointer_attributes>("cuPointerGetAttributes"),
+      fallible<device_allocate>("cuMemAlloc"),
+      reliable<device_free>("cuMemFree"),
       fallible<host_register>("cuMemHostRegister"),
       reliable<host_unregister>("cuMemHostUnregister"),
       fallible<host_device_pointer>("cuMemHostGetDevicePointer"),
       fallible<memcpy_blocking>("cuMemcpy"),
       fallible<memcpy_async>("cuMemcpyAsync"),
+      fallible<stream_create>("cuStreamCreate"),
+      reliable<stream_destroy>("cuStreamDestroy"),
+      fallible<stream_query>("cuStreamQuery"),
       fallible<stream_context>("cuStreamGetCtx"),
       fallible<stream_flags>("cuStreamGetFlags"),
       fallible<stream_id>("cuStreamGetId"),

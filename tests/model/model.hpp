@@ -6,6 +6,9 @@
 // Host code that touches its device memory faults. As on a real driver, a free waits for every
 // stream while it holds a lock that every call takes, and a pageable upload reads its source early.
 
+#include <cuda_runtime_api.h>
+
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -17,7 +20,11 @@ struct machine {
   std::uint32_t seed = 1;
   bool wait_values = true;
   bool shares_host_memory = false;
-  std::size_t pin_limit = SIZE_MAX;  ///< The most bytes that may be registered.
+  int copy_engines = 3;
+  bool kernel_image = true;                  ///< Whether the kernels were built for these devices.
+  std::chrono::milliseconds dma_delay{};     ///< What each copy waits for its copy engine.
+  std::chrono::milliseconds kernel_delay{};  ///< What each kernel waits for an SM.
+  std::size_t pin_limit = SIZE_MAX;          ///< The most bytes that may be registered.
 };
 
 machine& settings();
@@ -30,6 +37,9 @@ std::string failed_call();
 
 /// A kernel faults on the current device. Its streams stop, and its calls fail until a reset.
 void raise_fault();
+
+/// The most bytes of DMA that were enqueued on a stream with no wait-value among them.
+std::size_t longest_dma_run(cudaStream_t stream);
 
 bool context_active(int device);
 std::size_t registered_bytes();

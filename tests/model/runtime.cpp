@@ -64,6 +64,8 @@ cudaError_t cudaGetDriverEntryPointByVersion_ptsz(const char* name, void** addre
 
 const char* cudaGetErrorString(cudaError_t) { return "an error of the CPU model"; }
 
+cudaError_t cudaPeekAtLastError() { return last_error; }
+
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
@@ -167,8 +169,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const call locked;
-  stream->destroyed = true;
-  stream->queue->close();
+  stream->destroy();
   return cudaSuccess;
 }
 

@@ -1,6 +1,8 @@
 #include "state.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "model.hpp"
@@ -92,7 +94,14 @@ CUresult call::copy(void* dst, const void* src, std::size_t bytes, CUstream hand
       std::memcpy(to, early.data(), early.size());
     });
   }
-  const CUresult status = enqueue(handle, [=] { std::memcpy(to, from, bytes); });
+  if (CUstream_st* const stream = resolve(handle)) {
+    stream->dma_run += bytes;
+    stream->longest_dma_run = std::max(stream->longest_dma_run, stream->dma_run);
+  }
+  const CUresult status = enqueue(handle, [=, delay = settings().dma_delay] {
+    std::this_thread::sleep_for(delay);
+    std::memcpy(to, from, bytes);
+  });
   return status == CUDA_SUCCESS && memory.find(dst) == nullptr ? synchronize(handle) : status;
 }
 
@@ -117,12 +126,22 @@ CUresult call::wait(const CUctx_st& context, const std::vector<marker>& points) 
   return context.status;
 }
 
-CUresult call::free(void* pointer) {
-  if (pointer == nullptr) return CUDA_SUCCESS;
+void call::drain() {
   for (CUctx_st& context : state().contexts) {
     for (const marker& end : ends_of(context)) end.wait();
   }
+}
+
+CUresult call::free(void* pointer) {
+  if (pointer == nullptr) return CUDA_SUCCESS;
+  drain();
   return state().memory.remove(pointer);
+}
+
+bool call::is_to_fail(const char* name) {
+  if (state().calls_until_failure == 0 || --state().calls_until_failure > 0) return false;
+  state().failed_call = name;
+  return true;
 }
 
 bool call::breaks_a_capture() {
@@ -164,6 +183,11 @@ std::string failed_call() {
 void raise_fault() {
   const call locked;
   this_thread().contexts.back()->status = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+std::size_t longest_dma_run(cudaStream_t stream) {
+  const call locked;
+  return stream->longest_dma_run;
 }
 
 bool context_active(int device) {

@@ -19,6 +19,11 @@
 #include "stream.hpp"
 
 struct CUstream_st {
+  void destroy() {
+    destroyed = true;
+    queue->close();
+  }
+
   CUctx_st* context;
   unsigned long long id;
   bool blocking;  ///< Ordered against the legacy stream.
@@ -26,11 +31,14 @@ struct CUstream_st {
   std::optional<std::vector<model::action>> captured;
   bool capture_broken = false;
   bool destroyed = false;
+  std::size_t dma_run = 0;  ///< Bytes since the last wait-value.
+  std::size_t longest_dma_run = 0;
 };
 
 struct CUctx_st {
   int device = 0;
-  unsigned long long id = 0;  ///< Zero while inactive.
+  unsigned long long id = 0;                  ///< Zero while inactive.
+  unsigned long long kernels_loaded_for = 0;  ///< The id that it had then.
   std::atomic<CUresult> status{CUDA_SUCCESS};
   std::list<CUstream_st> streams;  ///< The legacy stream comes first.
 };
@@ -80,7 +88,11 @@ class call {
   CUresult wait(const CUctx_st& context, const std::vector<marker>& points);
 
   /// Waits for every stream, and keeps all other calls out meanwhile.
+  void drain();
   CUresult free(void* pointer);
+
+  /// Counts this call toward `fail_call`.
+  bool is_to_fail(const char* name);
 
   /// Breaks the global-mode captures that a potentially unsafe call would, and tells if any.
   bool breaks_a_capture();

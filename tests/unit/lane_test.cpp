@@ -8,6 +8,7 @@
 #include <array>
 #include <future>
 #include <memory>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -157,4 +158,41 @@ TEST_CASE("workers that are stuck in one lane's pieces leave another lane attend
   shared[1].stream = other->step(0);
   CHECK(soon([&] { return other->released(); }));
   unstick.set_value();
+}
+
+TEST_CASE("a worker serves busy lanes in turn, and an urgent one first") {
+  constexpr std::size_t pieces = 4;
+  std::array<flags, 4> shared;
+  std::array<std::byte, pieces> slots{};
+  std::promise<void> go;
+  std::string order;
+  crew workers(1);
+  REQUIRE(workers.start());
+  std::vector<std::shared_ptr<job>> jobs;
+  const auto post = [&](std::size_t count, bool urgent, const host_stage& stage) {
+    flags& words = shared.at(jobs.size());
+    words.stream = initial_step + 1;
+    jobs.push_back(std::make_shared<job>(direction::upload,
+                                         std::vector<chunk>{{0, count, slots.data(), 1, 0, 0}},
+                                         stage, 1, initial_step + 1, urgent));
+    workers.post(workers.open_lane(words), jobs.back());
+  };
+  const auto noting = [&](char name) {
+    return [&order, name](std::size_t, std::byte*, std::size_t) { order += name; };
+  };
+  // The first job keeps the worker until all the others are posted.
+  std::atomic<bool> kept{false};
+  post(1, false, [&kept, gone = go.get_future().share()](std::size_t, std::byte*, std::size_t) {
+    kept = true;
+    gone.wait();
+  });
+  while (!kept) std::this_thread::yield();
+  post(pieces, false, noting('a'));
+  post(pieces, false, noting('b'));
+  post(pieces, true, noting('!'));
+  go.set_value();
+  for (const auto& each : jobs) {
+    while (!each->released()) std::this_thread::yield();
+  }
+  CHECK(order == "!!!!abababab");
 }

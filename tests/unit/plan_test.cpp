@@ -1,6 +1,5 @@
 #include <cuferry/detail/plan/chunks.hpp>
 #include <cuferry/detail/plan/pace.hpp>
-#include <cuferry/detail/plan/path.hpp>
 
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>
@@ -113,16 +112,6 @@ TEST_CASE("a ring takes what it needs, within its limit and its share of what is
   CHECK(ring_bytes(SIZE_MAX, 256 * mib, 64 * mib) == 64 * mib);
   CHECK(ring_bytes(SIZE_MAX, 64 * mib, 64 * mib) == 20 * mib);
   CHECK(ring_bytes(SIZE_MAX, 0, 64 * mib) == tuning::min_ring);
-}
-
-TEST_CASE("only copies between pageable and device memory are staged") {
-  using kind = memory_kind;
-  CHECK(choose_path(kind::device, kind::pageable, 1, false, false) == path::staged);
-  CHECK(choose_path(kind::pageable, kind::device, mib, true, false) == path::staged);
-  CHECK(choose_path(kind::device, kind::pageable, kib, true, false) == path::after_stream);
-  CHECK(choose_path(kind::device, kind::pageable, mib, true, true) == path::after_stream);
-  CHECK(choose_path(kind::managed, kind::pageable, mib, false, false) == path::after_stream);
-  CHECK(choose_path(kind::device, kind::pinned, mib, false, false) == path::direct);
 }
 
 TEST_CASE("there is always a worker, and the caller keeps a CPU if there are two") {

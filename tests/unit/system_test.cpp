@@ -1,6 +1,7 @@
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/numa.hpp>
 #include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/host/pci.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -85,11 +86,17 @@ TEST_CASE("ranks on one node split the CPUs") {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-TEST_CASE("a GPU's NUMA node is read from its PCI address") {
+TEST_CASE("a GPU's NUMA node and link are read from its PCI address") {
   const fake_root root;
-  root.write("/sys/bus/pci/devices/0000:9b:00.0/numa_node", "1\n");
-  CHECK(numa_node_of("0000:9B:00.0", root.path()) == 1);
-  CHECK(numa_node_of("0000:01:00.0", root.path()) == -1);
+  const std::string folder = "/sys/bus/pci/devices/0000:9b:00.0/";
+  const pci_device gpu("0000:9B:00.0", root.path());
+  CHECK(gpu.numa_node() == -1);
+  CHECK_FALSE(gpu.link_rate());
+  root.write(folder + "numa_node", "1\n");
+  root.write(folder + "max_link_speed", "16.0 GT/s PCIe\n");
+  root.write(folder + "current_link_width", "8\n");
+  CHECK(gpu.numa_node() == 1);
+  CHECK(static_cast<int>(gpu.link_rate().value_or(0) / 1e9) == 13);
 }
 
 TEST_CASE("memory works whether or not its NUMA node can be had") {

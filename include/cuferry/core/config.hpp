@@ -24,6 +24,9 @@ struct config {
   /// The number of copying threads. Zero chooses from the process's affinity and CPU quota.
   int workers = 0;
 
+  /// The number of copy engines to plan for. Zero asks the device.
+  int copy_engines = 0;
+
   /// Receives the failures that nobody waited for, on whichever calling thread finds them. It must
   /// not throw.
   std::function<void(const error&)> on_error = [](const error& failure) {

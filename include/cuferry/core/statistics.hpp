@@ -22,8 +22,9 @@ enum class fallback {
 struct statistics {
   std::uint64_t staged_copies = 0;
   std::uint64_t staged_bytes = 0;
-  std::uint64_t driver_copies = 0;  ///< By choice or as a fallback.
-  std::uint64_t driver_bytes = 0;
+  std::uint64_t direct_copies = 0;  ///< Not staged, by choice or as a fallback.
+  std::uint64_t direct_bytes = 0;
+  std::uint64_t kernel_copies = 0;  ///< Those of either kind that a kernel moved.
   std::uint64_t fallbacks = 0;
   fallback last_fallback = fallback::none;
   std::size_t pinned_bytes = 0;  ///< Never shrinks, so it is the high-water mark too.

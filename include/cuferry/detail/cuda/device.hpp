@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/cuda/context.hpp>
-#include <cuferry/detail/host/numa.hpp>
+#include <cuferry/detail/host/pci.hpp>
 
 #include <array>
 
@@ -14,27 +14,28 @@ inline CUdevice current_context_device() {
   return device;
 }
 
-inline CUdevice device_of(const context& owner) {
-  const context_scope scope(owner);
-  return current_context_device();
+inline pci_device pci_device_of(CUdevice device) {
+  // If this fails the address stays empty, and Linux tells nothing about it.
+  std::array<char, 32> id{};
+  driver().device_pci_id(id.data(), static_cast<int>(id.size()), device);
+  return pci_device(id.data());
 }
 
-inline int numa_node_near(CUdevice device) {
-  std::array<char, 32> pci_id{};
-  const CUresult status =
-      driver().device_pci_id(pci_id.data(), static_cast<int>(pci_id.size()), device);
-  return status == CUDA_SUCCESS ? numa_node_of(pci_id.data()) : -1;
+inline int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  check(driver().device_attribute(&value, attribute, device), "querying a device");
+  return value;
+}
+
+inline int copy_engines(CUdevice device) {
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT);
 }
 
 /// Whether the GPU reaches ordinary memory as well as it does pinned memory.
 inline bool shares_host_memory(CUdevice device) {
-  for (const auto attribute : {CU_DEVICE_ATTRIBUTE_INTEGRATED,
-                               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES}) {
-    int value = 0;
-    check(driver().device_attribute(&value, attribute, device), "querying a device");
-    if (value != 0) return true;
-  }
-  return false;
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0 ||
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
+             0;
 }
 
 }  // namespace detail

@@ -22,6 +22,15 @@ inline void check(CUresult status, const char* doing) {
   if (status != CUDA_SUCCESS) throw cuda_error(status, doing);
 }
 
+/// Makes a runtime call, and takes its failure back out of the caller's last error if it can.
+template <class Call>
+cudaError_t keeping_last_error(const Call& runtime_call) {
+  const cudaError_t before = cudaPeekAtLastError();
+  const cudaError_t status = runtime_call();
+  if (status != cudaSuccess && before == cudaSuccess) cudaGetLastError();
+  return status;
+}
+
 /// A driver function as CUDA 12.0 defined it, found through the runtime rather than the linker.
 template <class Function>
 Function entry_point(const char* name) {
@@ -40,8 +49,8 @@ Function entry_point(const char* name) {
   return reinterpret_cast<Function>(address);
 }
 
-/// Every CUDA call that cuferry makes. Driver calls, unlike the runtime's, never change the
-/// caller's last error and never create a context on the side.
+/// Every CUDA call that cuferry makes, but for its kernels. Driver calls, unlike the runtime's,
+/// never change the caller's last error and never create a context on the side.
 struct driver_api {
 #define CUFERRY_ENTRY(member, name, version) \
   PFN_##name##_v##version member = entry_point<PFN_##name##_v##version>(#name)
@@ -60,11 +69,16 @@ struct driver_api {
   CUFERRY_ENTRY(context_pop, cuCtxPopCurrent, 4000);
   CUFERRY_ENTRY(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
   CUFERRY_ENTRY(pointer_attributes, cuPointerGetAttributes, 7000);
+  CUFERRY_ENTRY(device_allocate, cuMemAlloc, 3020);
+  CUFERRY_ENTRY(device_free, cuMemFree, 3020);
   CUFERRY_ENTRY(host_register, cuMemHostRegister, 6050);
   CUFERRY_ENTRY(host_unregister, cuMemHostUnregister, 4000);
   CUFERRY_ENTRY(host_device_pointer, cuMemHostGetDevicePointer, 3020);
   CUFERRY_ENTRY(memcpy_blocking, cuMemcpy, 4000);
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
+  CUFERRY_ENTRY(stream_create, cuStreamCreate, 2000);
+  CUFERRY_ENTRY(stream_destroy, cuStreamDestroy, 4000);
+  CUFERRY_ENTRY(stream_query, cuStreamQuery, 2000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
   CUFERRY_ENTRY(stream_flags, cuStreamGetFlags, 5050);
   CUFERRY_ENTRY(stream_id, cuStreamGetId, 12000);

@@ -22,7 +22,7 @@ class pinned_region {
   pinned_region(const context& owner, std::size_t bytes)
       : owner_(owner), pages_(map_pages(bytes)), size_(bytes) {
     const context_scope scope(owner_);
-    prefer_numa_node(data(), bytes, numa_node_near(current_context_device()));
+    prefer_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
     // After a fork, copy-on-write could part this process from the pages that DMA goes to.
     ::madvise(data(), bytes, MADV_DONTFORK);
     populate_in_parallel(data(), bytes);
@@ -51,10 +51,17 @@ class pinned_region {
 };
 
 /// The address at which the current device sees pinned memory. It can differ from the host's.
-inline CUdeviceptr device_alias(void* pinned) {
+inline CUdeviceptr device_alias(const void* pinned) {
   CUdeviceptr alias = 0;
-  check(driver().host_device_pointer(&alias, pinned, 0), "mapping pinned memory");
+  check(driver().host_device_pointer(&alias, const_cast<void*>(pinned), 0),
+        "mapping pinned memory");
   return alias;
+}
+
+/// Whether it has one. Memory that was pinned for another device only doesn't.
+inline bool is_mapped(const void* pinned) {
+  CUdeviceptr alias = 0;
+  return driver().host_device_pointer(&alias, const_cast<void*>(pinned), 0) == CUDA_SUCCESS;
 }
 
 }  // namespace detail

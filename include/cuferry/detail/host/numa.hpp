@@ -1,23 +1,15 @@
 #pragma once
 
-#include <cuferry/detail/host/small_file.hpp>
+#include <cuferry/core/version.hpp>
 
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
-#include <cctype>
 #include <cstddef>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
-
-/// The NUMA node of a PCI device such as "0000:9B:00.0", or -1 if the system doesn't tell.
-inline int numa_node_of(std::string pci_id, const std::string& root = "") {
-  for (char& c : pci_id) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return static_cast<int>(read_number(root + "/sys/bus/pci/devices/" + pci_id + "/numa_node"));
-}
 
 /// Asks that untouched pages come from `node`. Memory from elsewhere is only slower, so an unknown
 /// node and a refusal are both ignored.

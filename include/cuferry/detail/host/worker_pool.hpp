@@ -20,8 +20,8 @@ namespace detail {
 
 /// Threads that poll a `Source` for pieces of work:
 ///
-///     // Runs a piece if any is ready, and calls `starting()` first. `turn` varies, for fairness.
-///     template <class Callback> bool run_piece(std::size_t turn, const Callback& starting);
+///     // Runs a piece if any is ready, and calls `starting()` first. `turn` is the thread's own.
+///     template <class Callback> bool run_piece(std::size_t& turn, const Callback& starting);
 ///     // How many queues hold work, ready or not. Sequentially consistent.
 ///     int pending() const;
 ///
@@ -92,7 +92,7 @@ class worker_pool {
       if (std::exchange(searching, false)) --searching_;
       if (source_.pending() > 1 && !watched_) keep_one_searching();
     };
-    for (std::size_t turn = 0; !stopping_; ++turn) {
+    for (std::size_t turn = 0; !stopping_;) {
       if (source_.run_piece(turn, starting)) {
         idle.reset();
         continue;

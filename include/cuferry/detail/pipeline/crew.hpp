@@ -75,11 +75,17 @@ class crew {
     return true;
   }
 
+  /// Each thread goes on from the lane that it last served, so that busy lanes get equal shares.
   template <class Callback>
-  bool run_piece(std::size_t turn, const Callback& starting) {
+  bool run_piece(std::size_t& turn, const Callback& starting) {
     const std::size_t count = open_lanes_;
-    for (std::size_t i = 0; i < count; ++i) {
-      if (help(lanes_[(turn + i) % count], starting)) return true;
+    for (const bool urgent : {true, false}) {
+      for (std::size_t i = 0; i < count; ++i) {
+        lane& each = lanes_[(turn + i) % count];
+        if (each.urgent() != urgent || !help(each, starting)) continue;
+        turn += i + 1;
+        return true;
+      }
     }
     return false;
   }

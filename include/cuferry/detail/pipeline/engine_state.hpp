@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cuferry/core/config.hpp>
+#include <cuferry/core/route.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
+#include <cuferry/detail/pipeline/kernel_support.hpp>
 #include <cuferry/detail/pipeline/ring_table.hpp>
+#include <cuferry/detail/pipeline/traffic.hpp>
 #include <cuferry/detail/pipeline/unwatched.hpp>
 #include <cuferry/detail/plan/pace.hpp>
 
@@ -15,8 +18,8 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
-#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -24,22 +27,37 @@ namespace detail {
 /// All that an `engine` is. Its transfers share in owning it.
 class engine_state {
  public:
-  static std::shared_ptr<engine_state> make(const context& owner, const config& settings) {
+  /// Loads `table` too, unless it is null.
+  static std::shared_ptr<engine_state> make(const context& owner, const config& settings,
+                                            const kernel_table* table) {
     const int cpus = settings.workers > 0 ? settings.workers + 1 : cpu_budget();
     const int workers = settings.workers > 0 ? settings.workers : default_workers(cpus);
-    return {new engine_state(owner, settings, workers, cpus == 1), delete_while_running{}};
+    const context_scope scope(owner);
+    std::shared_ptr<engine_state> made(new engine_state(owner, settings, workers, cpus == 1),
+                                       delete_while_running{});
+    made->kernels.usable(table);
+    return made;
   }
 
-  void count_staged(std::size_t bytes) {
-    const std::scoped_lock lock(totals_lock_);
-    ++totals_.staged_copies;
-    totals_.staged_bytes += bytes;
+  void prepare(const kernel_table* table) {
+    if (!owner.alive()) throw reset_error();
+    const context_scope scope(owner);
+    rings.prepare();
+    // Beside other traffic, a calibration would disturb it and measure it.
+    if (!kernels.usable(table) || kernels.calibrated() || !rings.idle() || bulk.any(std::nullopt)) {
+      return;
+    }
+    staging_pool& pool = rings.pool();
+    if (const auto host = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
+      kernels.calibrate(*table, static_cast<std::byte*>(host.data()), host.size());
+    }
   }
 
-  void count_driver(std::size_t bytes, fallback reason) {
+  void count(std::size_t bytes, bool staged, route via, fallback reason = fallback::none) {
     const std::scoped_lock lock(totals_lock_);
-    ++totals_.driver_copies;
-    totals_.driver_bytes += bytes;
+    ++(staged ? totals_.staged_copies : totals_.direct_copies);
+    (staged ? totals_.staged_bytes : totals_.direct_bytes) += bytes;
+    if (via == route::kernel) ++totals_.kernel_copies;
     if (reason == fallback::none) return;
     ++totals_.fallbacks;
     totals_.last_fallback = reason;
@@ -61,16 +79,24 @@ class engine_state {
   const int device;
   const host_power power;      ///< Of the workers and one caller.
   const bool driver_suffices;  ///< Staging can't beat a blocking driver call here.
+  const bool one_copy_engine;  ///< Uploads and downloads contend.
+  const double link_rate;      ///< Bytes a second, roughly.
   event_pool events;
+  kernel_support kernels;
+  bulk_register bulk;
+  lag_record lags;
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
  private:
   engine_state(const context& home, const config& settings, int workers, bool one_cpu)
       : owner(home),
-        device(device_of(home)),
+        device(current_context_device()),
         power{static_cast<std::size_t>(workers) + 1, can_demote()},
         driver_suffices(one_cpu || shares_host_memory(device)),
+        one_copy_engine((settings.copy_engines > 0 ? settings.copy_engines : copy_engines(device)) <
+                        2),
+        link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
         events(home),
         rings(home, settings, workers),
         detached(settings.on_error) {}
@@ -78,29 +104,6 @@ class engine_state {
   spin_lock totals_lock_;
   statistics totals_;
 };
-
-/// This binary's engine for `owner`, made on first need and never destroyed while `owner` lives.
-CUFERRY_PER_BINARY inline std::shared_ptr<engine_state> default_engine_for(const context& owner) {
-  static spin_lock lock;
-  static auto* const engines = new std::vector<std::shared_ptr<engine_state>>;
-  const auto find = [&] {
-    return std::find_if(engines->begin(), engines->end(),
-                        [&](const auto& each) { return each->owner.handle == owner.handle; });
-  };
-  {
-    const std::scoped_lock guard(lock);
-    const auto found = find();
-    if (found != engines->end() && (*found)->owner.id == owner.id) return *found;
-  }
-  // A new engine holds no memory or threads yet, so losing a race to make it costs little.
-  auto other = engine_state::make(owner, config{});
-  const std::scoped_lock guard(lock);
-  const auto found = find();
-  if (found == engines->end()) return engines->emplace_back(other);
-  // An engine with this handle and another id did not survive a device reset.
-  if ((*found)->owner.id != owner.id) found->swap(other);
-  return *found;
-}
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

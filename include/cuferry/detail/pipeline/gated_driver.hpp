@@ -23,8 +23,9 @@ struct gate_steps {
 };
 
 /// The gate before chunk `i`, or after the last for `i == chunks.size()`. It leaves out what nobody
-/// would wait for.
-inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, std::size_t i) {
+/// would wait for, except in bulk, where even a satisfied wait makes the copy engine let go.
+inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, std::size_t i,
+                              bool yields) {
   const bool end = i == chunks.size();
   gate_steps steps;
   if (way == direction::upload) {
@@ -34,35 +35,37 @@ inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, s
     steps.write = i;
     if (end) {
       steps.wait = i;
-    } else if (chunks[i].after > chunks[i - 1].after) {
+    } else if (yields || chunks[i].after > chunks[i - 1].after) {
       steps.wait = chunks[i].after;
     }
   }
   return steps;
 }
 
-template <class DeviceStage>
-void enqueue_job(ring& path, const job& work, CUstream stream, const DeviceStage& device_stage) {
+template <class MoveChunk>
+void enqueue_job(ring& path, const job& work, CUstream stream, bool yields,
+                 const MoveChunk& move_chunk) {
   for (std::size_t i = 0; i <= work.chunks.size(); ++i) {
-    const gate_steps steps = gate_before(work.way, work.chunks, i);
+    const gate_steps steps = gate_before(work.way, work.chunks, i, yields);
     gate next;
     if (steps.write) next.write(path.stream_flag, work.step(*steps.write));
-    if (steps.wait) next.wait(path.host_flag, work.step(*steps.wait));
+    // Until the workers finish a chunk, their flag rests on the step before the job.
+    if (steps.wait) next.wait(path.host_flag, work.step(*steps.wait) - (*steps.wait == 0 ? 1 : 0));
     check(next.enqueue(stream), "enqueuing a gate");
     if (steps.write) path.last_write = work.step(*steps.write);
-    if (i < work.chunks.size()) device_stage(work.chunks[i]);
+    if (i < work.chunks.size()) move_chunk(work.chunks[i]);
   }
 }
 
-/// Hands `work` to the workers, and then enqueues all of it. `device_stage`
+/// Hands `work` to the workers, and then enqueues all of it. `move_chunk`
 /// enqueues the move of one chunk. The caller has its turn on the ring.
 ///
 /// The order is what rules out deadlock. Any CUDA call can block until the stream drains, for a
 /// full queue or for another thread's `cudaFree`. So whatever is enqueued must be able to finish
 /// without one more CUDA call from anybody.
-template <class DeviceStage>
+template <class MoveChunk>
 operation run_gated(engine_state& engine, ring& path, std::shared_ptr<job> work, CUstream stream,
-                    const DeviceStage& device_stage) {
+                    bool yields, const MoveChunk& move_chunk) {
   // Blocking here instead of on a full queue keeps the driver's locks free for other threads.
   if (path.jobs.steps_until(work->last_step()) > tuning::max_queued_steps) {
     wait_for_earlier_work(stream, engine.events);
@@ -73,7 +76,7 @@ operation run_gated(engine_state& engine, ring& path, std::shared_ptr<job> work,
   path.next_step = work->last_step() + 1;
   drain_on_failure(stream, [&] {
     try {
-      enqueue_job(path, *work, stream, device_stage);
+      enqueue_job(path, *work, stream, yields, move_chunk);
       record(done, stream);
     } catch (...) {
       path.jobs.cancel(*work);

@@ -26,10 +26,11 @@ using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::
 class job {
  public:
   job(direction towards, std::vector<chunk> plan, host_stage stage, int thread_count,
-      std::uint32_t first_step)
+      std::uint32_t first_step, bool is_urgent = false)
       : way(towards),
         chunks(std::move(plan)),
         threads(thread_count),
+        urgent(is_urgent),
         stage_(std::move(stage)),
         first_step_(first_step),
         unfinished_(chunks.size()) {
@@ -47,6 +48,7 @@ class job {
   const direction way;
   const std::vector<chunk> chunks;
   const int threads;  ///< How many it can keep busy.
+  const bool urgent;  ///< Workers take its pieces before any others.
 
   [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
     return first_step_ + static_cast<std::uint32_t>(chunks_done);

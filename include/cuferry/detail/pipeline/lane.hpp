@@ -52,6 +52,8 @@ class lane {
 
   [[nodiscard]] bool busy() const { return threads_ != 0; }
 
+  [[nodiscard]] bool urgent() const { return urgent_.load(std::memory_order_relaxed); }
+
   /// How many threads could work here now.
   [[nodiscard]] int demand() const {
     return std::min(threads_.load(), static_cast<int>(offer_.load().left()));
@@ -177,6 +179,7 @@ class lane {
     const bool more = work != nullptr && work->offered_chunks_ < work->chunks.size();
     awaited_step_.store(more ? work->step_before(work->offered_chunks_) : no_step,
                         std::memory_order_relaxed);
+    urgent_.store(work != nullptr && work->urgent, std::memory_order_relaxed);
     threads_ = work != nullptr ? work->threads : 0;
   }
 
@@ -185,6 +188,7 @@ class lane {
   // Polled by every idle thread, and written under the lock.
   alignas(cache_line) std::atomic<std::uint64_t> awaited_step_{no_step};
   std::atomic<int> threads_{0};
+  std::atomic<bool> urgent_{false};
   std::atomic<flags*> flags_{nullptr};
   job* offering_ = nullptr;  // Neither written nor freed while one of its pieces is taken.
 

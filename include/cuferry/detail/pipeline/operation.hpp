@@ -4,11 +4,13 @@
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/backoff.hpp>
 #include <cuferry/detail/pipeline/crew.hpp>
+#include <cuferry/detail/pipeline/lag_watch.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -38,31 +40,32 @@ class operation {
         staged_(std::move(staged)),
         status_(CUDA_ERROR_NOT_READY) {}
 
-  /// Whether it has ended, well or not.
-  bool poll() {
-    if (!ended() && !check_flags()) check_event();
-    return ended();
+  /// Has whoever waits for the transfer measure its lag.
+  void watch(std::optional<lag_watch> lag) {
+    if (!ended()) watch_ = std::move(lag);
   }
+
+  /// Whether it has ended, well or not.
+  bool poll() { return look(backoff::clock::now(), true); }
 
   /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
   bool wait_for(seconds limit = seconds::max()) {
     if (ended()) return true;
     const auto start = backoff::clock::now();
     backoff idle(tuning::caller_spin);
-    while (!ended() && !check_flags()) {
-      const seconds left = limit - (backoff::clock::now() - start);
-      if (left <= seconds::zero()) return poll();
+    for (;;) {
+      const auto now = backoff::clock::now();
+      const seconds left = limit - (now - start);
+      const bool last_look = left <= seconds::zero();
+      // A GPU fault shows only in a CUDA call. Flags just stop coming.
+      if (look(now, last_look || idle.waited() >= tuning::fault_check_delay)) return true;
+      if (last_look) return false;
       if (staged_.work && staged_.workers->help(*staged_.where)) {
         idle.reset();
-        continue;
-      }
-      // A GPU fault shows only in a CUDA call. Flags just stop coming.
-      if (!staged_.work || idle.waited() >= tuning::fault_check_delay) check_event();
-      if (!ended() && !idle.spin()) {
+      } else if (!idle.spin()) {
         std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
       }
     }
-    return true;
   }
 
   /// Makes the workers let go while the process exits, with no CUDA call.
@@ -76,6 +79,14 @@ class operation {
 
  private:
   [[nodiscard]] bool ended() const { return status_ != CUDA_ERROR_NOT_READY; }
+
+  bool look(backoff::clock::time_point now, bool for_faults) {
+    if (ended()) return true;
+    if (!check_flags() && (for_faults || !staged_.work)) check_event();
+    if (watch_ && ended()) watch_->report();
+    if (watch_ && !ended()) watch_->seen_running(now, owner_);
+    return ended();
+  }
 
   /// Flags tell of the end sooner than the event, and without taking the driver's locks.
   bool check_flags() {
@@ -107,6 +118,7 @@ class operation {
   context owner_;
   event_pool::event done_;
   posted_job staged_;
+  std::optional<lag_watch> watch_;
   CUresult status_ = CUDA_SUCCESS;
 };
 

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -58,8 +59,8 @@ struct ring {
   const CUdeviceptr stream_flag;
   const CUdeviceptr host_flag;
 
-  unsigned long long stream_id = 0;  ///< Guarded by the table.
-  std::atomic<int> callers{0};       ///< Those who hold `enqueuing` or are about to.
+  std::optional<unsigned long long> stream_id;  ///< Empty while it is free. Guarded by the table.
+  std::atomic<int> callers{0};                  ///< Those who hold `enqueuing` or are about to.
 
   /// Keeps two callers' chunks from interleaving in the stream. Held across CUDA calls, so workers
   /// never take it. It guards the rest, which the table may also use while there are no callers.

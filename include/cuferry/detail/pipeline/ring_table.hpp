@@ -9,12 +9,14 @@
 #include <cuferry/detail/pipeline/ring.hpp>
 #include <cuferry/memory/staging_pool.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -41,20 +43,45 @@ class ring_table {
   ring_table(const context& owner, const config& settings, int workers)
       : stream_limit_(settings.stream_staging_bytes),
         flag_pool_(flag_bytes, flag_bytes, owner),
-        pool_(settings.staging_bytes - flag_bytes, staging_pool::default_block_bytes, owner),
+        urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner),
+        pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
+              staging_pool::default_block_bytes, owner),
         crew_(workers) {}
 
-  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes, or tells why it can't.
-  std::variant<ring_turn, fallback> enter(CUstream stream, std::size_t wanted) {
+  /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
+  fallback can_gate(CUstream stream) {
     if (!pin_flags()) return fallback::pinning_refused;
-    if (!gates_work(stream)) return fallback::no_wait_values;
+    if (gate_support_ == support::unknown) {
+      const CUresult status = enqueue_open_gate(stream);
+      if (status != CUDA_ERROR_NOT_SUPPORTED) check(status, "enqueuing a gate");
+      gate_support_ = status == CUDA_SUCCESS ? support::yes : support::no;
+    }
+    return gate_support_ == support::yes ? fallback::none : fallback::no_wait_values;
+  }
+
+  /// Enqueues a wait that is satisfied already. The flags must be pinned.
+  CUresult enqueue_open_gate(CUstream stream) {
+    gate satisfied;
+    satisfied.wait(flags_alias_ + zero_offset, 0);
+    return satisfied.enqueue(stream);
+  }
+
+  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes, or tells why it can't.
+  std::variant<ring_turn, fallback> enter(CUstream stream, std::size_t wanted, bool urgent) {
+    if (const fallback reason = can_gate(stream); reason != fallback::none) return reason;
     if (!crew_.start()) return fallback::no_threads;
-    ring* const found = join(id_of(stream));
+    ring* const found = join(id_of(stream), urgent);
     if (found == nullptr) return fallback::pool_exhausted;
 
     found->enqueuing.lock();
     ring_turn turn{{found, leave_ring{}}, {}};
-    turn.parts = found->reserve(pool_, wanted, stream_limit_);
+    const auto take_from = [&](staging_pool& source) {
+      if (turn.parts.empty()) turn.parts = found->reserve(source, wanted, stream_limit_);
+    };
+    // A small urgent copy doesn't even wait for the shared pool to grow.
+    if (urgent && wanted <= tuning::min_ring) take_from(urgent_pool_);
+    take_from(pool_);
+    if (urgent) take_from(urgent_pool_);
     if (!turn.parts.empty()) return turn;
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
@@ -62,18 +89,32 @@ class ring_table {
   void prepare() {
     flag_pool_.reserve();
     pin_flags();
+    urgent_pool_.reserve();
     pool_.reserve();
     crew_.start();
   }
 
+  bool idle() {
+    const std::scoped_lock lock(mutex_);
+    return reclaim() == 0;
+  }
+
+  staging_pool& pool() { return pool_; }
   crew& workers() { return crew_; }
 
-  [[nodiscard]] std::size_t pinned_bytes() const { return flag_pool_.pinned() + pool_.pinned(); }
+  [[nodiscard]] std::size_t pinned_bytes() const {
+    return flag_pool_.pinned() + urgent_pool_.pinned() + pool_.pinned();
+  }
 
  private:
   // Each ring's flags, then a word that stays zero.
-  static constexpr std::size_t probe_offset = tuning::max_rings * sizeof(flags);
-  static constexpr std::size_t flag_bytes = probe_offset + staging_pool::alignment;
+  static constexpr std::size_t zero_offset = tuning::max_rings * sizeof(flags);
+  static constexpr std::size_t flag_bytes = zero_offset + staging_pool::alignment;
+
+  static std::size_t urgent_bytes(const config& settings) {
+    return std::clamp(round_down(settings.staging_bytes / 16, tuning::min_ring), tuning::min_ring,
+                      tuning::urgent_staging);
+  }
 
   bool pin_flags() {
     if (flags_alias_ != 0) return true;
@@ -84,41 +125,40 @@ class ring_table {
     return true;
   }
 
-  /// No attribute tells whether wait-values work, so the first caller tries one.
-  bool gates_work(CUstream stream) {
-    if (gate_support_ == support::unknown) {
-      gate satisfied;
-      satisfied.wait(flags_alias_ + probe_offset, 0);
-      const CUresult status = satisfied.enqueue(stream);
-      if (status != CUDA_ERROR_NOT_SUPPORTED) check(status, "enqueuing a gate");
-      gate_support_ = status == CUDA_SUCCESS ? support::yes : support::no;
-    }
-    return gate_support_ == support::yes;
-  }
-
-  /// Counts the caller in on its stream's ring. Null if other streams have all of them.
-  ring* join(unsigned long long stream_id) {
-    const std::scoped_lock lock(mutex_);
-    ring* own = nullptr;
-    ring* spare = nullptr;
+  /// Returns the memory of drained rings to the pools, and counts the other rings.
+  std::size_t reclaim() {
+    std::size_t busy = 0;
     for (ring& each : rings_) {
       if (each.drained()) {
         each.memory.clear();
-        if (spare == nullptr) spare = &each;
-      } else if (each.stream_id == stream_id) {
-        own = &each;
+        each.stream_id.reset();
       }
+      busy += each.stream_id ? 1U : 0U;
     }
-    if (own == nullptr) own = spare != nullptr ? spare : add_ring();
-    if (own != nullptr) {
+    return busy;
+  }
+
+  /// Counts the caller in on its stream's ring. Null if other streams have all that it may take.
+  ring* join(unsigned long long stream_id, bool urgent) {
+    const std::scoped_lock lock(mutex_);
+    const std::size_t busy = reclaim();
+    ring* own = find(stream_id);
+    if (own == nullptr) {
+      if (busy >= tuning::max_rings - (urgent ? 0 : tuning::urgent_rings)) return nullptr;
+      own = busy < rings_.size() ? find(std::nullopt) : add_ring();
       own->stream_id = stream_id;
-      ++own->callers;
     }
+    ++own->callers;
     return own;
   }
 
+  ring* find(std::optional<unsigned long long> stream_id) {
+    const auto found = std::find_if(rings_.begin(), rings_.end(),
+                                    [&](const ring& each) { return each.stream_id == stream_id; });
+    return found != rings_.end() ? &*found : nullptr;
+  }
+
   ring* add_ring() {
-    if (rings_.size() == tuning::max_rings) return nullptr;
     const std::size_t offset = rings_.size() * sizeof(flags);
     auto* const shared = new (static_cast<std::byte*>(flag_memory_.data()) + offset) flags;
     return &rings_.emplace_back(crew_, *shared, flags_alias_ + offset);
@@ -128,6 +168,7 @@ class ring_table {
 
   const std::size_t stream_limit_;
   staging_pool flag_pool_;
+  staging_pool urgent_pool_;
   staging_pool pool_;
   std::atomic<CUdeviceptr> flags_alias_{0};
   std::atomic<support> gate_support_{support::unknown};

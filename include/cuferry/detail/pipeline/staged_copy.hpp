@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/pipeline/device_stage.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/gated_driver.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
@@ -35,19 +35,23 @@ inline host_stage drain_stage(std::byte* dst, caching lines, bool untouched) {
 }
 
 /// Enqueues a copy between pageable and device memory through the pipeline, or tells why it can't.
-inline std::variant<operation, fallback> start_staged_copy(engine_state& engine, direction way,
-                                                           const byte_copy& copy, CUstream stream) {
+inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
+                                                           const byte_copy& copy,
+                                                           const device_stage& move,
+                                                           std::size_t yield_bytes, bool urgent) {
+  const direction way = move.way;
   const bool upload = way == direction::upload;
   const bool untouched =
       !upload && copy.bytes >= tuning::populate_step && looks_untouched(copy.dst, copy.bytes);
-  const pace how = choose_pace(way, copy.bytes, untouched, engine.power);
+  pace how = choose_pace(way, copy.bytes, untouched, engine.power);
+  if (yield_bytes != 0) how.max_chunk = std::min(how.max_chunk, yield_bytes);
   // Page faults want whole pieces of the host's pages. Otherwise it is DMA that wants alignment.
   const std::size_t lead = untouched
                                ? address_of(copy.dst) % how.min_chunk
                                : address_of(upload ? copy.dst : copy.src) % staging_pool::alignment;
 
   engine.rings.workers().expect(static_cast<int>(how.threads));
-  auto entered = engine.rings.enter(stream, std::min(lead + copy.bytes, how.max_ring));
+  auto entered = engine.rings.enter(move.stream, std::min(lead + copy.bytes, how.max_ring), urgent);
   if (const auto* reason = std::get_if<fallback>(&entered)) return *reason;
   const ring_turn& turn = std::get<ring_turn>(entered);
 
@@ -55,12 +59,12 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
                             : drain_stage(copy.dst, how.lines, untouched);
   auto work =
       std::make_shared<job>(way, plan_chunks(copy.bytes, lead, how, turn.parts), std::move(stage),
-                            static_cast<int>(how.threads), turn.held->next_step);
-  const auto dma = [&](const chunk& part) {
-    enqueue_copy(upload ? copy.dst + part.offset : part.slot,
-                 upload ? part.slot : copy.src + part.offset, part.bytes, stream);
+                            static_cast<int>(how.threads), turn.held->next_step, urgent);
+  const auto move_chunk = [&](const chunk& part) {
+    move({upload ? copy.dst + part.offset : part.slot, upload ? part.slot : copy.src + part.offset,
+          part.bytes});
   };
-  return run_gated(engine, *turn.held, std::move(work), stream, dma);
+  return run_gated(engine, *turn.held, std::move(work), move.stream, yield_bytes != 0, move_chunk);
 }
 
 }  // namespace detail

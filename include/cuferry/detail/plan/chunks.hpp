@@ -42,7 +42,7 @@ inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const
   const std::size_t capacity = size_of(ring);
   // A transfer that fits the ring reuses no slot, so it needs no room to spare.
   const std::size_t share = lead + bytes <= capacity ? 1 : how.chunks_per_ring;
-  const std::size_t largest = std::min(tuning::max_chunk, floor_power_of_two(capacity / share));
+  const std::size_t largest = std::min(how.max_chunk, floor_power_of_two(capacity / share));
   const std::size_t smallest = std::min(how.min_chunk, largest);
 
   std::vector<chunk> chunks;

@@ -19,6 +19,7 @@ struct pace {
   tuning::ramp ramp;
   std::size_t threads;
   caching lines;
+  std::size_t max_chunk = tuning::max_chunk;
   std::size_t max_ring = SIZE_MAX;
   std::size_t chunks_per_ring = tuning::chunks_per_ring;
 };

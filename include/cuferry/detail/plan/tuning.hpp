@@ -63,6 +63,35 @@ inline constexpr std::size_t ring_share = 3;
 inline constexpr std::size_t min_ring = 256 * kib;
 inline constexpr std::size_t max_rings = 64;
 
+/// Staging memory and rings that only urgent copies may take.
+inline constexpr std::size_t urgent_staging = 1 * mib;
+inline constexpr std::size_t urgent_rings = 4;
+
+/// Bulk keeps a copy engine for at most this long, and at least half of it.
+inline constexpr std::chrono::microseconds normal_turn{1000};
+inline constexpr std::chrono::microseconds background_turn{120};
+/// In bytes a second, for when the system doesn't tell: PCIe 5 x16.
+inline constexpr double usual_link_rate = 55e9;
+
+/// A copy from this size is in others' way.
+inline constexpr std::size_t min_bulk = 4 * mib;
+/// Up to this size, even a slow kernel takes less time than waiting for bulk.
+inline constexpr std::size_t max_small_copy = 256 * kib;
+
+/// Two blocks can reach the link, and each one takes an SM from the program.
+inline constexpr unsigned max_kernel_blocks = 4;
+/// Keeps one launch well within a display's watchdog.
+inline constexpr std::size_t max_kernel_bytes = 256 * mib;
+
+inline constexpr std::size_t calibration_bytes = 8 * mib;
+inline constexpr int calibration_runs = 3;
+inline constexpr int max_kernel_slowdown = 2;
+
+/// A route lags if it keeps a copy waiting for longer, beyond what its bytes may take.
+inline constexpr std::chrono::microseconds tolerable_lag{150};
+inline constexpr std::size_t slowest_bytes_per_ns = 3;
+inline constexpr std::chrono::milliseconds lag_memory{1000};
+
 /// How long a thread with nothing to do spins before it sleeps.
 inline constexpr std::chrono::microseconds idle_spin{100};
 inline constexpr std::chrono::microseconds gate_spin{500};

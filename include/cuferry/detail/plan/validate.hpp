@@ -21,16 +21,17 @@ inline void validate_side(const char* call, const char* side, const void* data, 
   }
 }
 
-inline void validate(const char* call, const byte_copy& copy) {
-  validate_side(call, "destination", copy.dst, copy.bytes);
-  validate_side(call, "source", copy.src, copy.bytes);
-  const std::uintptr_t dst = address_of(copy.dst);
-  const std::uintptr_t src = address_of(copy.src);
-  const std::size_t distance = std::max(dst, src) - std::min(dst, src);
-  if (distance < copy.bytes) {
-    reject(call, "the ranges overlap: they are " + std::to_string(copy.bytes) +
+/// For a copy of at least one byte.
+inline byte_copy validated(const char* call, void* dst, const void* src, std::size_t bytes) {
+  validate_side(call, "destination", dst, bytes);
+  validate_side(call, "source", src, bytes);
+  const std::size_t distance =
+      std::max(address_of(dst), address_of(src)) - std::min(address_of(dst), address_of(src));
+  if (distance < bytes) {
+    reject(call, "the ranges overlap: they are " + std::to_string(bytes) +
                      " bytes long, and start " + std::to_string(distance) + " apart");
   }
+  return {static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes};
 }
 
 }  // namespace detail

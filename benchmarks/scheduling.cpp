@@ -1,0 +1,187 @@
+// A small copy beside bulk and busy SMs: its p50, p99 and worst time, and what the bulk pays.
+
+#include <cuferry/cuferry.hpp>
+
+#include <optional>
+#include <string>
+
+#include "copies.hpp"
+#include "support/kernels.hpp"
+#include "support/pattern.hpp"
+#include "support/streams.hpp"
+#include "traffic.hpp"
+
+namespace bench {
+namespace {
+
+using namespace support;
+
+constexpr std::size_t bulk_bytes = 250'000'000;
+constexpr std::size_t few_samples = 200;  // Where each can take milliseconds.
+constexpr std::size_t many_samples = 1000;
+
+void report(benchmark::State& state, const std::string& who, const tail& times) {
+  state.counters[who + "_p50_us"] = times.p50 * 1e6;
+  state.counters[who + "_p99_us"] = times.p99 * 1e6;
+  state.counters[who + "_worst_us"] = times.worst * 1e6;
+}
+
+template <class Body>
+void add_once(const std::string& name, const Body& body) {
+  add_case(name, 1, [body](benchmark::State& state) {
+    cuferry::default_engine().prepare();
+    while (state.KeepRunning()) state.SetIterationTime(seconds_of([&] { body(state); }));
+  });
+}
+
+struct yield_case {
+  const char* name;
+  memory kind;
+  std::size_t bytes;
+  bool background;
+  target p99_gain;
+  target of_link;
+};
+
+/// A raw copy, which never heard of cuferry, behind raw bulk and then behind cuferry's.
+void raw_behind_bulk(benchmark::State& state, const yield_case& bulk_case) {
+  const repeated_copy small(way::down, 800, memory::pinned);
+  const repeated_copy pinned(way::down, bulk_case.bytes, memory::pinned);
+  const repeated_copy bulk(way::down, bulk_case.bytes, bulk_case.kind);
+  const double link = seconds_of([&] { pinned.raw(); }, 5);
+
+  load raw_bulk([&] { pinned.raw(); });
+  const tail before = sample(bulk_case.bytes > 1_GiB ? 10 : few_samples, [&] { small.raw(); });
+  raw_bulk.stop();
+  load our_bulk(
+      [&] { bulk.ours(bulk_case.background ? bulk.policy().background() : bulk.policy()); });
+  const tail after = sample(many_samples, [&] { small.raw(); });
+  const double ours = our_bulk.stop();
+  bulk.verify();
+
+  report(state, "raw", before);
+  report(state, "cuferry", after);
+  score(state, "p99_times_lower", before.p99 / after.p99, bulk_case.p99_gain);
+  score(state, "bulk_of_link", link / ours, bulk_case.of_link);
+  if (bulk_case.bytes > 1_GiB) score(state, "cuferry_p99_us", after.p99 * 1e6, at_most(200));
+}
+
+/// The control: splitting bulk, without gaps, doesn't let a small copy through.
+void raw_behind_chunks(benchmark::State& state) {
+  const repeated_copy small(way::down, 800, memory::pinned);
+  const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
+  const load chunks([&] { bulk.raw(4_MiB); });
+  report(state, "raw", sample(few_samples, [&] { small.raw(); }));
+}
+
+struct urgent_case {
+  way towards;
+  memory kind;
+  std::optional<way> bulk;
+  bool busy_sms;
+};
+
+void urgent_beside(benchmark::State& state, const urgent_case& setting) {
+  const repeated_copy small(setting.towards, setting.towards == way::down ? 800 : 51'000,
+                            setting.kind);
+  const repeated_copy bulk(setting.bulk.value_or(way::down), bulk_bytes, memory::pinned);
+  const stream compute;
+  const cuferry::engine engine;  // With nothing learnt from other cases.
+  engine.prepare();
+  std::optional<load> copies;
+  std::optional<load> kernels;
+  if (setting.busy_sms) {
+    kernels.emplace([&] {
+      for (int i = 0; i < 4; ++i) launch_on_every_sm(compute.get(), 5ms);
+      cuda_try(cudaStreamSynchronize(compute.get()));
+    });
+  }
+  if (setting.bulk) copies.emplace([&] { bulk.raw(); });
+
+  const bool hopeless = setting.bulk && setting.busy_sms;
+  const auto how = small.policy().with(engine).urgent();
+  const tail ours = sample(hopeless ? few_samples : many_samples, [&] { small.ours(how); });
+  small.verify();
+  const tail raw = sample(few_samples, [&] { small.raw(); });
+  report(state, "raw", raw);
+  report(state, "cuferry", ours);
+  state.counters["by_kernel"] = static_cast<double>(engine.stats().kernel_copies);
+  if (hopeless) return;
+  score(state, "cuferry_p99_us", ours.p99 * 1e6,
+        setting.busy_sms ? at_most(250, 50) : at_most(200));
+  if (setting.bulk == setting.towards) {
+    score(state, "p99_times_lower", raw.p99 / ours.p99, at_least(30, 100));
+  }
+}
+
+/// With the engine count overridden, so the bulk goes the same way as the small copy.
+void small_on_one_engine(benchmark::State& state) {
+  cuferry::config settings;
+  settings.copy_engines = 1;
+  const cuferry::engine engine(settings);
+  const repeated_copy small(way::down, 800, memory::pinned);
+  const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
+  const load copies([&] { bulk.ours(bulk.policy().with(engine)); });
+  report(state, "cuferry", sample(many_samples, [&] { small.ours(small.policy().with(engine)); }));
+  small.verify();
+  report(state, "raw", sample(few_samples, [&] { small.raw(); }));
+}
+
+/// Another thread's launches, while downloads to pageable memory wait for their stream.
+void launches_beside_waiting(benchmark::State& state, std::size_t bytes) {
+  const repeated_copy download(way::down, bytes, memory::pageable);
+  const stream own;
+  const auto launch = [&] { launch_empty_kernel(own.get()); };
+  launch();
+  const tail idle = sample(many_samples, launch);
+  load waiting([&] {
+    launch_delay(download.where(), 50ms);
+    download.ours(download.policy());
+  });
+  const tail beside = sample(many_samples, launch);
+  waiting.stop();
+  download.verify();
+  report(state, "raw", idle);
+  report(state, "cuferry", beside);
+  score(state, "p99_over_idle", beside.p99 / idle.p99, at_most(2));
+}
+
+void add_urgent(const urgent_case& setting) {
+  const std::string name = "urgent/" + name_of(setting.kind) + "/" + name_of(setting.towards) +
+                           (setting.bulk ? "/bulk_" + name_of(*setting.bulk) : "") +
+                           (setting.busy_sms ? "/busy_sms" : "");
+  add_once(name, [=](benchmark::State& state) { urgent_beside(state, setting); });
+}
+
+}  // namespace
+
+void add_scheduling_cases() {
+  for (const yield_case& each :
+       {yield_case{"background/pinned", memory::pinned, bulk_bytes, true, at_least(20, 50),
+                   at_least(0.88, 0.95)},
+        yield_case{"background/pageable", memory::pageable, bulk_bytes, true, at_least(20, 50),
+                   at_least(0.80, 0.95)},
+        yield_case{"background/4GiB", memory::pinned, 4_GiB, true, at_least(20), at_least(0.90)},
+        yield_case{"default/pinned", memory::pinned, bulk_bytes, false, at_least(4, 8),
+                   at_least(0.97, 0.99)}}) {
+    add_once(std::string("yield/") + each.name,
+             [=](benchmark::State& state) { raw_behind_bulk(state, each); });
+  }
+  add_once("yield/chunks_without_gaps", raw_behind_chunks);
+  for (const memory kind : {memory::pinned, memory::pageable}) {
+    for (const way towards : {way::down, way::up}) {
+      add_urgent({towards, kind, towards, false});
+      if (kind == memory::pinned)
+        add_urgent({towards, kind, towards == way::up ? way::down : way::up, false});
+    }
+    add_urgent({way::down, kind, std::nullopt, true});
+  }
+  add_urgent({way::down, memory::pinned, way::down, true});
+  add_once("one_engine/small_behind_bulk", small_on_one_engine);
+  for (const std::size_t bytes : {4U, 6'000'000U}) {
+    add_once("launches_beside/" + size_name(bytes),
+             [=](benchmark::State& state) { launches_beside_waiting(state, bytes); });
+  }
+}
+
+}  // namespace bench

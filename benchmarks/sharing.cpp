@@ -1,0 +1,126 @@
+// The kernel route's rate, and how bulk shares the machine with compute and with other bulk.
+
+#include <cuferry/cuferry.hpp>
+
+#include <cublas_v2.h>
+#include <cuda_bf16.h>
+
+#include <memory>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "copies.hpp"
+#include "support/pattern.hpp"
+#include "support/streams.hpp"
+#include "traffic.hpp"
+
+namespace bench {
+namespace {
+
+using namespace support;
+
+void add_kernel_rate(way towards, bool misaligned) {
+  const std::string name = "kernel/" + name_of(towards) + "/1GiB" + (misaligned ? "/odd" : "");
+  add_case(name, 7, [=](benchmark::State& state) {
+    const rotating_copy copy{towards, 1_GiB, memory::pinned, misaligned};
+    const contender ours = copy.blocking(cuferry::policy().via(cuferry::route::kernel));
+    const auto times = race(state, {ours, copy.link()});
+    copy.verify(ours);
+    report_rate(state, "cuferry", copy.bytes, times[0]);
+    report_rate(state, "link", copy.bytes, times[1]);
+    score(state, "of_link", times[1] / times[0], at_least(misaligned ? 0.85 : 0.90, 0.95));
+  });
+}
+
+class matrix_product {
+ public:
+  matrix_product() {
+    cublasHandle_t created = nullptr;
+    check(cublasCreate(&created));
+    blas_.reset(created);
+    check(cublasSetStream(blas_.get(), own_.get()));
+    std::minstd_rand random(std::random_device{}());
+    std::normal_distribution<float> normal;
+    std::vector<__nv_bfloat16> values(std::size_t{side} * side);
+    for (auto& value : values) value = __float2bfloat16(normal(random));
+    cuferry::memcpy(factor_.data(), values.data(), factor_.size());
+  }
+
+  [[nodiscard]] double seconds_of_loop() const {
+    const float one = 1;
+    const float zero = 0;
+    return seconds_of([&] {
+      for (int i = 0; i < 400; ++i) {
+        check(cublasGemmEx(blas_.get(), CUBLAS_OP_T, CUBLAS_OP_N, side, side, side, &one,
+                           factor_.data(), CUDA_R_16BF, side, factor_.data(), CUDA_R_16BF, side,
+                           &zero, product_.data(), CUDA_R_16BF, side, CUBLAS_COMPUTE_32F,
+                           CUBLAS_GEMM_DEFAULT));
+      }
+      cuda_try(cudaStreamSynchronize(own_.get()));
+    });
+  }
+
+ private:
+  static constexpr int side = 4096;
+
+  static void check(cublasStatus_t status) {
+    if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasGetStatusString(status));
+  }
+
+  stream own_;
+  buffer factor_{memory::device, sizeof(__nv_bfloat16) * side * side};
+  buffer product_{memory::device, factor_.size()};
+  std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> blas_{nullptr, cublasDestroy};
+};
+
+void add_compute_beside(memory kind) {
+  add_case("matrix_product/" + name_of(kind), 9, [=](benchmark::State& state) {
+    const matrix_product product;
+    const repeated_copy bulk(way::down, 250'000'000, kind);
+    const auto beside = [&] {
+      const load downloads([&] { bulk.ours(bulk.policy()); });
+      return product.seconds_of_loop();
+    };
+    const auto times = race(state, {beside, [&] { return product.seconds_of_loop(); }});
+    bulk.verify();
+    score(state, "of_speed_alone", times[1] / times[0], at_least(0.94, 0.99));
+  });
+}
+
+void both_ways(benchmark::State& state) {
+  const repeated_copy up(way::up, 1_GiB, memory::pageable);
+  const repeated_copy down(way::down, 1_GiB, memory::pageable);
+  std::vector<double> balance;
+  const auto ours = [&] {
+    double up_seconds = 0;
+    double down_seconds = 0;
+    const double both = seconds_of([&] {
+      auto other =
+          std::async(std::launch::async, [&] { return seconds_of([&] { up.ours(up.policy()); }); });
+      down_seconds = seconds_of([&] { down.ours(down.policy()); });
+      up_seconds = other.get();
+    });
+    balance.push_back(up_seconds / down_seconds);
+    return both;
+  };
+  const auto times = race(state, {ours, rotating_copy{way::down, 1_GiB}.link()});
+  up.verify();
+  down.verify();
+  report_rate(state, "cuferry", 2_GiB, times[0]);
+  state.counters["up_time_over_down"] = quantile(balance, 0.5);
+  score(state, "of_one_way_link", 2 * times[1] / times[0], at_least(0.95, 1.5));
+}
+
+}  // namespace
+
+void add_sharing_cases() {
+  for (const way towards : {way::up, way::down}) {
+    for (const bool misaligned : {false, true}) add_kernel_rate(towards, misaligned);
+  }
+  for (const memory kind : {memory::pinned, memory::pageable}) add_compute_beside(kind);
+  add_case("both_ways/1GiB", 9, both_ways);
+}
+
+}  // namespace bench

@@ -1,0 +1,47 @@
+#include "traffic.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "harness.hpp"
+
+namespace bench {
+
+load::load(std::function<void()> once) {
+  once();
+  const auto started = started_.get_future();
+  mean_ = std::async(std::launch::async, [this, repeated = std::move(once)] {
+    started_.set_value();
+    int count = 0;
+    const double seconds = seconds_of([&] {
+      for (; count == 0 || !stopping_; ++count) repeated();
+    });
+    return seconds / count;
+  });
+  started.wait();
+}
+
+double load::stop() {
+  stopping_ = true;
+  return mean_.get();
+}
+
+tail sample(std::size_t count, const std::function<void()>& small) {
+  std::minstd_rand random(std::random_device{}());
+  std::vector<double> times(count);
+  for (double& time : times) {
+    // Spinning, because a thread that slept would add its own waking to the time.
+    const auto next =
+        std::chrono::steady_clock::now() + std::chrono::microseconds(500 + random() % 1000);
+    while (std::chrono::steady_clock::now() < next) {
+    }
+    time = seconds_of(small);
+  }
+  return {quantile(times, 0.5), quantile(times, 0.99),
+          *std::max_element(times.begin(), times.end())};
+}
+
+}  // namespace bench

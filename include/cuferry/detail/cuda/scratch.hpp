@@ -1,0 +1,39 @@
+#pragma once
+
+// Short-lived device memory and streams. Their context must be current until they are destroyed.
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/detail/cuda/driver.hpp>
+
+#include <cstddef>
+#include <memory>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+struct free_scratch {
+  void operator()(std::byte* memory) const { driver().device_free(address_of(memory)); }
+};
+
+struct destroy_stream {
+  void operator()(CUstream stream) const { driver().stream_destroy(stream); }
+};
+
+/// Freeing it waits for the device.
+using device_scratch = std::unique_ptr<std::byte, free_scratch>;
+using private_stream = std::unique_ptr<CUstream_st, destroy_stream>;
+
+inline device_scratch allocate_scratch(std::size_t bytes) {
+  CUdeviceptr memory = 0;
+  check(driver().device_allocate(&memory, bytes), "allocating device memory");
+  return device_scratch(reinterpret_cast<std::byte*>(memory));  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline private_stream create_private_stream() {
+  CUstream stream = nullptr;
+  check(driver().stream_create(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  return private_stream(stream);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/core/route.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+struct copy_facts {
+  memory_kind dst;
+  memory_kind src;
+  std::size_t bytes;
+  bool blocking;
+  route wanted = route::automatic;
+  priority urgency = priority::normal;
+
+  [[nodiscard]] bool has(memory_kind kind) const { return dst == kind || src == kind; }
+
+  [[nodiscard]] bool crosses_link() const {
+    return has(memory_kind::device) && (has(memory_kind::pageable) || has(memory_kind::pinned));
+  }
+
+  /// For a copy that crosses the link.
+  [[nodiscard]] direction way() const {
+    return dst == memory_kind::device ? direction::upload : direction::download;
+  }
+};
+
+/// What an engine knows, for one direction.
+struct engine_facts {
+  bool has_kernels = false;
+  bool reachable = true;  ///< A kernel could reach all of this copy's memory.
+  bool one_copy_engine = false;
+  bool kernel_is_fast = false;  ///< As calibrated.
+  bool own_bulk_ahead = false;  ///< On another stream, and on the copy engine that this would use.
+  bool kernel_lags = false;     ///< Lately.
+  route favourite = route::kernel;  ///< Whichever has lately kept urgent copies waiting less.
+};
+
+struct route_choice {
+  route via;
+  const char* reason;
+};
+
+/// Whether `choose_route` looks at the traffic, which takes CUDA calls to find out.
+inline bool minds_traffic(const copy_facts& copy, bool one_copy_engine) {
+  if (copy.wanted != route::automatic) return false;
+  return copy.urgency == priority::urgent || (copy.urgency == priority::normal && one_copy_engine &&
+                                              copy.bytes <= tuning::max_small_copy);
+}
+
+inline route_choice choose_route(const copy_facts& copy, const engine_facts& engine) {
+  if (!copy.crosses_link())
+    return {route::dma, "only the driver copies between these kinds of memory"};
+  if (copy.wanted == route::dma) return {route::dma, "the policy asks for DMA"};
+  if (copy.wanted == route::automatic && !minds_traffic(copy, engine.one_copy_engine)) {
+    return {route::dma, "DMA is the default, because it leaves the SMs to other work"};
+  }
+  if (!engine.has_kernels) {
+    return {route::dma, "there are no copy kernels; include <cuferry/cuferry.cuh> in a .cu file"};
+  }
+  if (!engine.reachable) return {route::dma, "a kernel on this stream can't reach the memory"};
+  if (copy.wanted == route::kernel) return {route::kernel, "the policy asks for a kernel"};
+  if (copy.bytes > tuning::max_small_copy && !engine.kernel_is_fast) {
+    return {route::dma, "the copy is large, and prepare() has not found the kernels fast here"};
+  }
+  if (engine.own_bulk_ahead && !engine.kernel_lags) {
+    return {route::kernel, "DMA would wait behind this engine's bulk"};
+  }
+  if (copy.urgency != priority::urgent) {
+    return {route::dma, engine.own_bulk_ahead ? "kernels have lately waited for an SM"
+                                              : "none of this engine's bulk is in the way"};
+  }
+  if (engine.favourite == route::dma) return {route::dma, "kernels have lately waited for an SM"};
+  return {route::kernel, "a kernel passes other copies, and has lately waited no longer than DMA"};
+}
+
+enum class path {
+  direct,        ///< Straight between the two buffers, in stream order.
+  after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory early.
+  staged,        ///< Through the pipeline.
+};
+
+/// `driver_suffices` says that staging can't beat a blocking driver call on this machine.
+inline path choose_path(const copy_facts& copy, route via, bool driver_suffices) {
+  if (!copy.has(memory_kind::pageable)) return path::direct;
+  if (!copy.crosses_link()) return path::after_stream;
+  if (!copy.blocking || via == route::kernel || copy.urgency == priority::urgent)
+    return path::staged;
+  const std::size_t least =
+      copy.way() == direction::upload ? tuning::min_staged_upload : tuning::min_staged_download;
+  return driver_suffices || copy.bytes < least ? path::after_stream : path::staged;
+}
+
+/// The bytes of DMA after which a copy lets other streams' through; zero for never. `link_rate` is
+/// in bytes a second.
+inline std::size_t yield_bytes(const copy_facts& copy, route via, double link_rate) {
+  if (!copy.crosses_link() || via != route::dma || copy.urgency == priority::urgent) return 0;
+  const std::chrono::duration<double> turn =
+      copy.urgency == priority::background ? tuning::background_turn : tuning::normal_turn;
+  const std::size_t bytes = std::max(
+      tuning::min_chunk, floor_power_of_two(static_cast<std::size_t>(link_rate * turn.count())));
+  return copy.bytes > bytes ? bytes : 0;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

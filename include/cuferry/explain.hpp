@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cuferry/core/route.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/request.hpp>
+#include <cuferry/detail/plan/validate.hpp>
+#include <cuferry/policy.hpp>
+
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Tells how `memcpy` would run now, and why, without copying or waiting for the stream.
+///
+/// `memcpy_async` takes the same route, and stages pageable memory at every size. The answer for an
+/// urgent copy changes with the traffic.
+/// @throws error for bad input, as `memcpy` does.
+[[nodiscard]] CUFERRY_PER_BINARY inline explanation explain(void* dst, const void* src,
+                                                            std::size_t bytes,
+                                                            const policy& how = {}) {
+  if (bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
+  const detail::request asked("explain", detail::validated("explain", dst, src, bytes),
+                              detail::access::inner(how), detail::mode::blocking);
+  const detail::context_scope scope(asked.home);
+  const detail::decision plan = asked.decide();
+  return {plan.via, plan.way_there == detail::path::staged && asked.is_local(), plan.yield_bytes,
+          plan.reason};
+}
+
+CUFERRY_NAMESPACE_END

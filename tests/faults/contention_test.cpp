@@ -1,0 +1,95 @@
+// Busy and slow copy engines and SMs, as only the model can make them to order.
+
+#include "changed_machine.hpp"
+#include "model/model.hpp"
+#include "testing.hpp"
+
+using cuferry::route;
+
+TEST_CASE("DMA never runs longer than explain says without letting the copy engine go") {
+  const memory kind = GENERATE(memory::pageable, memory::pinned);
+  const bool upload = GENERATE(true, false);
+  const bool background = GENERATE(true, false);
+  CAPTURE(kind, upload, background);
+  const buffer host(kind, background ? 20_MiB : 70_MiB);
+  const buffer device(memory::device, host.size());
+  const buffer& src = upload ? host : device;
+  const buffer& dst = upload ? device : host;
+  const stream own;
+  auto how = cuferry::on(own).with(test_engine());
+  if (background) how = how.background();
+
+  const std::size_t turn = cuferry::explain(dst.data(), src.data(), src.size(), how).yields_every;
+  CHECK(turn == (background ? 4_MiB : 32_MiB));
+  cuferry::copy(src, dst, how);
+  // A sliver at the end joins the chunk before it.
+  CHECK(model::longest_dma_run(own.get()) <= turn + 256_KiB);
+}
+
+TEST_CASE_METHOD(changed_machine, "an urgent copy changes route when its own lags, and only then") {
+  const auto call = GENERATE(form::blocking, form::async);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 800);
+  const buffer device = device_pattern(1, host.size());
+  const auto engine = test_engine();
+  const stream own;
+  const auto how = cuferry::on(own).with(engine).urgent();
+  const auto by_kernel_in = [&](int copies) {
+    const auto before = engine.stats().kernel_copies;
+    for (int i = 0; i < copies; ++i) copy_as(call, host.data(), device.data(), 800, how);
+    return engine.stats().kernel_copies - before;
+  };
+
+  model::settings().kernel_delay = 200ms;
+  CHECK(by_kernel_in(4) == 1);
+  model::settings().kernel_delay = 0ms;
+  model::settings().dma_delay = 400ms;
+  CHECK(by_kernel_in(4) == 3);
+  CHECK(holds_pattern(host, 1));
+}
+
+TEST_CASE_METHOD(changed_machine, "calibration keeps large copies off kernels that are slow") {
+  const bool slow = GENERATE(true, false);
+  const buffer host(memory::pinned, 1_MiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = test_engine(1_MiB);
+  (slow ? model::settings().kernel_delay : model::settings().dma_delay) = 50ms;
+  engine.prepare();
+  const auto route_of = [&](std::size_t bytes, const cuferry::policy& how) {
+    return cuferry::explain(host.data(), device.data(), bytes, how.with(engine)).via;
+  };
+  CHECK(route_of(1_MiB, cuferry::policy().urgent()) == (slow ? route::dma : route::kernel));
+  CHECK(route_of(800, cuferry::policy().urgent()) == route::kernel);
+  CHECK(route_of(1_MiB, {}) == route::dma);
+}
+
+TEST_CASE_METHOD(changed_machine, "a default engine finds out that its GPU has one copy engine") {
+  cuda_try(cudaDeviceReset());
+  model::settings().copy_engines = 1;
+  const buffer host(memory::pinned, 8_MiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = cuferry::default_engine();
+  const held_stream held;
+  cuferry::copy_async(host, device, held.get()).detach();
+  std::array<std::byte, 800> small{};
+  cuferry::memcpy(small.data(), device.data() + 1_MiB, small.size());
+  CHECK(engine.stats().kernel_copies == 1);
+  CHECK(held.holding());
+}
+
+TEST_CASE_METHOD(changed_machine, "kernels built for another GPU fail only those who force them") {
+  model::settings().kernel_image = false;
+  const auto how = cuferry::policy().with(test_engine());
+  CHECK(round_trips(form::blocking, 800, how.urgent()));
+  CHECK(error_from([&] { round_trips(form::blocking, 800, how.via(route::kernel)); }).code() ==
+        cuda_code(cudaErrorNoKernelImageForDevice));
+}
+
+TEST_CASE_METHOD(changed_machine, "without wait-values pinned bulk goes in one piece") {
+  model::settings().wait_values = false;
+  const buffer host(memory::pinned, 9_MiB);
+  const stream own;
+  cuferry::copy(device_pattern(1, host.size()), host,
+                cuferry::on(own).with(test_engine()).background());
+  CHECK(holds_pattern(host, 1));
+  CHECK(model::longest_dma_run(own.get()) == host.size());
+}
