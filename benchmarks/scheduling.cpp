@@ -109,7 +109,9 @@ void urgent_beside(benchmark::State& state, const urgent_case& setting) {
   if (hopeless) return;
   score(state, "cuferry_p99_us", ours.p99 * 1e6,
         setting.busy_sms ? at_most(250, 50) : at_most(200));
-  if (setting.bulk == setting.towards) {
+  // A raw upload of this little pageable memory isn't held up in the first place.
+  if (setting.bulk == setting.towards &&
+      (setting.towards == way::down || setting.kind == memory::pinned)) {
     score(state, "p99_times_lower", raw.p99 / ours.p99, at_least(30, 100));
   }
 }

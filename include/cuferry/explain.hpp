@@ -12,7 +12,7 @@ CUFERRY_NAMESPACE_BEGIN
 
 /// Tells how `memcpy` would run now, and why, without copying or waiting for the stream.
 ///
-/// `memcpy_async` takes the same route, and stages pageable memory at every size. The answer for an
+/// `memcpy_async` differs only for small pageable copies, which it always stages. The answer for an
 /// urgent copy changes with the traffic.
 /// @throws error for bad input, as `memcpy` does.
 [[nodiscard]] CUFERRY_PER_BINARY inline explanation explain(void* dst, const void* src,

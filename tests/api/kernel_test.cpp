@@ -35,9 +35,9 @@ TEST_CASE("a kernel moves pinned and staged copies of any size, when asked to") 
 
 TEST_CASE("a kernel takes any alignment of either side") {
   const bool upload = GENERATE(true, false);
-  const std::size_t length = GENERATE(as<std::size_t>{}, 1, 15, 16, 17, 161, 4095);
+  const std::size_t length = GENERATE(as<std::size_t>{}, 1, 15, 16, 17, 161, 4095, 9000);
   // Each pair of offsets has a cell of its own, and every other byte must stay as it is.
-  constexpr std::size_t cell = 4_KiB + 128;
+  constexpr std::size_t cell = 9_KiB;
   const buffer src(upload ? memory::registered : memory::device, 256 * cell);
   const buffer dst(upload ? memory::device : memory::registered, src.size());
   const auto source = pattern(1, src.size());

@@ -49,7 +49,8 @@ TEST_CASE("explain tells the route and the turns, and neither copies nor waits")
   CHECK(up(pinned, 200_MiB, how.urgent()).yields_every == 0);
   CHECK(up(pinned, 800, how).yields_every == 0);
   CHECK_FALSE(up(pageable, 800, how).staged);
-  CHECK(up(pageable, 800, how.urgent()).staged);
+  CHECK_THAT(up(pageable, 800, how.urgent()).reason, ContainsSubstring("inline"));
+  CHECK(up(pageable, 100_KiB, how.urgent()).staged);
   CHECK(up(pinned, 800, how.urgent()).via == route::kernel);
   CHECK(up(pinned, 800, how.urgent().via(route::dma)).via == route::dma);
   CHECK_THAT(up(pinned, 800, how.via(route::kernel)).reason, ContainsSubstring("policy"));
@@ -96,7 +97,7 @@ TEST_CASE("an urgent copy gets slots when bulk holds all the others") {
   const auto engine = test_engine(1_MiB);
   const auto host = pattern(1, 256_KiB);
   const buffer device(memory::device, 2 * host.size());
-  const guarded_buffer urgent(memory::device, GENERATE(as<std::size_t>{}, 800, 1_MiB));
+  const guarded_buffer urgent(memory::device, GENERATE(as<std::size_t>{}, 100_KiB, 1_MiB));
   const stream own;
   std::list<held_stream> bulk(2);
   std::byte* next = device.data();

@@ -47,16 +47,10 @@ cudaError_t launch(const kernel_copy& launched, cudaStream_t stream) {
   const auto delay = settings().kernel_delay;
   return static_cast<cudaError_t>(api.enqueue(stream, [copy, delay] {
     std::this_thread::sleep_for(delay);
-    // A large copy gets two threads, whose stride a CPU's cache can bear.
-    kernel_copy narrow = copy;
-    if (copy.bytes > 65536) {
-      narrow.blocks = 1;
-      narrow.threads = 2;
-    }
     const auto run = copy.shift != 0 ? cuferry::detail::copy_as_thread<true>
                                      : cuferry::detail::copy_as_thread<false>;
-    for (std::size_t thread = 0; thread < std::size_t{narrow.blocks} * narrow.threads; ++thread)
-      run(narrow, thread);
+    for (std::size_t thread = 0; thread < std::size_t{copy.blocks} * copy.threads; ++thread)
+      run(copy, thread);
   }));
 }
 

@@ -32,12 +32,14 @@ struct kernel_copy {
 };
 
 inline constexpr unsigned max_block_threads = 1024;
+inline constexpr std::size_t warp_size = 32;
+/// A warp copies a *tile* at a time: this many rows of one word for each lane.
+inline constexpr std::size_t tile_rows = 8;
 
 /// The words start on a line of the host's memory, so that each warp asks the link for whole lines.
 inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, unsigned max_blocks) {
   constexpr std::size_t word = sizeof(wide_word);
   constexpr std::size_t line = 128;
-  constexpr std::size_t warp = 32;
   const std::size_t shift = (address_of(copy.src) - address_of(copy.dst)) % word;
   const std::uintptr_t host = address_of(way == direction::upload ? copy.src : copy.dst);
   std::size_t head = round_up(host, line) - host;
@@ -53,7 +55,7 @@ inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, uns
 
   // A small block finds room sooner on a busy GPU.
   const std::size_t threads =
-      std::clamp<std::size_t>(round_up(words, warp), line, max_block_threads);
+      std::clamp<std::size_t>(round_up(words, warp_size), line, max_block_threads);
   const std::size_t blocks =
       std::clamp<std::size_t>(round_up(words, threads) / threads, 1, max_blocks);
   return {copy.dst,
@@ -66,21 +68,46 @@ inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, uns
           static_cast<unsigned>(threads)};
 }
 
-/// The word that starts `shift` bytes into `from`.
+/// The word that starts `shift` bytes into `first`.
+inline __host__ __device__ wide_word join(wide_word first, wide_word second, unsigned shift) {
+  const bool far = shift >= 8;
+  const std::uint64_t a = far ? first.high : first.low;
+  const std::uint64_t b = far ? second.low : first.high;
+  const std::uint64_t c = far ? second.high : second.low;
+  // Shifting left in two steps also works for no bits at all.
+  const unsigned bits = shift % 8 * 8;
+  return {a >> bits | b << 1 << (63 - bits), b >> bits | c << 1 << (63 - bits)};
+}
+
+/// The word at `address`, which the next lane of the warp holds as `held`. Loading it again would
+/// ask the link for a fifth line with every four.
+inline __host__ __device__ wide_word from_next_lane([[maybe_unused]] const wide_word* address,
+                                                    [[maybe_unused]] wide_word held,
+                                                    [[maybe_unused]] unsigned lane) {
+#ifdef __CUDA_ARCH__
+  const auto next = static_cast<int>(lane + 1);
+  return {__shfl_sync(~0U, held.low, next), __shfl_sync(~0U, held.high, next)};
+#else
+  return *address;
+#endif
+}
+
+/// One lane's share of a tile. All its loads are in flight at once, to cover the link's latency.
 template <bool Shifted>
-__host__ __device__ wide_word load_word(const wide_word* from, unsigned shift) {
-  const wide_word first = from[0];
-  if constexpr (Shifted) {
-    const wide_word second = from[1];
-    const bool far = shift >= 8;
-    const std::uint64_t a = far ? first.high : first.low;
-    const std::uint64_t b = far ? second.low : first.high;
-    const std::uint64_t c = far ? second.high : second.low;
-    // Shifting left in two steps also works for no bits at all.
-    const unsigned bits = shift % 8 * 8;
-    return {a >> bits | b << 1 << (63 - bits), b >> bits | c << 1 << (63 - bits)};
-  } else {
-    return first;
+__host__ __device__ void copy_tile(wide_word* to, const wide_word* from, unsigned shift,
+                                   unsigned lane) {
+  wide_word rows[tile_rows + 1]{};  // NOLINT(modernize-avoid-c-arrays)
+  for (std::size_t row = 0; row < tile_rows; ++row) rows[row] = from[row * warp_size + lane];
+  if (Shifted && lane == 0) rows[tile_rows] = from[tile_rows * warp_size];
+  for (std::size_t row = 0; row < tile_rows; ++row) {
+    const std::size_t at = row * warp_size + lane;
+    if constexpr (Shifted) {
+      // The last lane's neighbour is the first lane, a row further on.
+      const wide_word held = lane == 0 ? rows[row + 1] : rows[row];
+      to[at] = join(rows[row], from_next_lane(from + at + 1, held, lane), shift);
+    } else {
+      to[at] = rows[row];
+    }
   }
 }
 
@@ -91,19 +118,14 @@ __host__ __device__ void copy_as_thread(const kernel_copy& copy, std::size_t ind
   if (copy.words != 0) {
     auto* const to = reinterpret_cast<wide_word*>(copy.dst + copy.head);
     const auto* const from = reinterpret_cast<const wide_word*>(copy.src + copy.head - copy.shift);
-    std::size_t at = index;
-    // Four loads in flight for each thread cover the link's latency.
-    for (; at + 3 * stride < copy.words; at += 4 * stride) {
-      const wide_word a = load_word<Shifted>(from + at, copy.shift);
-      const wide_word b = load_word<Shifted>(from + at + stride, copy.shift);
-      const wide_word c = load_word<Shifted>(from + at + 2 * stride, copy.shift);
-      const wide_word d = load_word<Shifted>(from + at + 3 * stride, copy.shift);
-      to[at] = a;
-      to[at + stride] = b;
-      to[at + 2 * stride] = c;
-      to[at + 3 * stride] = d;
+    constexpr std::size_t tile = tile_rows * warp_size;
+    const std::size_t tiled = copy.words - copy.words % tile;
+    for (std::size_t at = index / warp_size * tile; at < tiled; at += stride * tile_rows) {
+      copy_tile<Shifted>(to + at, from + at, copy.shift, static_cast<unsigned>(index % warp_size));
     }
-    for (; at < copy.words; at += stride) to[at] = load_word<Shifted>(from + at, copy.shift);
+    for (std::size_t at = tiled + index; at < copy.words; at += stride) {
+      to[at] = Shifted ? join(from[at], from[at + 1], copy.shift) : from[at];
+    }
   }
   const std::size_t in_words = copy.words * sizeof(wide_word);
   for (std::size_t single = index; single < copy.bytes - in_words; single += stride) {

@@ -26,6 +26,11 @@ struct copy_facts {
     return has(memory_kind::device) && (has(memory_kind::pageable) || has(memory_kind::pinned));
   }
 
+  /// Whether the driver's own copy passes bulk, needing neither a copy engine's turn nor an SM.
+  [[nodiscard]] bool passes_inline() const {
+    return blocking && src == memory_kind::pageable && bytes <= tuning::max_inline_upload;
+  }
+
   /// For a copy that crosses the link.
   [[nodiscard]] direction way() const {
     return dst == memory_kind::device ? direction::upload : direction::download;
@@ -50,7 +55,7 @@ struct route_choice {
 
 /// Whether `choose_route` looks at the traffic, which takes CUDA calls to find out.
 inline bool minds_traffic(const copy_facts& copy, bool one_copy_engine) {
-  if (copy.wanted != route::automatic) return false;
+  if (copy.wanted != route::automatic || copy.passes_inline()) return false;
   return copy.urgency == priority::urgent || (copy.urgency == priority::normal && one_copy_engine &&
                                               copy.bytes <= tuning::max_small_copy);
 }
@@ -59,6 +64,9 @@ inline route_choice choose_route(const copy_facts& copy, const engine_facts& eng
   if (!copy.crosses_link())
     return {route::dma, "only the driver copies between these kinds of memory"};
   if (copy.wanted == route::dma) return {route::dma, "the policy asks for DMA"};
+  if (copy.wanted == route::automatic && copy.passes_inline()) {
+    return {route::dma, "the driver sends a small pageable upload inline, which passes bulk"};
+  }
   if (copy.wanted == route::automatic && !minds_traffic(copy, engine.one_copy_engine)) {
     return {route::dma, "DMA is the default, because it leaves the SMs to other work"};
   }
@@ -91,8 +99,8 @@ enum class path {
 inline path choose_path(const copy_facts& copy, route via, bool driver_suffices) {
   if (!copy.has(memory_kind::pageable)) return path::direct;
   if (!copy.crosses_link()) return path::after_stream;
-  if (!copy.blocking || via == route::kernel || copy.urgency == priority::urgent)
-    return path::staged;
+  if (!copy.blocking || via == route::kernel) return path::staged;
+  if (copy.urgency == priority::urgent && !copy.passes_inline()) return path::staged;
   const std::size_t least =
       copy.way() == direction::upload ? tuning::min_staged_upload : tuning::min_staged_download;
   return driver_suffices || copy.bytes < least ? path::after_stream : path::staged;

@@ -78,6 +78,9 @@ inline constexpr std::size_t min_bulk = 4 * mib;
 /// Up to this size, even a slow kernel takes less time than waiting for bulk.
 inline constexpr std::size_t max_small_copy = 256 * kib;
 
+/// The driver sends a pageable upload up to this size among the stream's commands.
+inline constexpr std::size_t max_inline_upload = 64 * kib;
+
 /// Two blocks can reach the link, and each one takes an SM from the program.
 inline constexpr unsigned max_kernel_blocks = 4;
 /// Keeps one launch well within a display's watchdog.
