@@ -134,6 +134,11 @@ void repeated_copy::ours(const cuferry::policy& how) const {
   cuferry::memcpy(dst_.data(), src_.data(), src_.size(), how);
 }
 
+void repeated_copy::ours_unwatched(const cuferry::policy& how) const {
+  cuferry::memcpy_async(dst_.data(), src_.data(), src_.size(), how).detach();
+  cuda_try(cudaStreamSynchronize(where()));
+}
+
 void repeated_copy::verify() const { check_bytes(holds_pattern(contents(dst_), 1)); }
 
 }  // namespace bench

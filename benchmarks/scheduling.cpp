@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "copies.hpp"
 #include "support/kernels.hpp"
@@ -74,6 +75,29 @@ void raw_behind_chunks(benchmark::State& state) {
   report(state, "raw", sample(few_samples, [&] { small.raw(); }));
 }
 
+void keep_sms_busy(const stream& compute) {
+  for (int i = 0; i < 4; ++i) launch_on_every_sm(compute.get(), 5ms);
+  cuda_try(cudaStreamSynchronize(compute.get()));
+}
+
+/// Busy SMs, and then bulk instead. An `unwatched` copy is detached, and its stream synchronised.
+void urgent_as_traffic_changes(benchmark::State& state, bool unwatched) {
+  const repeated_copy small(way::down, 800, memory::pinned);
+  const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
+  const stream compute;
+  const auto how = small.policy().with(cuferry::engine()).urgent();
+  const auto copy = [&] { unwatched ? small.ours_unwatched(how) : small.ours(how); };
+  load kernels([&] { keep_sms_busy(compute); });
+  report(state, "busy_sms", sample(few_samples, copy));
+  kernels.stop();
+  std::this_thread::sleep_for(1s);
+  const load copies([&] { bulk.raw(); });
+  report(state, "bulk", sample(few_samples, copy));
+  small.verify();
+  for (const char* figure : {"busy_sms_p50_us", "bulk_p50_us"})
+    score(state, figure, state.counters[figure], at_most(200));
+}
+
 struct urgent_case {
   way towards;
   memory kind;
@@ -91,10 +115,7 @@ void urgent_beside(benchmark::State& state, const urgent_case& setting) {
   std::optional<load> copies;
   std::optional<load> kernels;
   if (setting.busy_sms) {
-    kernels.emplace([&] {
-      for (int i = 0; i < 4; ++i) launch_on_every_sm(compute.get(), 5ms);
-      cuda_try(cudaStreamSynchronize(compute.get()));
-    });
+    kernels.emplace([&] { keep_sms_busy(compute); });
   }
   if (setting.bulk) copies.emplace([&] { bulk.raw(); });
 
@@ -179,6 +200,10 @@ void add_scheduling_cases() {
     add_urgent({way::down, kind, std::nullopt, true});
   }
   add_urgent({way::down, memory::pinned, way::down, true});
+  add_once("urgent/changing/blocking",
+           [](auto& state) { urgent_as_traffic_changes(state, false); });
+  add_once("urgent/changing/unwatched",
+           [](auto& state) { urgent_as_traffic_changes(state, true); });
   add_once("one_engine/small_behind_bulk", small_on_one_engine);
   for (const std::size_t bytes : {4U, 6'000'000U}) {
     add_once("launches_beside/" + size_name(bytes),

@@ -22,9 +22,10 @@ CUFERRY_NAMESPACE_BEGIN
   const detail::request asked("explain", detail::validated("explain", dst, src, bytes),
                               detail::access::inner(how), detail::mode::blocking);
   const detail::context_scope scope(asked.home);
-  const detail::decision plan = asked.decide();
-  return {plan.via, plan.way_there == detail::path::staged && asked.is_local(), plan.yield_bytes,
-          plan.reason};
+  const detail::decision plan =
+      detail::is_capturing(asked.how.stream) ? asked.decide_for_graph() : asked.decide();
+  return {plan.via, plan.way_there == detail::path::staged && asked.is_local(),
+          bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
 }
 
 CUFERRY_NAMESPACE_END

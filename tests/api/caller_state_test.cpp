@@ -111,6 +111,8 @@ TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is ref
     const auto refused = cuda_code(cudaErrorStreamCaptureUnsupported);
     CHECK(error_from([&] { cuferry::copy_async(pageable, device, own).wait(); }).code() == refused);
     CHECK(error_from([&] { cuferry::copy(pinned, device, own); }).code() == refused);
+    CHECK(cuferry::explain(device.data(), pinned.data(), 800, cuferry::on(own).urgent()).via ==
+          cuferry::route::dma);
     CHECK(cuferry::copy_async(pinned, device, how).ready());
   });
   for (const std::uint64_t key : {1U, 2U, 3U}) {

@@ -113,12 +113,39 @@ TEST_CASE("an urgent copy gets slots when bulk holds all the others") {
   CHECK(engine.stats().staged_copies == 3);
 }
 
+TEST_CASE("bulk that follows an urgent copy on its stream doesn't keep the urgent slots") {
+  const auto engine = test_engine(1_MiB);
+  const auto host = pattern(1, 100_KiB);
+  const buffer device(memory::device, 3 * host.size());
+  const auto upload = [&](std::size_t part, const cuferry::policy& how) {
+    return cuferry::memcpy_async(device.data() + part * host.size(), host.data(), host.size(),
+                                 how.with(engine));
+  };
+  const stream own;
+  held_stream first;
+  held_stream second;
+  auto early = upload(0, cuferry::on(first).urgent());
+  hold later(first.get());
+  upload(0, first.get()).detach();
+  upload(1, second.get()).detach();
+  first.release();
+  early.wait();
+
+  upload(2, cuferry::on(own).urgent()).wait();
+  CHECK(engine.stats().staged_copies == 4);
+  later.release();
+  second.release();
+  cuda_try(cudaDeviceSynchronize());
+}
+
 TEST_CASE("waiting for earlier work on its stream doesn't turn an urgent copy against its route") {
   const auto engine = test_engine();
   const buffer host(GENERATE(memory::pageable, memory::pinned), 800);
   const buffer device = device_pattern(1, host.size());
-  const held_stream delayed(300ms);
-  cuferry::copy(device, host, cuferry::on(delayed).with(engine).urgent());
+  const stream blocking(cudaStreamDefault);
+  const hold delay(GENERATE(false, true) ? cudaStreamLegacy : blocking.get(), 300ms);
+  copy_as(GENERATE(form::blocking, form::async), host.data(), device.data(), host.size(),
+          cuferry::on(blocking).with(engine).urgent());
   CHECK(holds_pattern(host, 1));
 
   // Only a lag longer than the one that it has seen makes DMA give up the lead again.
@@ -134,7 +161,8 @@ TEST_CASE("prepare doesn't calibrate beside a copy in flight") {
   const buffer device(memory::device, host.size());
   const auto& kernels = cuferry::detail::access::inner(engine)->kernels;
   held_stream held;
-  auto upload = cuferry::copy_async(host, device, cuferry::on(held).with(engine));
+  auto upload = cuferry::copy_async(
+      host, device, cuferry::on(held).with(engine).via(GENERATE(route::dma, route::kernel)));
   engine.prepare();
   CHECK(held.holding());
   CHECK_FALSE(kernels.calibrated());

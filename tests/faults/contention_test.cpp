@@ -26,8 +26,26 @@ TEST_CASE("DMA never runs longer than explain says without letting the copy engi
   CHECK(model::longest_dma_run(own.get()) <= turn + 256_KiB);
 }
 
+TEST_CASE("a run of short pinned copies yields like one long one") {
+  const buffer host(memory::pinned, 1_MiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine()).background();
+  for (int i = 0; i < 20; ++i) cuferry::copy_async(device, host, how).detach();
+  CHECK(model::longest_dma_run(own.get()) == 4_MiB);
+}
+
+TEST_CASE_METHOD(changed_machine, "prepare works on a full device, without calibrating") {
+  model::settings().device_full = true;
+  const auto engine = test_engine(1_MiB);
+  CHECK_NOTHROW(engine.prepare());
+  CHECK_FALSE(cuferry::detail::access::inner(engine)->kernels.calibrated());
+}
+
 TEST_CASE_METHOD(changed_machine, "an urgent copy changes route when its own lags, and only then") {
-  const auto call = GENERATE(form::blocking, form::async);
+  enum class style { blocking, waited, synchronised, detached };
+  const style call = GENERATE(style::blocking, style::waited, style::synchronised, style::detached);
+  CAPTURE(call);
   const buffer host(GENERATE(memory::pageable, memory::pinned), 800);
   const buffer device = device_pattern(1, host.size());
   const auto engine = test_engine();
@@ -35,14 +53,22 @@ TEST_CASE_METHOD(changed_machine, "an urgent copy changes route when its own lag
   const auto how = cuferry::on(own).with(engine).urgent();
   const auto by_kernel_in = [&](int copies) {
     const auto before = engine.stats().kernel_copies;
-    for (int i = 0; i < copies; ++i) copy_as(call, host.data(), device.data(), 800, how);
+    for (int i = 0; i < copies; ++i) {
+      if (call == style::blocking) {
+        cuferry::copy(device, host, how);
+        continue;
+      }
+      auto download = cuferry::copy_async(device, host, how);
+      if (call == style::detached) download.detach();
+      if (call != style::waited) cuda_try(cudaStreamSynchronize(own.get()));
+    }
     return engine.stats().kernel_copies - before;
   };
 
-  model::settings().kernel_delay = 200ms;
+  model::settings().kernel_delay = 100ms;
   CHECK(by_kernel_in(4) == 1);
   model::settings().kernel_delay = 0ms;
-  model::settings().dma_delay = 400ms;
+  model::settings().dma_delay = 250ms;
   CHECK(by_kernel_in(4) == 3);
   CHECK(holds_pattern(host, 1));
 }
@@ -67,7 +93,11 @@ TEST_CASE_METHOD(changed_machine, "a default engine finds out that its GPU has o
   model::settings().copy_engines = 1;
   const buffer host(memory::pinned, 8_MiB);
   const buffer device(memory::device, host.size());
+  // The kernels may be enabled after the engine is made.
+  cuferry::detail::registered_kernels() = nullptr;
   const auto engine = cuferry::default_engine();
+  cuferry::enable_kernels();
+  engine.prepare();
   const held_stream held;
   cuferry::copy_async(host, device, held.get()).detach();
   std::array<std::byte, 800> small{};

@@ -110,6 +110,10 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         give(static_cast<std::size_t*>(values[i]), found->bytes);
         break;
+      case CU_POINTER_ATTRIBUTE_CONTEXT:
+        give(static_cast<CUcontext*>(values[i]),
+             &state().contexts.at(static_cast<std::size_t>(found->device)));
+        break;
       default:
         return CUDA_ERROR_NOT_SUPPORTED;
     }
@@ -119,6 +123,7 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
 
 CUresult device_allocate(call&, CUdeviceptr* address, std::size_t bytes) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (settings().device_full) return CUDA_ERROR_OUT_OF_MEMORY;
   void* const memory = state().memory.allocate(kind::device, live_context()->device, bytes);
   return give(address, reinterpret_cast<std::uintptr_t>(memory));
 }
@@ -156,12 +161,6 @@ CUresult stream_create(call& api, CUstream* stream, unsigned flags) {
 CUresult stream_destroy(call&, CUstream stream) {
   stream->destroy();
   return CUDA_SUCCESS;
-}
-
-CUresult stream_query(call& api, CUstream handle) {
-  const CUstream_st* const stream = api.resolve(handle);
-  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return stream->queue->end().reached() ? stream->context->status.load() : CUDA_ERROR_NOT_READY;
 }
 
 CUresult stream_context(call& api, CUstream handle, CUcontext* context) {
@@ -229,7 +228,7 @@ CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize
 
 CUresult event_create(call&, CUevent* event, unsigned) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return give(event, &state().events.emplace_back(CUevent_st{live_context(), {}}));
+  return give(event, &state().events.emplace_back(CUevent_st{live_context(), {}, {}}));
 }
 
 CUresult event_destroy(call&, CUevent event) {
@@ -240,7 +239,9 @@ CUresult event_destroy(call&, CUevent event) {
 CUresult event_record(call& api, CUevent event, CUstream handle) {
   const CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
-  const CUresult status = api.enqueue(handle, [] {});
+  event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+  const CUresult status =
+      api.enqueue(handle, [time = event->time] { *time = std::chrono::steady_clock::now(); });
   event->point = stream->queue->end();
   return status;
 }
@@ -248,6 +249,13 @@ CUresult event_record(call& api, CUevent event, CUstream handle) {
 CUresult event_query(call& api, CUevent event) {
   if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return event->point.reached() ? event->context->status.load() : CUDA_ERROR_NOT_READY;
+}
+
+CUresult event_elapsed(call&, float* milliseconds, CUevent start, CUevent end) {
+  if (!start->time || !end->time) return CUDA_ERROR_INVALID_HANDLE;
+  if (!start->point.reached() || !end->point.reached()) return CUDA_ERROR_NOT_READY;
+  return give(milliseconds,
+              std::chrono::duration<float, std::milli>(*end->time - *start->time).count());
 }
 
 CUresult event_synchronize(call& api, CUevent event) {
@@ -311,7 +319,6 @@ void* driver_entry_point(const std::string& name) {
       fallible<memcpy_async>("cuMemcpyAsync"),
       fallible<stream_create>("cuStreamCreate"),
       reliable<stream_destroy>("cuStreamDestroy"),
-      fallible<stream_query>("cuStreamQuery"),
       fallible<stream_context>("cuStreamGetCtx"),
       fallible<stream_flags>("cuStreamGetFlags"),
       fallible<stream_id>("cuStreamGetId"),
@@ -321,6 +328,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<event_create>("cuEventCreate"),
       reliable<event_destroy>("cuEventDestroy"),
       fallible<event_record>("cuEventRecord"),
+      fallible<event_elapsed>("cuEventElapsedTime"),
       reliable<event_query>("cuEventQuery"),
       fallible<event_synchronize>("cuEventSynchronize"),
   };

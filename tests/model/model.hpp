@@ -20,6 +20,7 @@ struct machine {
   std::uint32_t seed = 1;
   bool wait_values = true;
   bool shares_host_memory = false;
+  bool device_full = false;  ///< For the driver's allocations.
   int copy_engines = 3;
   bool kernel_image = true;                  ///< Whether the kernels were built for these devices.
   std::chrono::milliseconds dma_delay{};     ///< What each copy waits for its copy engine.

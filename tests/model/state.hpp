@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <list>
 #include <map>
@@ -46,6 +47,7 @@ struct CUctx_st {
 struct CUevent_st {
   CUctx_st* context;
   model::marker point;
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
 };
 
 namespace model {

@@ -17,7 +17,7 @@ enum class route {
 struct explanation {
   route via = route::dma;  ///< Never `automatic`.
   bool staged = false;     ///< Whether it passes through the engine's pinned memory.
-  /// The most bytes that it moves before other streams' DMA gets a turn. Zero if it gives none.
+  /// The most bytes that it moves before other streams' DMA gets a turn. Zero if it isn't split.
   std::size_t yields_every = 0;
   const char* reason = "";  ///< Why that route, in plain words.
 };

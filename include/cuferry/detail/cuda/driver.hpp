@@ -78,7 +78,6 @@ struct driver_api {
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
   CUFERRY_ENTRY(stream_create, cuStreamCreate, 2000);
   CUFERRY_ENTRY(stream_destroy, cuStreamDestroy, 4000);
-  CUFERRY_ENTRY(stream_query, cuStreamQuery, 2000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
   CUFERRY_ENTRY(stream_flags, cuStreamGetFlags, 5050);
   CUFERRY_ENTRY(stream_id, cuStreamGetId, 12000);
@@ -88,6 +87,7 @@ struct driver_api {
   CUFERRY_ENTRY(event_create, cuEventCreate, 2000);
   CUFERRY_ENTRY(event_destroy, cuEventDestroy, 4000);
   CUFERRY_ENTRY(event_record, cuEventRecord, 2000);
+  CUFERRY_ENTRY(event_elapsed, cuEventElapsedTime, 2000);
   CUFERRY_ENTRY(event_query, cuEventQuery, 2000);
   CUFERRY_ENTRY(event_synchronize, cuEventSynchronize, 2000);
 

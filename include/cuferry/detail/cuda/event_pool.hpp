@@ -24,7 +24,7 @@ class event_pool {
  public:
   using event = std::unique_ptr<CUevent_st, give_back>;
 
-  explicit event_pool(const context& owner) : owner_(owner) {}
+  event_pool(const context& owner, CUevent_flags flags) : owner_(owner), flags_(flags) {}
 
   event_pool(const event_pool&) = delete;
   event_pool& operator=(const event_pool&) = delete;
@@ -48,13 +48,14 @@ class event_pool {
       }
     }
     if (handle == nullptr) {
-      check(driver().event_create(&handle, CU_EVENT_DISABLE_TIMING), "creating an event");
+      check(driver().event_create(&handle, flags_), "creating an event");
     }
     return event(handle, give_back{this});
   }
 
  private:
   const context owner_;
+  const CUevent_flags flags_;
   spin_lock lock_;
   std::vector<CUevent> free_;
   std::size_t created_ = 0;

@@ -18,6 +18,7 @@ struct memory_info {
   /// How much of the range lies in the allocation or registration where it starts. All of it, if it
   /// starts in none.
   std::size_t extent = 0;
+  CUcontext owner = nullptr;  ///< Of device memory, unless it belongs to no one context.
 };
 
 /// Needs no current context. The answer is stale once the memory is freed, so it is never cached.
@@ -27,10 +28,12 @@ inline memory_info inspect(const void* pointer, std::size_t bytes) {
   int device = -1;
   CUdeviceptr start = 0;
   std::size_t size = 0;
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+  CUcontext owner = nullptr;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
                         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  std::array<void*, attributes.size()> values{&type, &managed, &device, &start, &size};
+                        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_CONTEXT};
+  std::array<void*, attributes.size()> values{&type,  &managed, &device,
+                                              &start, &size,    static_cast<void*>(&owner)};
   check(driver().pointer_attributes(attributes.size(), attributes.data(), values.data(),
                                     address_of(pointer)),
         "looking up a pointer");
@@ -38,7 +41,7 @@ inline memory_info inspect(const void* pointer, std::size_t bytes) {
   const std::size_t offset = address_of(pointer) - start;
   const std::size_t extent = offset < size ? std::min(bytes, size - offset) : bytes;
   if (managed != 0) return {memory_kind::managed, -1, extent};
-  if (type == CU_MEMORYTYPE_DEVICE) return {memory_kind::device, device, extent};
+  if (type == CU_MEMORYTYPE_DEVICE) return {memory_kind::device, device, extent, owner};
   const bool pinned = type == CU_MEMORYTYPE_HOST && extent == bytes;
   return {pinned ? memory_kind::pinned : memory_kind::pageable, -1, extent};
 }

@@ -23,9 +23,12 @@ struct destroy_stream {
 using device_scratch = std::unique_ptr<std::byte, free_scratch>;
 using private_stream = std::unique_ptr<CUstream_st, destroy_stream>;
 
+/// Null if the device is full.
 inline device_scratch allocate_scratch(std::size_t bytes) {
   CUdeviceptr memory = 0;
-  check(driver().device_allocate(&memory, bytes), "allocating device memory");
+  const CUresult status = driver().device_allocate(&memory, bytes);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+  check(status, "allocating device memory");
   return device_scratch(reinterpret_cast<std::byte*>(memory));  // NOLINT(performance-no-int-to-ptr)
 }
 

@@ -73,11 +73,16 @@ class worker_pool {
   }
 
   /// Whoever makes work pending calls this afterwards.
+  void announce() {
+    ++announcements_;
+    keep_one_searching();
+  }
+
+ private:
   void keep_one_searching() {
     if (searching_ == 0 && take_one(sleepers_)) wake(1);
   }
 
- private:
   void wake(int count) {
     searching_ += count;
     wake_.release(count);
@@ -88,6 +93,7 @@ class worker_pool {
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
     backoff idle(spin_.pending);
     bool searching = false;
+    unsigned heard = 0;
     const auto starting = [&] {
       if (std::exchange(searching, false)) --searching_;
       if (source_.pending() > 1 && !watched_) keep_one_searching();
@@ -98,6 +104,8 @@ class worker_pool {
         continue;
       }
       if (!std::exchange(searching, true)) ++searching_;
+      // The watcher may have been counted as searching just as it was about to nap again.
+      if (const unsigned now = announcements_; std::exchange(heard, now) != now) idle.reset();
       const bool spins = idle.spin() && (idle.waited() < spin_.idle || source_.pending() > 0);
       if (!spins && rest(idle.nap_time())) idle.reset();
     }
@@ -132,6 +140,7 @@ class worker_pool {
 
   alignas(cache_line) std::atomic<int> sleepers_{0};  // Resting threads that have no token yet.
   std::atomic<int> searching_{0};  // Including those that a token is on its way to.
+  std::atomic<unsigned> announcements_{0};
   std::atomic<bool> watched_{false};
   semaphore wake_;
 };

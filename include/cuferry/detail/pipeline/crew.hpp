@@ -51,7 +51,7 @@ class crew {
   /// From here on, `work` completes with no further help from the caller.
   void post(lane& where, const std::shared_ptr<job>& work) {
     where.post(work);
-    workers_.keep_one_searching();
+    workers_.announce();
   }
 
   /// Runs a piece of `where` on this thread, if one is ready.

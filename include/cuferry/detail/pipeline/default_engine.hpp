@@ -13,11 +13,10 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Set once one of this binary's default engines serves a GPU with a single copy engine, and has
-/// kernels to pass its bulk with.
-CUFERRY_PER_BINARY inline std::atomic<bool>& small_copies_may_need_kernels() {
-  static std::atomic<bool> flag{false};
-  return flag;
+/// Whether one of this binary's default engines serves a GPU with a single copy engine.
+CUFERRY_PER_BINARY inline std::atomic<bool>& one_copy_engine_seen() {
+  static std::atomic<bool> seen{false};
+  return seen;
 }
 
 /// This binary's engine for `owner`, made on first need and never destroyed while `owner` lives.
@@ -34,9 +33,8 @@ CUFERRY_PER_BINARY inline std::shared_ptr<engine_state> default_engine_for(const
     if (found != engines->end() && (*found)->owner.id == owner.id) return *found;
   }
   // A new engine holds no memory or threads yet, so losing a race to make it costs little.
-  const kernel_table* const table = registered_kernels();
-  auto other = engine_state::make(owner, config{}, table);
-  if (other->one_copy_engine && table != nullptr) small_copies_may_need_kernels() = true;
+  auto other = engine_state::make(owner, config{}, registered_kernels());
+  if (other->one_copy_engine) one_copy_engine_seen() = true;
   const std::scoped_lock guard(lock);
   const auto found = find();
   if (found == engines->end()) return engines->emplace_back(other);

@@ -70,10 +70,9 @@ class CUFERRY_PER_BINARY dispatch {
                     ": a graph can hold only an _async copy, and only of pinned or device memory");
   }
 
-  /// A graph outlives the engine's flags and today's traffic, so it gets no gates and no guesses.
   void capture() {
     if (asked_.facts.blocking || asked_.facts.has(memory_kind::pageable)) refuse_capture();
-    enqueue_direct(asked_.how.wanted == route::kernel ? asked_.decide().via : route::dma, 0);
+    enqueue_direct(asked_.decide_for_graph().via, 0);
   }
 
   operation start() {
@@ -85,15 +84,17 @@ class CUFERRY_PER_BINARY dispatch {
     std::optional<lag_watch> watch;
     if (asked_.kernels != nullptr && asked_.facts.crosses_link()) {
       const direction way = asked_.facts.way();
-      if (plan.via == route::dma && asked_.copy.bytes >= tuning::min_bulk) {
-        bulk = engine_.bulk.add(way, stream_, engine_.events);
+      if (asked_.copy.bytes >= tuning::min_bulk) {
+        bulk = engine_.bulk.add(way, plan.via, stream_, engine_.events);
       }
       if (asked_.how.wanted == route::automatic && (plan.via == route::kernel || urgent())) {
         watch.emplace(engine_.lags, way, plan.via, asked_.copy.bytes, stream_, engine_.events);
+        if (!asked_.facts.blocking) watch->stamp_start(stream_, engine_.timers);
       }
     }
     operation progress =
         plan.way_there == path::staged ? start_staged(plan) : start_direct(plan, watch.has_value());
+    if (watch) watch->stamp_end(stream_);
     progress.watch(std::move(watch));
     return progress;
   }
@@ -149,7 +150,8 @@ CUFERRY_PER_BINARY inline bool needs_no_engine(const byte_copy& copy, const opti
                                                mode wait) {
   if (wait != mode::blocking || how.stream != CU_STREAM_LEGACY || how.engine) return false;
   if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
-  if (copy.bytes >= tuning::min_bulk || small_copies_may_need_kernels()) return false;
+  if (copy.bytes >= tuning::min_bulk) return false;
+  if (one_copy_engine_seen() && registered_kernels() != nullptr) return false;
   if (copy.bytes < std::min(tuning::min_staged_upload, tuning::min_staged_download)) return true;
   const copy_facts facts{inspect(copy.dst, copy.bytes).kind, inspect(copy.src, copy.bytes).kind,
                          copy.bytes, true};

@@ -44,7 +44,7 @@ class engine_state {
     const context_scope scope(owner);
     rings.prepare();
     // Beside other traffic, a calibration would disturb it and measure it.
-    if (!kernels.usable(table) || kernels.calibrated() || !rings.idle() || bulk.any(std::nullopt)) {
+    if (!kernels.usable(table) || !rings.idle() || bulk.any()) {
       return;
     }
     staging_pool& pool = rings.pool();
@@ -82,9 +82,11 @@ class engine_state {
   const bool one_copy_engine;  ///< Uploads and downloads contend.
   const double link_rate;      ///< Bytes a second, roughly.
   event_pool events;
+  event_pool timers;
   kernel_support kernels;
   bulk_register bulk;
   lag_record lags;
+  turn_meter turns;
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
@@ -97,7 +99,8 @@ class engine_state {
         one_copy_engine((settings.copy_engines > 0 ? settings.copy_engines : copy_engines(device)) <
                         2),
         link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
-        events(home),
+        events(home, CU_EVENT_DISABLE_TIMING),
+        timers(home, CU_EVENT_DEFAULT),
         rings(home, settings, workers),
         detached(settings.on_error) {}
 

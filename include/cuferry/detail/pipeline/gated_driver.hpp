@@ -74,6 +74,7 @@ operation run_gated(engine_state& engine, ring& path, std::shared_ptr<job> work,
   crew& workers = engine.rings.workers();
   workers.post(path.jobs, work);
   path.next_step = work->last_step() + 1;
+  if (work->urgent) path.last_urgent_step = work->last_step();
   drain_on_failure(stream, [&] {
     try {
       enqueue_job(path, *work, stream, yields, move_chunk);

@@ -40,9 +40,11 @@ class kernel_support {
   [[nodiscard]] bool fast(direction way) const { return fast_.at(static_cast<std::size_t>(way)); }
 
   /// Races the kernels against DMA. Some machines run a kernel's writes to the host at a fraction
-  /// of the link's speed, and no attribute tells which.
+  /// of the link's speed, and no attribute tells which. Does nothing if the device is full.
   void calibrate(const kernel_table& table, std::byte* pinned, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
     const device_scratch device = allocate_scratch(bytes);
+    if (!device) return;
     const private_stream stream = create_private_stream();
     for (const direction way : {direction::upload, direction::download}) {
       const byte_copy copy = way == direction::upload ? byte_copy{device.get(), pinned, bytes}

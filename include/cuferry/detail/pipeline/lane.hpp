@@ -50,6 +50,11 @@ class lane {
 
   [[nodiscard]] bool stream_reached(std::uint32_t step) const { return steps_until(step) == 0; }
 
+  /// Whether the workers have got there too.
+  [[nodiscard]] bool has_passed(std::uint32_t step) const {
+    return stream_reached(step) && steps_between(flags_.load()->host, step) == 0;
+  }
+
   [[nodiscard]] bool busy() const { return threads_ != 0; }
 
   [[nodiscard]] bool urgent() const { return urgent_.load(std::memory_order_relaxed); }

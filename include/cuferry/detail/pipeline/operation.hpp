@@ -83,8 +83,13 @@ class operation {
   bool look(backoff::clock::time_point now, bool for_faults) {
     if (ended()) return true;
     if (!check_flags() && (for_faults || !staged_.work)) check_event();
-    if (watch_ && ended()) watch_->report();
-    if (watch_ && !ended()) watch_->seen_running(now, owner_);
+    if (watch_ && owner_.alive()) {
+      if (ended()) {
+        watch_->report();
+      } else {
+        watch_->seen_running(now);
+      }
+    }
     return ended();
   }
 

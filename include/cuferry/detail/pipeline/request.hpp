@@ -62,6 +62,13 @@ struct CUFERRY_PER_BINARY request {
             can_yield ? yield_bytes(facts, choice.via, engine->link_rate) : 0, choice.reason};
   }
 
+  /// A graph outlives the engine's flags and today's traffic, so it gets no gates and no guesses.
+  [[nodiscard]] decision decide_for_graph() const {
+    if (how.wanted == route::kernel) return decide();
+    return {path::direct, route::dma, 0,
+            "a captured copy is one DMA, unless a kernel is asked for"};
+  }
+
   const char* const call;
   const byte_copy copy;
   const options& how;
@@ -119,15 +126,17 @@ struct CUFERRY_PER_BINARY request {
     if (!facts.crosses_link() || (!adapts && how.wanted != route::kernel)) return known;
     known.has_kernels = engine->kernels.usable(kernels);
     const direction way = facts.way();
-    known.reachable = is_local() && (facts.has(memory_kind::pageable) ||
-                                     is_mapped(way == direction::upload ? copy.src : copy.dst));
+    const bool own_context = device_side().owner == nullptr || device_side().owner == home.handle;
+    known.reachable = is_local() && own_context &&
+                      (facts.has(memory_kind::pageable) ||
+                       is_mapped(way == direction::upload ? copy.src : copy.dst));
     if (!known.has_kernels || !adapts) return known;
 
     const lag_history lags = engine->lags.of(way);
     known.kernel_is_fast = engine->kernels.fast(way);
     known.kernel_lags = lags.kernel_lags(lag_history::clock::now());
     known.favourite = lags.favourite();
-    known.own_bulk_ahead = engine->bulk.any(
+    known.own_bulk_ahead = engine->bulk.any_dma(
         known.one_copy_engine ? std::nullopt : std::optional(way), id_of(how.stream));
     return known;
   }

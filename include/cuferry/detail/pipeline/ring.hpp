@@ -55,6 +55,23 @@ struct ring {
     return parts;
   }
 
+  /// A small ring from the memory that is kept for urgent copies, which other jobs never get.
+  std::vector<ring_part> reserve_urgent(staging_pool& pool) {
+    if (!urgent_memory) urgent_memory = pool.try_acquire(tuning::min_ring);
+    if (!urgent_memory) return {};
+    return {{static_cast<std::byte*>(urgent_memory.data()), urgent_memory.size()}};
+  }
+
+  /// Returns what no job needs any more to its pool. Tells whether the ring is free.
+  bool reclaim() {
+    if (drained()) {
+      memory.clear();
+      stream_id.reset();
+    }
+    if (!stream_id || (callers == 0 && jobs.has_passed(last_urgent_step))) urgent_memory = {};
+    return !stream_id;
+  }
+
   lane& jobs;
   const CUdeviceptr stream_flag;
   const CUdeviceptr host_flag;
@@ -66,6 +83,8 @@ struct ring {
   /// never take it. It guards the rest, which the table may also use while there are no callers.
   std::mutex enqueuing;
   std::vector<staging_pool::lease> memory;
+  staging_pool::lease urgent_memory;
+  std::uint32_t last_urgent_step = initial_step;
   std::uint32_t next_step = initial_step + 1;
   std::uint32_t last_write = initial_step;  ///< The last step enqueued for the stream's flag.
 };

@@ -75,13 +75,10 @@ class ring_table {
 
     found->enqueuing.lock();
     ring_turn turn{{found, leave_ring{}}, {}};
-    const auto take_from = [&](staging_pool& source) {
-      if (turn.parts.empty()) turn.parts = found->reserve(source, wanted, stream_limit_);
-    };
     // A small urgent copy doesn't even wait for the shared pool to grow.
-    if (urgent && wanted <= tuning::min_ring) take_from(urgent_pool_);
-    take_from(pool_);
-    if (urgent) take_from(urgent_pool_);
+    if (urgent && wanted <= tuning::min_ring) turn.parts = found->reserve_urgent(urgent_pool_);
+    if (turn.parts.empty()) turn.parts = found->reserve(pool_, wanted, stream_limit_);
+    if (turn.parts.empty() && urgent) turn.parts = found->reserve_urgent(urgent_pool_);
     if (!turn.parts.empty()) return turn;
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
@@ -128,13 +125,7 @@ class ring_table {
   /// Returns the memory of drained rings to the pools, and counts the other rings.
   std::size_t reclaim() {
     std::size_t busy = 0;
-    for (ring& each : rings_) {
-      if (each.drained()) {
-        each.memory.clear();
-        each.stream_id.reset();
-      }
-      busy += each.stream_id ? 1U : 0U;
-    }
+    for (ring& each : rings_) busy += each.reclaim() ? 0U : 1U;
     return busy;
   }
 

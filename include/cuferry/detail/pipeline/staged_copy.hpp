@@ -44,7 +44,9 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
   const bool untouched =
       !upload && copy.bytes >= tuning::populate_step && looks_untouched(copy.dst, copy.bytes);
   pace how = choose_pace(way, copy.bytes, untouched, engine.power);
-  if (yield_bytes != 0) how.max_chunk = std::min(how.max_chunk, yield_bytes);
+  // Every staged copy has a gate at one end, so only a long one needs more.
+  const bool yields = yield_bytes != 0 && copy.bytes > yield_bytes;
+  if (yields) how.max_chunk = std::min(how.max_chunk, yield_bytes);
   // Page faults want whole pieces of the host's pages. Otherwise it is DMA that wants alignment.
   const std::size_t lead = untouched
                                ? address_of(copy.dst) % how.min_chunk
@@ -64,7 +66,7 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
     move({upload ? copy.dst + part.offset : part.slot, upload ? part.slot : copy.src + part.offset,
           part.bytes});
   };
-  return run_gated(engine, *turn.held, std::move(work), move.stream, yield_bytes != 0, move_chunk);
+  return run_gated(engine, *turn.held, std::move(work), move.stream, yields, move_chunk);
 }
 
 }  // namespace detail

@@ -8,7 +8,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -17,11 +19,12 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// An engine's own bulk DMA that may still be running. Its context must be current in every call.
+/// An engine's own bulk that may still be running. Its context must be current in every call.
 class bulk_register {
   struct entry {
     unsigned long long stream_id;
     direction way;
+    route via;
     event_pool::event end;
     bool enqueued;
   };
@@ -41,33 +44,60 @@ class bulk_register {
   /// Hold it while enqueuing. The bulk ends where the stream is when it is destroyed.
   using ticket = std::unique_ptr<entry, mark_end>;
 
-  ticket add(direction way, CUstream stream, event_pool& events) {
-    entry bulk{id_of(stream), way, events.take(), false};
+  ticket add(direction way, route via, CUstream stream, event_pool& events) {
+    entry bulk{id_of(stream), way, via, events.take(), false};
     const std::scoped_lock lock(mutex_);
     // Earlier bulk on the same stream ends sooner, so this entry stands for it too.
     entries_.remove_if([&](const entry& each) {
-      const bool same = each.stream_id == bulk.stream_id && each.way == way;
+      const bool same = each.stream_id == bulk.stream_id && each.way == way && each.via == via;
       return (same && each.enqueued) || has_ended(each);
     });
     return {&entries_.emplace_back(std::move(bulk)), mark_end{this, stream}};
   }
 
-  /// Whether any is going `way`, or either way for `nullopt`, on another stream than `beside`.
-  bool any(std::optional<direction> way, std::optional<unsigned long long> beside = std::nullopt) {
-    const std::scoped_lock lock(mutex_);
-    entries_.remove_if(has_ended);
-    return std::any_of(entries_.begin(), entries_.end(), [&](const entry& each) {
-      return each.stream_id != beside && each.way == way.value_or(each.way);
+  bool any() {
+    return any_that([](const entry&) { return true; });
+  }
+
+  /// Whether DMA is going `way`, or either way for `nullopt`, on another stream than `beside`.
+  bool any_dma(std::optional<direction> way, unsigned long long beside) {
+    return any_that([&](const entry& each) {
+      return each.via == route::dma && each.stream_id != beside &&
+             each.way == way.value_or(each.way);
     });
   }
 
  private:
+  template <class Predicate>
+  bool any_that(const Predicate& matches) {
+    const std::scoped_lock lock(mutex_);
+    entries_.remove_if(has_ended);
+    return std::any_of(entries_.begin(), entries_.end(), matches);
+  }
+
   static bool has_ended(const entry& bulk) {
     return bulk.enqueued && driver().event_query(bulk.end.get()) != CUDA_ERROR_NOT_READY;
   }
 
   std::mutex mutex_;
   std::list<entry> entries_;
+};
+
+/// Counts each stream's DMA since it last yielded, so that a run of short copies yields like a long
+/// one. Streams that share a counter only move each other's gaps.
+class turn_meter {
+ public:
+  /// Counts `bytes`, and returns whether the stream should yield before it moves them.
+  bool is_over(CUstream stream, std::size_t bytes, std::size_t turn) {
+    auto& used = used_[std::hash<CUstream>()(stream) % used_.size()];
+    const std::size_t cost = std::max(bytes, tuning::copy_overhead_bytes);
+    if ((used += cost) <= turn) return false;
+    used = cost;
+    return true;
+  }
+
+ private:
+  std::array<std::atomic<std::size_t>, 127> used_{};
 };
 
 /// A `lag_history` for each direction that threads can share.

@@ -106,15 +106,14 @@ inline path choose_path(const copy_facts& copy, route via, bool driver_suffices)
   return driver_suffices || copy.bytes < least ? path::after_stream : path::staged;
 }
 
-/// The bytes of DMA after which a copy lets other streams' through; zero for never. `link_rate` is
-/// in bytes a second.
+/// The bytes of DMA after which a copy's stream lets other streams' through; zero for never.
+/// `link_rate` is in bytes a second.
 inline std::size_t yield_bytes(const copy_facts& copy, route via, double link_rate) {
   if (!copy.crosses_link() || via != route::dma || copy.urgency == priority::urgent) return 0;
   const std::chrono::duration<double> turn =
       copy.urgency == priority::background ? tuning::background_turn : tuning::normal_turn;
-  const std::size_t bytes = std::max(
-      tuning::min_chunk, floor_power_of_two(static_cast<std::size_t>(link_rate * turn.count())));
-  return copy.bytes > bytes ? bytes : 0;
+  return std::max(tuning::min_chunk,
+                  floor_power_of_two(static_cast<std::size_t>(link_rate * turn.count())));
 }
 
 }  // namespace detail

@@ -70,6 +70,8 @@ inline constexpr std::size_t urgent_rings = 4;
 /// Bulk keeps a copy engine for at most this long, and at least half of it.
 inline constexpr std::chrono::microseconds normal_turn{1000};
 inline constexpr std::chrono::microseconds background_turn{120};
+/// However short a copy is, it keeps the engine for as long as this much would.
+inline constexpr std::size_t copy_overhead_bytes = 128 * kib;
 /// In bytes a second, for when the system doesn't tell: PCIe 5 x16.
 inline constexpr double usual_link_rate = 55e9;
 
