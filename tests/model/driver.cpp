@@ -124,7 +124,7 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
 CUresult device_allocate(call&, CUdeviceptr* address, std::size_t bytes) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (settings().device_full) return CUDA_ERROR_OUT_OF_MEMORY;
-  void* const memory = state().memory.allocate(kind::device, live_context()->device, bytes);
+  const void* const memory = state().memory.allocate(kind::device, live_context()->device, bytes);
   return give(address, reinterpret_cast<std::uintptr_t>(memory));
 }
 

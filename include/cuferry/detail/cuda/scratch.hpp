@@ -1,6 +1,6 @@
 #pragma once
 
-// Short-lived device memory and streams. Their context must be current until they are destroyed.
+// Device memory and streams of our own. Their context must be current when they are destroyed.
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/detail/cuda/driver.hpp>

@@ -89,7 +89,7 @@ class CUFERRY_PER_BINARY dispatch {
       }
       if (asked_.how.wanted == route::automatic && (plan.via == route::kernel || urgent())) {
         watch.emplace(engine_.lags, way, plan.via, asked_.copy.bytes, stream_, engine_.events);
-        if (!asked_.facts.blocking) watch->stamp_start(stream_, engine_.timers);
+        if (!asked_.facts.blocking) watch->stamp_start(stream_, engine_.timestamps);
       }
     }
     operation progress =

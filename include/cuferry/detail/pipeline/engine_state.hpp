@@ -4,6 +4,7 @@
 #include <cuferry/core/route.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
@@ -82,7 +83,7 @@ class engine_state {
   const bool one_copy_engine;  ///< Uploads and downloads contend.
   const double link_rate;      ///< Bytes a second, roughly.
   event_pool events;
-  event_pool timers;
+  device_clock timestamps;
   kernel_support kernels;
   bulk_register bulk;
   lag_record lags;
@@ -100,7 +101,7 @@ class engine_state {
                         2),
         link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
         events(home, CU_EVENT_DISABLE_TIMING),
-        timers(home, CU_EVENT_DEFAULT),
+        timestamps(home),
         rings(home, settings, workers),
         detached(settings.on_error) {}
 

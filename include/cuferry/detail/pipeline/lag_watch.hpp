@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/pipeline/traffic.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
@@ -15,8 +16,7 @@ namespace detail {
 /// Measures how long a copy waited for its route, not counting earlier work on its stream.
 ///
 /// It goes by when the copy was last seen running, so a thread that looks late never blames the
-/// route. In case nobody looks in time, it can read the device's clock too. That alone won't do,
-/// because a timestamp can itself wait for the copy engine.
+/// route. In case nobody looks in time, it can take timestamps on the device too.
 class lag_watch {
  public:
   using clock = lag_history::clock;
@@ -32,14 +32,19 @@ class lag_watch {
     record(turn_, stream);
   }
 
-  /// For a copy that may go unwatched: these two come before and after it in the stream.
-  void stamp_start(CUstream stream, event_pool& timers) {
-    started_ = timers.take();
-    finished_ = timers.take();
-    record(started_, stream);
+  /// For a copy that may go unwatched. This comes before it, and `stamp_end` after.
+  void stamp_start(CUstream stream, device_clock& timestamps) {
+    finished_ = timestamps.blank();
+    if (via_ == route::dma && has_its_turn()) {
+      started_ = timestamps.now();
+    } else {
+      started_ = timestamps.blank();
+      record(started_, stream);
+    }
   }
 
-  void stamp_end(CUstream stream) noexcept {
+  /// A failure here only loses the measurement: the copy is on its way already.
+  void stamp_end(CUstream stream) {
     if (finished_ && driver().event_record(finished_.get(), stream) != CUDA_SUCCESS)
       finished_.reset();
   }
@@ -48,36 +53,33 @@ class lag_watch {
   void seen_running(clock::time_point when) {
     if (start_) {
       waited_ = when - *start_;
-      return;
+    } else if (has_its_turn()) {
+      start_ = clock::now();
     }
-    const relaxed_capture relaxed;
-    if (driver().event_query(turn_.get()) == CUDA_SUCCESS) start_ = clock::now();
   }
 
   /// The copy is over.
   void report() const {
-    std::optional<clock::duration> waited = waited_;
-    float milliseconds = 0;
-    const relaxed_capture relaxed;
-    if (finished_ &&
-        driver().event_elapsed(&milliseconds, started_.get(), finished_.get()) == CUDA_SUCCESS) {
-      const std::chrono::duration<float, std::milli> stamped(milliseconds);
-      waited =
-          std::max(waited, std::optional(std::chrono::duration_cast<clock::duration>(stamped)));
-    }
+    const auto waited =
+        finished_ ? std::max(waited_, device_clock::between(started_, finished_)) : waited_;
     if (waited) record_->note(way_, via_, *waited - moving_);
   }
 
  private:
+  [[nodiscard]] bool has_its_turn() const {
+    const relaxed_capture relaxed;
+    return driver().event_query(turn_.get()) == CUDA_SUCCESS;
+  }
+
   lag_record* record_;
   direction way_;
   route via_;
   std::chrono::nanoseconds moving_;  // The most that the bytes themselves should take.
   event_pool::event turn_;           // Untimed, so that on an idle stream it is complete at once.
-  event_pool::event started_;
-  event_pool::event finished_;
+  device_clock::timestamp started_;
+  device_clock::timestamp finished_;
   std::optional<clock::time_point> start_;
-  std::optional<clock::duration> waited_;
+  std::optional<std::chrono::nanoseconds> waited_;
 };
 
 }  // namespace detail

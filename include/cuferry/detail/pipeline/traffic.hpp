@@ -91,7 +91,7 @@ class turn_meter {
   bool is_over(CUstream stream, std::size_t bytes, std::size_t turn) {
     auto& used = used_[std::hash<CUstream>()(stream) % used_.size()];
     const std::size_t cost = std::max(bytes, tuning::copy_overhead_bytes);
-    if ((used += cost) <= turn) return false;
+    if (used.fetch_add(cost) + cost <= turn) return false;
     used = cost;
     return true;
   }
