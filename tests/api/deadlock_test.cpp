@@ -55,7 +55,7 @@ TEST_CASE("gated copies finish while this thread and another free memory") {
   round_trips_amid_frees(40, 6_MiB, 5ms, test_engine(8_MiB));
 }
 
-// Hidden, because it takes over a minute.
+// Hidden, because it takes minutes.
 TEST_CASE("a thousand large gated copies finish amid frees", "[.soak]") {
   round_trips_amid_frees(1000, 256_MiB, 50ms, cuferry::default_engine());
 }
