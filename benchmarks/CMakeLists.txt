@@ -1,6 +1,6 @@
 set(BENCHMARK_ENABLE_TESTING OFF)
 set(BENCHMARK_ENABLE_INSTALL OFF)
-cuferry_require(benchmark 1.7 benchmark=1.8.3 https://github.com/google/benchmark.git v1.8.3)
+cuferry_require(benchmark 1.7 benchmark=1.8.4 https://github.com/google/benchmark.git v1.8.4)
 
 add_executable(first_copy first_copy.cpp)
 target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
