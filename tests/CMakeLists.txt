@@ -1,10 +1,10 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api bad_input caller_state deadlock engine kernel large memcpy ordering pinned_memory policy random
-        range reset scheduling transfer)
-set(faults contention failure machine)
-set(unit lane line_copy plan route system)
+set(api bad_input batch caller_state deadlock engine kernel large memcpy ordering pinned_memory policy
+        random range reset scheduling strided transfer)
+set(faults contention failure machine shapes)
+set(unit lane line_copy numbers plan route strides system)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -12,10 +12,12 @@ endforeach()
 add_library(cuferry_api_tests OBJECT ${api_sources} api/per_thread_unit.cpp)
 target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
 
-cuferry_add_model_executable(model_tests model_main.cpp ${faults_sources} ${unit_sources})
+cuferry_add_model_executable(model_tests model_main.cpp api/convert_test.cpp ${faults_sources} ${unit_sources})
 target_link_libraries(model_tests PRIVATE cuferry_api_tests)
 
-add_executable(gpu_tests gpu_main.cpp)
+# Only nvcc builds the real convert, so its cases are compiled twice.
+list(APPEND api convert)
+add_executable(gpu_tests gpu_main.cpp api/convert_on_gpu.cu)
 target_link_libraries(gpu_tests PRIVATE cuferry_api_tests cuferry_support cuferry_support_kernels)
 
 add_library(cuferry_lifetime OBJECT programs/lifetime.cpp)
@@ -44,7 +46,8 @@ endforeach()
 foreach(topic IN LISTS api)
   cuferry_add_catch_test(gpu.${topic} gpu_tests ${topic})
 endforeach()
-set_tests_properties(model.large gpu.large PROPERTIES RESOURCE_LOCK memory)
+cuferry_add_test(gpu.convert.large gpu_tests --abort "[large]")
+set_tests_properties(model.large gpu.large gpu.convert.large PROPERTIES RESOURCE_LOCK memory)
 
 # With one hardware queue and synchronous launches, a hidden dependency between streams hangs.
 foreach(topic IN ITEMS deadlock random)

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "support/buffers.hpp"
+#include "support/mirror.hpp"
 #include "support/pattern.hpp"
 #include "support/streams.hpp"
 
@@ -30,6 +31,37 @@ inline cuferry::engine test_engine(std::size_t staging_bytes = cuferry::config{}
   settings.staging_bytes = staging_bytes;
   settings.workers = workers;
   return cuferry::engine(settings);
+}
+
+/// Makes this a program that never included the kernels' header.
+struct without_kernels {
+  without_kernels() { cuferry::detail::registered_kernels() = nullptr; }
+  without_kernels(const without_kernels&) = delete;
+  without_kernels& operator=(const without_kernels&) = delete;
+  ~without_kernels() { cuferry::enable_kernels(); }
+};
+
+/// Every way that a program can choose between DMA and kernels.
+enum class routing { automatic, dma, kernel, no_kernels };
+
+/// Sets one up while it lives.
+class routed {
+ public:
+  routed(routing choice, const cuferry::policy& base) : how(base) {
+    if (choice == routing::dma) how = base.via(cuferry::route::dma);
+    if (choice == routing::kernel) how = base.via(cuferry::route::kernel);
+    if (choice == routing::no_kernels) hidden_.emplace();
+  }
+
+  cuferry::policy how;
+
+ private:
+  std::optional<without_kernels> hidden_;
+};
+
+inline auto every_routing() {
+  return Catch::Generators::values(
+      {routing::automatic, routing::dma, routing::kernel, routing::no_kernels});
 }
 
 enum class form { blocking, async };

@@ -1,36 +1,55 @@
 #pragma once
 
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/mdspan.hpp>
+#include <cuferry/detail/pipeline/flat_cargo.hpp>
+#include <cuferry/detail/pipeline/strided_cargo.hpp>
 #include <cuferry/detail/range.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
 #include <iterator>
+#include <memory>
+#include <type_traits>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
-namespace calls {
+namespace detail {
 
-/// `memcpy` between two contiguous ranges of one element type, source first as in `std::copy`.
-///
-/// A range is anything with `data()` and `size()`, or an array. Wrap device memory in a span.
-/// @throws error if the sizes differ, and as `memcpy` does.
 template <class Src, class Dst>
-CUFERRY_PER_BINARY void copy(const Src& src, Dst&& dst, const policy& how = {}) {
-  const std::size_t bytes = detail::common_size_in_bytes("copy", src, dst);
-  detail::submit("copy", std::data(dst), std::data(src), bytes, detail::access::inner(how),
-                 detail::mode::blocking);
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_copy(const char* call, const Src& src,
+                                                          Dst& dst, const options& how, mode wait) {
+  if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
+    strided_copy copy = between(call, src, dst);
+    return submit_strided(call, copy.dst, copy.src, std::move(copy.shape), how, wait);
+  } else {
+    require_copyable<element_t<const Src>, access_t<Dst>>();
+    require_same_size(call, src, dst);
+    return submit(call, std::data(dst), std::data(src), size_in_bytes(call, src), how, wait);
+  }
 }
 
-/// `memcpy_async` between two ranges, as for `copy`. A temporary container does not compile.
+}  // namespace detail
+
+namespace calls {
+
+/// `memcpy` between two ranges or mdspans of one element type, source first as in `std::copy`.
+///
+/// A range is anything with `data()` and `size()`, or an array. Wrap device memory in a span. Two
+/// mdspans may differ in layout, and a range counts as one of rank 1. What lies between their
+/// elements is neither read nor written.
+/// @throws error if the sizes or extents differ or overflow, and as `memcpy` does.
+template <class Src, class Dst>
+CUFERRY_PER_BINARY void copy(const Src& src, Dst&& dst, const policy& how = {}) {
+  detail::submit_copy("copy", src, dst, detail::access::inner(how), detail::mode::blocking);
+}
+
+/// `copy` in stream order, as `memcpy_async` is. A temporary container does not compile.
 template <class Src, class Dst>
 [[nodiscard]] CUFERRY_PER_BINARY transfer copy_async(Src&& src, Dst&& dst, const policy& how) {
-  static_assert(detail::outlives_call<Src> && detail::outlives_call<Dst>,
-                "cuferry: a temporary container would be gone before the copy ends; name it");
-  const std::size_t bytes = detail::common_size_in_bytes("copy_async", src, dst);
-  return detail::access::wrap<transfer>(detail::submit("copy_async", std::data(dst), std::data(src),
-                                                       bytes, detail::access::inner(how),
-                                                       detail::mode::async));
+  detail::require_lasting<Src, Dst>();
+  return detail::access::wrap<transfer>(
+      detail::submit_copy("copy_async", src, dst, detail::access::inner(how), detail::mode::async));
 }
 
 }  // namespace calls

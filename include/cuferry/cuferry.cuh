@@ -1,10 +1,11 @@
 #pragma once
 
-// All of cuferry, with its kernels. Including it in one .cu file gives them to the whole executable
-// or shared library.
+// All of cuferry, with its kernels and `convert`. Including it in one .cu file gives them to the
+// whole executable or shared library.
 
+#include <cuferry/convert.cuh>
 #include <cuferry/cuferry.hpp>
-#include <cuferry/detail/kernels/copy.cuh>
+#include <cuferry/detail/kernels/table.cuh>
 
 CUFERRY_NAMESPACE_BEGIN
 

@@ -7,6 +7,7 @@
 #include <cuferry/core/cuda_category.hpp>
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/route.hpp>
+#include <cuferry/core/segment.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/core/traits.hpp>
 #include <cuferry/core/version.hpp>
@@ -14,6 +15,8 @@
 #include <cuferry/explain.hpp>
 #include <cuferry/kernels.hpp>
 #include <cuferry/memcpy.hpp>
+#include <cuferry/memcpy_2d.hpp>
+#include <cuferry/memcpy_batch.hpp>
 #include <cuferry/memory/host_array.hpp>
 #include <cuferry/memory/pinned_buffer.hpp>
 #include <cuferry/memory/staging_pool.hpp>

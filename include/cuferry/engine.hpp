@@ -30,7 +30,8 @@ class engine {
   engine& operator=(const engine&) = default;
 
   /// Pins all the staging memory and starts the workers now, so that no later call has to. With
-  /// kernels, and no copy in flight, it also measures them, which waits for the device.
+  /// kernels, and no bulk or staged copy in flight, it also measures them, which waits for the
+  /// device.
   /// @throws error if the system refuses to pin. The engine still works, with what it has.
   CUFERRY_PER_BINARY void prepare() const { state().prepare(detail::registered_kernels()); }
 

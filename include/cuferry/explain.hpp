@@ -2,7 +2,8 @@
 
 #include <cuferry/core/route.hpp>
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/request.hpp>
+#include <cuferry/detail/pipeline/decision.hpp>
+#include <cuferry/detail/pipeline/flat_cargo.hpp>
 #include <cuferry/detail/plan/validate.hpp>
 #include <cuferry/policy.hpp>
 
@@ -19,12 +20,14 @@ CUFERRY_NAMESPACE_BEGIN
                                                             std::size_t bytes,
                                                             const policy& how = {}) {
   if (bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
-  const detail::request asked("explain", detail::validated("explain", dst, src, bytes),
-                              detail::access::inner(how), detail::mode::blocking);
-  const detail::context_scope scope(asked.home);
-  const detail::decision plan =
-      detail::is_capturing(asked.how.stream) ? asked.decide_for_graph() : asked.decide();
-  return {plan.via, plan.way_there == detail::path::staged && asked.is_local(),
+  detail::validated("explain", {dst, src, bytes});
+  const detail::memory_info to = detail::inspect(dst, bytes);
+  const detail::memory_info from = detail::inspect(src, bytes);
+  const detail::venue where("explain", detail::access::inner(how), detail::mode::blocking,
+                            detail::device_of(to, from), detail::has_pageable(to, from));
+  const detail::flat_cargo load(where, to, from);
+  const detail::decision plan = detail::decide(where, load);
+  return {plan.via, plan.way_there == detail::path::staged && load.local,
           bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/pipeline/flat_cargo.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 

@@ -2,7 +2,7 @@
 
 #include <cuferry/core/route.hpp>
 #include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/request.hpp>
+#include <cuferry/detail/pipeline/options.hpp>
 #include <cuferry/engine.hpp>
 
 #include <cuda_runtime_api.h>

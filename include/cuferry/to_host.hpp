@@ -2,7 +2,7 @@
 
 #include <cuferry/detail/access.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
-#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/pipeline/flat_cargo.hpp>
 #include <cuferry/detail/range.hpp>
 #include <cuferry/memory/host_array.hpp>
 #include <cuferry/policy.hpp>

@@ -29,32 +29,6 @@ std::string mapping_flags(const void* pointer) {
   return {};
 }
 
-/// Captures what `body` enqueues, and then lets the test replay it.
-class graph {
- public:
-  template <class Body>
-  graph(cudaStream_t where, const Body& body) : where_(where) {
-    cudaGraph_t nodes = nullptr;
-    cudaGraphExec_t executable = nullptr;
-    cuda_try(cudaStreamBeginCapture(where, cudaStreamCaptureModeGlobal));
-    body();
-    cuda_try(cudaStreamEndCapture(where, &nodes));
-    cuda_try(cudaGraphInstantiate(&executable, nodes, 0));
-    executable_.reset(executable);
-    cuda_try(cudaGraphDestroy(nodes));
-  }
-
-  void replay() const {
-    cuda_try(cudaGraphLaunch(executable_.get(), where_));
-    cuda_try(cudaStreamSynchronize(where_));
-  }
-
- private:
-  cudaStream_t where_;
-  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> executable_{
-      nullptr, cudaGraphExecDestroy};
-};
-
 }  // namespace
 
 TEST_CASE("the caller's last error, capture mode, affinity and signal mask are unchanged") {

@@ -55,6 +55,32 @@ TEST_CASE("gated copies finish while this thread and another free memory") {
   round_trips_amid_frees(40, 6_MiB, 5ms, test_engine(8_MiB));
 }
 
+TEST_CASE("batches and strided copies finish amid frees, with more parts than the queue holds") {
+  constexpr std::size_t count = 3000;
+  const buffer host(GENERATE(memory::pageable, memory::pinned), count * 256);
+  const buffer device(memory::device, 2 * host.size());
+  std::vector<std::byte> back(host.size());
+  std::vector<cuferry::segment> pieces(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    pieces[i] = {device.data() + i * 512, host.data() + i * 256, 256};
+  }
+  const stream own(cudaStreamDefault);
+  cudaStream_t where = GENERATE(false, true) ? own.get() : cudaStreamLegacy;
+  const routed way(GENERATE(routing::automatic, routing::dma),
+                   cuferry::on(where).with(test_engine(1_MiB)));
+  const storm_of_frees storm;
+  for (std::uint64_t round = 0; round < 2; ++round) {
+    fill_pattern(host, round);
+    const hold delayed(where, 5ms);
+    cuferry::memcpy_batch_async(pieces, way.how).detach();
+    auto download =
+        cuferry::memcpy_2d_async(back.data(), 256, device.data(), 512, 256, count, way.how);
+    free_things();
+    download.wait();
+    REQUIRE(holds_pattern(back, round));
+  }
+}
+
 // Hidden, because it takes minutes.
 TEST_CASE("a thousand large gated copies finish amid frees", "[.soak]") {
   round_trips_amid_frees(1000, 256_MiB, 50ms, cuferry::default_engine());

@@ -4,14 +4,6 @@ namespace {
 
 constexpr auto by_kernel = cuferry::route::kernel;
 
-/// Makes this a program that never included the kernels' header.
-struct without_kernels {
-  without_kernels() { cuferry::detail::registered_kernels() = nullptr; }
-  without_kernels(const without_kernels&) = delete;
-  without_kernels& operator=(const without_kernels&) = delete;
-  ~without_kernels() { cuferry::enable_kernels(); }
-};
-
 }  // namespace
 
 TEST_CASE("a kernel moves pinned and staged copies of any size, when asked to") {

@@ -91,3 +91,63 @@ TEST_CASE("four gibibytes are enqueued behind a held stream without waiting, in 
   CHECK(holds_pattern(host, 1));
   CHECK(engine.stats().pinned_bytes < 65_MiB);
 }
+
+TEST_CASE("a batch's offsets and a piece's size don't wrap at 4 GiB") {
+  require_memory(10_GiB);
+  const buffer host(memory::pageable, 4_GiB + 70_MiB);
+  const buffer device(memory::device, host.size());
+  // One way as a huge piece and a rest, and back as 70,000 in reverse order.
+  constexpr std::size_t huge = 4_GiB + 4097;
+  fill_pattern(host, 1);
+  cuferry::memcpy_batch({{device.data() + huge, host.data() + huge, host.size() - huge},
+                         {device.data(), host.data(), huge}});
+  fill_pattern(host, 2);
+  const std::size_t step = host.size() / 70'000;
+  std::vector<cuferry::segment> pieces;
+  for (std::size_t end = host.size(); end > 0; end -= pieces.back().bytes) {
+    const std::size_t start = end - std::min(end, step);
+    pieces.push_back({host.data() + start, device.data() + start, end - start});
+  }
+  cuferry::memcpy_batch(pieces);
+  CHECK(holds_pattern(host, 1));
+}
+
+TEST_CASE("a pitch times a row doesn't wrap at 4 GiB, and a pitch may be above 2 GiB") {
+  require_memory(6_GiB);
+  const auto [pitch, height] =
+      GENERATE(table<std::size_t, std::size_t>({{64_KiB + 8, 70'000}, {2_GiB + 8, 3}}));
+  constexpr std::size_t width = 24;
+  const buffer device(memory::device, (height - 1) * pitch + width);
+  std::uint64_t key = 0;
+  for (const routing choice : {routing::automatic, routing::kernel, routing::no_kernels}) {
+    const routed way(choice, {});
+    const auto rows = pattern(++key, width * height);
+    cuferry::memcpy_2d_async(device.data(), pitch, rows.data(), width, width, height, way.how)
+        .wait();
+    CHECK(std::memcmp(contents(device.data() + (height - 1) * pitch, width).data(),
+                      &rows[(height - 1) * width], width) == 0);
+    const buffer sparse(memory::pageable, device.size());
+    cuferry::memcpy_2d(sparse.data(), pitch, device.data(), pitch, width, height, way.how);
+    std::vector<std::byte> back(rows.size());
+    cuferry::memcpy_2d(back.data(), width, sparse.data(), pitch, width, height);
+    CHECK((back == rows));
+  }
+}
+
+TEST_CASE("a sliced array goes up without a temporary of its size") {
+  require_memory(4_GiB);
+  constexpr std::size_t row = 512_MiB;
+  const buffer host(memory::pageable, 2 * (row + 4));
+  const buffer device(memory::device, 2 * row);
+  fill_pattern(host.data() + 4, row, 1);
+  fill_pattern(host.data() + row + 8, row, 2);
+  cuda_try(cudaMemsetAsync(device.data(), 0, device.size(), nullptr));
+  cuda_try(cudaDeviceSynchronize());
+  const auto engine = test_engine(64_MiB);
+  CHECK(peak_growth_during([&] {
+          cuferry::memcpy_2d(device.data(), row, host.data() + 4, row + 4, row, 2,
+                             cuferry::policy().with(engine));
+        }) < 100_MiB);
+  CHECK(holds_pattern(contents(device.data(), row), 1));
+  CHECK(holds_pattern(contents(device.data() + row, row), 2));
+}

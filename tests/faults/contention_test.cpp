@@ -1,6 +1,6 @@
 // Busy and slow copy engines and SMs, as only the model can make them to order.
 
-#include "changed_machine.hpp"
+#include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"
 

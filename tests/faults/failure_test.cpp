@@ -1,3 +1,4 @@
+#include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"
 
@@ -53,18 +54,6 @@ TEST_CASE(
   CHECK(model::live_events() == events);
   CHECK(model::registered_bytes() == registered);
 }
-
-namespace {
-
-/// Resets the device after the test's own objects are gone, which ends the fault.
-struct faulting_device {
-  faulting_device() = default;
-  faulting_device(const faulting_device&) = delete;
-  faulting_device& operator=(const faulting_device&) = delete;
-  ~faulting_device() { cudaDeviceReset(); }
-};
-
-}  // namespace
 
 TEST_CASE_METHOD(faulting_device, "after a GPU fault, wait throws and the workers let go") {
   const bool upload = GENERATE(true, false);

@@ -1,23 +1,12 @@
 // Machines that differ from the usual one, as only the model can.
 
-#include "changed_machine.hpp"
+#include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"
 
 // One from each of two shared libraries.
 std::uint64_t first_library(void* device);
 std::uint64_t second_library(void* device);
-
-namespace {
-
-buffer on_second_device(std::size_t bytes) {
-  cuda_try(cudaSetDevice(1));
-  buffer device(memory::device, bytes);
-  cuda_try(cudaSetDevice(0));
-  return device;
-}
-
-}  // namespace
 
 TEST_CASE_METHOD(changed_machine, "without wait-values an upload still follows its stream") {
   model::settings().wait_values = false;

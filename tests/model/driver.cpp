@@ -1,9 +1,12 @@
 // The driver calls, which cuferry finds through cudaGetDriverEntryPointByVersion.
 
+#include <cuferry/core/copy_terms.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <string>
 #include <thread>
@@ -32,6 +35,8 @@ CUctx_st* live_context() {
 
 CUresult init(call&, unsigned) { return CUDA_SUCCESS; }
 
+CUresult driver_version(call&, int* version) { return give(version, CUDA_VERSION); }
+
 CUresult device_get(call&, CUdevice* device, int ordinal) {
   return ordinal == 0 || ordinal == 1 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
 }
@@ -39,6 +44,8 @@ CUresult device_get(call&, CUdevice* device, int ordinal) {
 CUresult device_attribute(call&, int* value, CUdevice_attribute attribute, CUdevice) {
   if (attribute == CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)
     return give(value, settings().copy_engines);
+  if (attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
+    return give(value, settings().batch_copies);
   return give(value,
               attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES &&
                   settings().shares_host_memory);
@@ -90,6 +97,7 @@ CUresult exchange_capture_mode(call&, CUstreamCaptureMode* mode) {
 
 CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* attributes,
                             void** values, CUdeviceptr address) {
+  ++state().pointer_queries;
   const allocation* const found = state().memory.find(to_pointer(address));
   if (found == nullptr) return CUDA_SUCCESS;
   const bool host = found->type == kind::pinned || found->type == kind::registered;
@@ -105,9 +113,11 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
         give(static_cast<int*>(values[i]), found->device);
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         give(static_cast<CUdeviceptr*>(values[i]), reinterpret_cast<std::uintptr_t>(found->start));
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         give(static_cast<std::size_t*>(values[i]), found->bytes);
         break;
       case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -146,6 +156,32 @@ CUresult host_device_pointer(call&, CUdeviceptr* alias, void* pointer, unsigned)
 CUresult memcpy_async(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t bytes,
                       CUstream stream) {
   return api.copy(to_pointer(dst), to_pointer(src), bytes, stream);
+}
+
+CUresult memcpy_2d_async(call& api, const CUDA_MEMCPY2D* given, CUstream stream) {
+  const rows shape{given->dstPitch, given->srcPitch, given->WidthInBytes, given->Height};
+  for (const std::size_t pitch : {shape.dst_pitch, shape.src_pitch}) {
+    if (pitch < shape.width || pitch > INT32_MAX) return CUDA_ERROR_INVALID_VALUE;
+  }
+  return api.copy(to_pointer(given->dstDevice), to_pointer(given->srcDevice), shape, stream);
+}
+
+CUresult memcpy_batch_async(call& api, const CUdeviceptr* dsts, const CUdeviceptr* srcs,
+                            const std::size_t* sizes, std::size_t count, const void*,
+                            const std::size_t*, std::size_t, std::size_t*, CUstream stream) {
+  if (!settings().batch_copies) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (stream == CU_STREAM_LEGACY || api.resolve(stream)->captured) return CUDA_ERROR_INVALID_VALUE;
+  std::vector<cuferry::detail::byte_copy> copies;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto& copy = copies.emplace_back(cuferry::detail::byte_copy{
+        state().memory.resolve(to_pointer(dsts[i]), sizes[i]),
+        state().memory.resolve(to_pointer(srcs[i]), sizes[i]), sizes[i]});
+    if (copy.dst == nullptr || copy.src == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    api.count_dma(stream, sizes[i]);
+  }
+  return api.enqueue(stream, [copies] {
+    for (const auto& copy : copies) std::memcpy(copy.dst, copy.src, copy.bytes);
+  });
 }
 
 CUresult memcpy_blocking(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_t bytes) {
@@ -297,6 +333,7 @@ std::pair<const std::string, void*> reliable(const char* name) {
 void* driver_entry_point(const std::string& name) {
   static const auto* const table = new std::map<std::string, void*>{
       fallible<init>("cuInit"),
+      fallible<driver_version>("cuDriverGetVersion"),
       fallible<device_get>("cuDeviceGet"),
       fallible<device_attribute>("cuDeviceGetAttribute"),
       fallible<device_pci_id>("cuDeviceGetPCIBusId"),
@@ -317,6 +354,8 @@ void* driver_entry_point(const std::string& name) {
       fallible<host_device_pointer>("cuMemHostGetDevicePointer"),
       fallible<memcpy_blocking>("cuMemcpy"),
       fallible<memcpy_async>("cuMemcpyAsync"),
+      fallible<memcpy_2d_async>("cuMemcpy2DAsync"),
+      fallible<memcpy_batch_async>("cuMemcpyBatchAsync"),
       fallible<stream_create>("cuStreamCreate"),
       reliable<stream_destroy>("cuStreamDestroy"),
       fallible<stream_context>("cuStreamGetCtx"),

@@ -1,10 +1,14 @@
 // Stands in for <cuferry/cuferry.cuh>: host loops over the kernels' own per-thread logic.
 
+#include <cuferry/detail/kernels/convert.cuh>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/kernels.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "model.hpp"
 #include "state.hpp"
@@ -12,17 +16,41 @@
 namespace model {
 namespace {
 
-using cuferry::detail::kernel_copy;
+using cuferry::detail::address_of;
+using cuferry::detail::pointer_to;
 
 /// Null unless a kernel could reach the range through that address.
 std::byte* reach(const std::byte* address, std::size_t bytes) {
-  const auto number = reinterpret_cast<std::uintptr_t>(address);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* const plain = reinterpret_cast<const std::byte*>(number & ~alias_bit);
+  const std::byte* const plain = pointer_to(address_of(address) & ~alias_bit);
   const allocation* const found = state().memory.find(plain);
-  const bool needs_alias = found != nullptr && found->type != kind::device;
-  if (found == nullptr || needs_alias != ((number & alias_bit) != 0)) return nullptr;
+  if (found == nullptr) return nullptr;
+  const bool needs_alias = found->type == kind::pinned || found->type == kind::registered;
+  if (needs_alias != (plain != address)) return nullptr;
+  if (found->type == kind::device && found->device != this_thread().contexts.back()->device) {
+    return nullptr;
+  }
   return state().memory.resolve(plain, bytes);
+}
+
+/// Turns a kernel's addresses into those of the model's own bytes, and tells whether it could.
+bool translate(std::byte*& dst, std::size_t dst_bytes, const std::byte*& src,
+               std::size_t src_bytes) {
+  dst = reach(dst, dst_bytes);
+  src = reach(src, src_bytes);
+  return dst != nullptr && src != nullptr;
+}
+
+/// Enqueues `run(index)` for each thread.
+template <class Run>
+cudaError_t launch(call& api, cuferry::detail::launch_shape shape, cudaStream_t stream, Run run) {
+  if (api.is_to_fail("cudaLaunchKernel")) return cudaErrorUnknown;
+  const CUctx_st& context = *this_thread().contexts.back();
+  if (context.kernels_loaded_for != context.id) return cudaErrorInvalidDeviceFunction;
+  return static_cast<cudaError_t>(
+      api.enqueue(stream, [shape, each = std::move(run), delay = settings().kernel_delay] {
+        std::this_thread::sleep_for(delay);
+        for (unsigned index = 0; index < shape.size(); ++index) each(index);
+      }));
 }
 
 /// As on a real driver, the first load in a context waits for every stream.
@@ -35,28 +63,70 @@ cudaError_t load() {
   return cudaSuccess;
 }
 
-cudaError_t launch(const kernel_copy& launched, cudaStream_t stream) {
+cudaError_t launch_copy(const cuferry::detail::kernel_copy& given, cudaStream_t stream) {
   call api;
-  if (api.is_to_fail("cudaLaunchKernel")) return cudaErrorUnknown;
-  const CUctx_st& context = *this_thread().contexts.back();
-  kernel_copy copy = launched;
-  copy.dst = reach(launched.dst, copy.bytes);
-  copy.src = reach(launched.src, copy.bytes);
-  if (copy.dst == nullptr || copy.src == nullptr) return cudaErrorIllegalAddress;
-  if (context.kernels_loaded_for != context.id) return cudaErrorInvalidDeviceFunction;
-  const auto delay = settings().kernel_delay;
-  return static_cast<cudaError_t>(api.enqueue(stream, [copy, delay] {
-    std::this_thread::sleep_for(delay);
-    const auto run = copy.shift != 0 ? cuferry::detail::copy_as_thread<true>
-                                     : cuferry::detail::copy_as_thread<false>;
-    for (std::size_t thread = 0; thread < std::size_t{copy.blocks} * copy.threads; ++thread)
-      run(copy, thread);
-  }));
+  auto copy = given;
+  if (!translate(copy.dst, copy.bytes, copy.src, copy.bytes)) return cudaErrorIllegalAddress;
+  const auto run = copy.shift != 0 ? cuferry::detail::copy_as_thread<true>
+                                   : cuferry::detail::copy_as_thread<false>;
+  return launch(api, copy.shape, stream, [=](unsigned index) { run(copy, index); });
 }
 
-constexpr cuferry::detail::kernel_table host_kernels{load, launch};
+cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, cudaStream_t stream) {
+  if (given.count == 0) return cudaSuccess;
+  call api;
+  std::vector list(given.pieces, given.pieces + given.count);
+  for (auto& piece : list) {
+    if (!translate(piece.dst, piece.bytes, piece.src, piece.bytes)) return cudaErrorIllegalAddress;
+  }
+  return launch(api, given.shape, stream, [list, given](unsigned index) {
+    cuferry::detail::copy_pieces_as_thread(list.data(), static_cast<unsigned>(list.size()),
+                                           given.way, index,
+                                           static_cast<unsigned>(given.shape.size()));
+  });
+}
+
+cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, cudaStream_t stream) {
+  call api;
+  auto rows = given;
+  const auto translate_side = [&](std::uintptr_t& base, auto stride) {
+    const auto address_of_unit = [&](std::size_t unit) {
+      std::uintptr_t address = base;
+      for (std::size_t d = 0; d < rows.rank; unit /= rows.dims[d++].extent) {
+        address += unit % rows.dims[d].extent * rows.dims[d].*stride;
+      }
+      return address;
+    };
+    const std::uintptr_t first = address_of_unit(rows.first);
+    const std::uintptr_t last = address_of_unit(rows.first + rows.count - 1);
+    const std::uintptr_t lower = std::min(first, last);
+    const std::byte* const found =
+        reach(pointer_to(lower), std::max(first, last) - lower + rows.unit);
+    base += address_of(found) - lower;
+    return found != nullptr;
+  };
+  if (!translate_side(rows.dst, &cuferry::detail::dimension::dst_stride) ||
+      !translate_side(rows.src, &cuferry::detail::dimension::src_stride)) {
+    return cudaErrorIllegalAddress;
+  }
+  return launch(api, rows.shape, stream,
+                [rows](unsigned index) { cuferry::detail::copy_rows_as_thread(rows, index); });
+}
+
+constexpr cuferry::detail::kernel_table host_kernels{load, launch_copy, launch_pieces, launch_rows};
 
 }  // namespace
+
+cudaError_t launch_conversion(const cuferry::detail::kernel_conversion& given, std::size_t dst_size,
+                              std::size_t src_size, conversion_thread run, cudaStream_t stream) {
+  call api;
+  auto work = given;
+  if (!translate(work.dst, work.count * dst_size, work.src, work.count * src_size)) {
+    return cudaErrorIllegalAddress;
+  }
+  return launch(api, work.shape, stream, [=](unsigned index) { run(work, index); });
+}
+
 }  // namespace model
 
 void cuferry::enable_kernels() { detail::registered_kernels() = &model::host_kernels; }

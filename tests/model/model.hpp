@@ -19,6 +19,7 @@ namespace model {
 struct machine {
   std::uint32_t seed = 1;
   bool wait_values = true;
+  bool batch_copies = true;  ///< Otherwise the driver's call for them faults.
   bool shares_host_memory = false;
   bool device_full = false;  ///< For the driver's allocations.
   int copy_engines = 3;
@@ -44,6 +45,7 @@ std::size_t longest_dma_run(cudaStream_t stream);
 
 bool context_active(int device);
 std::size_t registered_bytes();
+std::size_t pointer_queries();
 std::size_t live_events();
 
 }  // namespace model

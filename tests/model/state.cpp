@@ -21,6 +21,12 @@ std::vector<marker> implicit_dependencies(const CUstream_st& stream) {
   return points;
 }
 
+void copy_rows(std::byte* to, const std::byte* from, const rows& shape) {
+  for (std::size_t row = 0; row < shape.height; ++row) {
+    std::memcpy(to + row * shape.dst_pitch, from + row * shape.src_pitch, shape.width);
+  }
+}
+
 }  // namespace
 
 // These are never destroyed, because streams and static destructors use them during exit.
@@ -84,25 +90,32 @@ CUresult call::enqueue(CUstream handle, action run) {
   return CUDA_SUCCESS;
 }
 
-CUresult call::copy(void* dst, const void* src, std::size_t bytes, CUstream handle) {
+CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream handle) {
   const address_space& memory = state().memory;
-  std::byte* const to = memory.resolve(dst, bytes);
-  const std::byte* const from = memory.resolve(src, bytes);
+  const auto span = [&](std::size_t pitch) { return (shape.height - 1) * pitch + shape.width; };
+  std::byte* const to = memory.resolve(dst, span(shape.dst_pitch));
+  const std::byte* const from = memory.resolve(src, span(shape.src_pitch));
   if (to == nullptr || from == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (memory.find(src) == nullptr && memory.find(dst) != nullptr) {
-    return enqueue(handle, [to, early = std::vector<std::byte>(from, from + bytes)] {
-      std::memcpy(to, early.data(), early.size());
+    std::vector<std::byte> early(shape.width * shape.height);
+    copy_rows(early.data(), from, {shape.width, shape.src_pitch, shape.width, shape.height});
+    return enqueue(handle, [to, shape, bytes = std::move(early)] {
+      copy_rows(to, bytes.data(), {shape.dst_pitch, shape.width, shape.width, shape.height});
     });
   }
+  count_dma(handle, shape.width * shape.height);
+  const CUresult status = enqueue(handle, [=, delay = settings().dma_delay] {
+    std::this_thread::sleep_for(delay);
+    copy_rows(to, from, shape);
+  });
+  return status == CUDA_SUCCESS && memory.find(dst) == nullptr ? synchronize(handle) : status;
+}
+
+void call::count_dma(CUstream handle, std::size_t bytes) {
   if (CUstream_st* const stream = resolve(handle)) {
     stream->dma_run += bytes;
     stream->longest_dma_run = std::max(stream->longest_dma_run, stream->dma_run);
   }
-  const CUresult status = enqueue(handle, [=, delay = settings().dma_delay] {
-    std::this_thread::sleep_for(delay);
-    std::memcpy(to, from, bytes);
-  });
-  return status == CUDA_SUCCESS && memory.find(dst) == nullptr ? synchronize(handle) : status;
 }
 
 CUresult call::synchronize(CUstream handle) {
@@ -198,6 +211,11 @@ bool context_active(int device) {
 std::size_t registered_bytes() {
   const call locked;
   return state().memory.registered_bytes();
+}
+
+std::size_t pointer_queries() {
+  const call locked;
+  return state().pointer_queries;
 }
 
 std::size_t live_events() {

@@ -59,6 +59,7 @@ struct shared_state {
   unsigned long long last_id = 0;
   int calls_until_failure = 0;
   std::string failed_call;
+  std::size_t pointer_queries = 0;
   std::list<CUevent_st> events;
 };
 
@@ -73,6 +74,13 @@ struct thread_state {
 /// Needs the lock.
 thread_state& this_thread();
 
+struct rows {
+  std::size_t dst_pitch;
+  std::size_t src_pitch;
+  std::size_t width;
+  std::size_t height;
+};
+
 /// One CUDA call. It holds the lock that every call takes, except while it waits for a stream.
 class call {
  public:
@@ -85,7 +93,11 @@ class call {
   CUstream_st* resolve(CUstream handle);
 
   CUresult enqueue(CUstream handle, action run);
-  CUresult copy(void* dst, const void* src, std::size_t bytes, CUstream handle);
+  CUresult copy(void* dst, const void* src, const rows& shape, CUstream handle);
+  CUresult copy(void* dst, const void* src, std::size_t bytes, CUstream handle) {
+    return copy(dst, src, {bytes, bytes, bytes, 1}, handle);
+  }
+  void count_dma(CUstream handle, std::size_t bytes);
   CUresult synchronize(CUstream handle);
   CUresult wait(const CUctx_st& context, const std::vector<marker>& points);
 

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #include "support/buffers.hpp"
 #include "support/kernels.hpp"
@@ -23,6 +24,13 @@ bool our_kernels_are_loaded_with_the_engine(const cuferry::engine& engine) {
   for (const std::size_t shift : {0U, 3U}) {
     cuferry::memcpy(device.data(), host.data() + shift, 1_KiB,
                     cuferry::on(own).with(engine).via(cuferry::route::kernel));
+  }
+  const auto how = cuferry::on(own).with(engine).via(cuferry::route::kernel);
+  cuferry::memcpy_2d(device.data(), 8, host.data(), 4, 2, 100, how);
+  for (const std::size_t count : {2U, 1000U}) {
+    std::vector<cuferry::segment> pieces(count);
+    for (std::size_t i = 0; i < count; ++i) pieces[i] = {device.data() + 2 * i, host.data(), 1};
+    cuferry::memcpy_batch(pieces, how);
   }
   return unrelated.holding();
 }

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -105,6 +106,14 @@ bool guarded_buffer::holds(std::uint64_t key) const {
 }
 
 std::size_t resident_bytes() { return read_kib("/proc/self/smaps_rollup", "Rss:"); }
+
+std::size_t peak_growth_during(const std::function<void()>& action) {
+  constexpr int reset_peak = 5;
+  std::ofstream("/proc/self/clear_refs") << reset_peak;
+  const std::size_t before = read_kib("/proc/self/status", "VmRSS:");
+  action();
+  return std::max(before, read_kib("/proc/self/status", "VmHWM:")) - before;
+}
 
 std::size_t available_bytes() { return read_kib("/proc/meminfo", "MemAvailable:"); }
 

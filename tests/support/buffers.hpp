@@ -74,6 +74,9 @@ class guarded_buffer {
 /// This process's resident memory, shared pages included.
 std::size_t resident_bytes();
 
+/// How far the resident memory rose above what it was at the start.
+std::size_t peak_growth_during(const std::function<void()>& action);
+
 /// What the system could give without swapping.
 std::size_t available_bytes();
 

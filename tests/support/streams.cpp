@@ -40,7 +40,7 @@ hold::hold(cudaStream_t held, std::chrono::milliseconds limit) : flag_(new_flag(
     *flag_ = 1;
   });
   cuferry::detail::gate shut;
-  shut.wait(cuferry::detail::device_alias(flag_), 1);
+  shut.wait(cuferry::detail::address_of(cuferry::detail::device_alias(flag_)), 1);
   cuferry::detail::check(shut.enqueue(held), "holding a stream");
 }
 
@@ -48,6 +48,23 @@ void hold::release() {
   if (!timer_.valid()) return;
   released_.set_value();
   timer_.get();
+}
+
+graph::graph(cudaStream_t where, const std::function<void()>& body)
+    : where_(where), executable_(nullptr, cudaGraphExecDestroy) {
+  cudaGraph_t nodes = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cuda_try(cudaStreamBeginCapture(where, cudaStreamCaptureModeGlobal));
+  body();
+  cuda_try(cudaStreamEndCapture(where, &nodes));
+  cuda_try(cudaGraphInstantiate(&executable, nodes, 0));
+  executable_.reset(executable);
+  cuda_try(cudaGraphDestroy(nodes));
+}
+
+void graph::replay() const {
+  cuda_try(cudaGraphLaunch(executable_.get(), where_));
+  cuda_try(cudaStreamSynchronize(where_));
 }
 
 void enqueue_on_host(cudaStream_t where, std::function<void()> action) {

@@ -50,6 +50,18 @@ struct held_stream : stream, hold {
   explicit held_stream(std::chrono::milliseconds limit = default_limit) : hold(get(), limit) {}
 };
 
+/// Captures what `body` enqueues, and then lets the test replay it.
+class graph {
+ public:
+  graph(cudaStream_t where, const std::function<void()>& body);
+
+  void replay() const;
+
+ private:
+  cudaStream_t where_;
+  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> executable_;
+};
+
 /// Runs `action` in stream order.
 void enqueue_on_host(cudaStream_t where, std::function<void()> action);
 

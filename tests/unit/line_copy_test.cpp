@@ -19,7 +19,9 @@ bool acts_like_memcpy(caching mode) {
       auto expected = support::pattern(2, dst_offset + bytes + 64);
       auto actual = expected;
       std::memcpy(expected.data() + dst_offset, src.data() + src_offset, bytes);
+      finish_lines();
       copy_lines(mode, actual.data() + dst_offset, src.data() + src_offset, bytes);
+      finish_lines();
       if (actual != expected) return false;
     }
   }

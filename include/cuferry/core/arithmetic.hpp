@@ -27,9 +27,22 @@ constexpr std::size_t floor_power_of_two(std::size_t value) {
   return power;
 }
 
-inline std::uintptr_t address_of(const void* pointer) {
+inline CUFERRY_HOST_DEVICE std::uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }
+
+inline CUFERRY_HOST_DEVICE std::byte* pointer_to(std::uintptr_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+struct address_range {
+  std::uintptr_t start = 0;
+  std::uintptr_t end = 0;
+
+  [[nodiscard]] bool contains(std::uintptr_t address) const {
+    return address - start < end - start;
+  }
+};
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -26,5 +26,31 @@ struct byte_copy {
   std::size_t bytes;
 };
 
+/// `height` rows of `width` bytes, which start a pitch apart.
+struct row_copy {
+  std::byte* dst;
+  std::size_t dst_pitch;
+  const std::byte* src;
+  std::size_t src_pitch;
+  std::size_t width;
+  std::size_t height;
+
+  [[nodiscard]] byte_copy row(std::size_t index) const {
+    return {dst + index * dst_pitch, src + index * src_pitch, width};
+  }
+};
+
+/// Whether the driver's 2D copy takes such rows. It has 31 bits for a pitch.
+constexpr bool dma_takes_pitches(std::size_t width, std::size_t one, std::size_t other) {
+  return width <= one && width <= other && (one | other) >> 31 == 0;
+}
+
+/// One axis of a strided copy. The strides are in bytes.
+struct dimension {
+  std::size_t extent;
+  std::size_t dst_stride;
+  std::size_t src_stride;
+};
+
 }  // namespace detail
 CUFERRY_NAMESPACE_END

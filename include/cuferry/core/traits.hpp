@@ -21,10 +21,21 @@ struct is_bitwise_copyable<__half2> : std::true_type {};
 template <>
 struct is_bitwise_copyable<__nv_bfloat162> : std::true_type {};
 
+namespace detail {
+
+template <class T, class = void>
+inline constexpr bool is_mdspan = false;
+
+template <class T>
+inline constexpr bool
+    is_mdspan<T, std::void_t<typename T::mapping_type, typename T::data_handle_type>> = true;
+
+}  // namespace detail
+
 /// Whether a `Range` only refers to its elements, so that they outlive a temporary one. True for
-/// spans and string views; specialise it for other views.
+/// spans, mdspans and string views; specialise it for other views.
 template <class Range, class = void>
-struct is_view : std::false_type {};
+struct is_view : std::bool_constant<detail::is_mdspan<Range>> {};
 
 template <class Range>
 struct is_view<Range, std::void_t<typename Range::element_type, decltype(Range::extent)>>

@@ -14,6 +14,12 @@
   }                           \
   }
 
+#ifdef __CUDACC__
+#define CUFERRY_HOST_DEVICE __host__ __device__
+#else
+#define CUFERRY_HOST_DEVICE
+#endif
+
 // Marks a function whose static state belongs to one executable or shared library, and each of its
 // callers up to the public one. The dynamic linker could bind any other to another binary's copy.
 #define CUFERRY_PER_BINARY __attribute__((visibility("hidden")))

@@ -21,15 +21,39 @@ template <class Range>
 using element_t = std::conditional_t<std::is_void_v<pointee_t<Range>>, std::byte,
                                      std::remove_cv_t<pointee_t<Range>>>;
 
+/// The same, but const if the range is read-only.
+template <class Range>
+using access_t =
+    std::conditional_t<std::is_const_v<pointee_t<Range>>, const element_t<Range>, element_t<Range>>;
+
 /// Whether the elements of an argument deduced as `Range&&` outlive the call.
 template <class Range>
 inline constexpr bool outlives_call =
     std::is_lvalue_reference_v<Range> || is_view<std::remove_cv_t<Range>>::value;
 
+template <class Src, class Dst>
+constexpr void require_lasting() {
+  static_assert(outlives_call<Src> && outlives_call<Dst>,
+                "cuferry: a temporary container would be gone before the copy ends; name it");
+}
+
+template <class To>
+constexpr void require_writable() {
+  static_assert(!std::is_const_v<To>, "cuferry: the destination is read-only");
+}
+
+template <class From, class To>
+constexpr void require_copyable() {
+  static_assert(std::is_same_v<std::remove_cv_t<From>, std::remove_cv_t<To>>,
+                "cuferry: the source and the destination have different element types");
+  static_assert(is_bitwise_copyable<std::remove_cv_t<To>>::value,
+                "cuferry: the element type can't be copied bitwise; see is_bitwise_copyable");
+  require_writable<To>();
+}
+
 template <class Range>
 std::size_t size_in_bytes(const char* call, const Range& range) {
-  static_assert(is_bitwise_copyable<element_t<const Range>>::value,
-                "cuferry: the element type can't be copied bitwise; see is_bitwise_copyable");
+  require_copyable<element_t<const Range>, element_t<const Range>>();
   const auto count = static_cast<std::size_t>(std::size(range));
   if (count > PTRDIFF_MAX / sizeof(element_t<const Range>)) {
     reject(call, std::to_string(count) + " elements wrap the address space");
@@ -37,19 +61,16 @@ std::size_t size_in_bytes(const char* call, const Range& range) {
   return count * sizeof(element_t<const Range>);
 }
 
-/// The bytes in each of two ranges, which must match.
+inline std::string size_mismatch(std::size_t given, std::size_t held) {
+  return "the source has " + std::to_string(given) + " elements, but the destination holds " +
+         std::to_string(held);
+}
+
 template <class Src, class Dst>
-std::size_t common_size_in_bytes(const char* call, const Src& src, Dst& dst) {
-  static_assert(std::is_same_v<element_t<const Src>, element_t<Dst>>,
-                "cuferry: the source and the destination have different element types");
-  static_assert(!std::is_const_v<pointee_t<Dst>>, "cuferry: the destination is read-only");
+void require_same_size(const char* call, const Src& src, const Dst& dst) {
   const auto given = static_cast<std::size_t>(std::size(src));
   const auto held = static_cast<std::size_t>(std::size(dst));
-  if (given != held) {
-    reject(call, "the source has " + std::to_string(given) +
-                     " elements, but the destination holds " + std::to_string(held));
-  }
-  return size_in_bytes(call, src);
+  if (given != held) reject(call, size_mismatch(given, held));
 }
 
 }  // namespace detail

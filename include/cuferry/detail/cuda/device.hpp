@@ -31,6 +31,13 @@ inline int copy_engines(CUdevice device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT);
 }
 
+/// Whether the driver has a call for many copies. It faults on registered memory that the device
+/// sees at another address.
+inline bool batches_copies(CUdevice device) {
+  return driver().memcpy_batch_async != nullptr &&
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0;
+}
+
 /// Whether the GPU reaches ordinary memory as well as it does pinned memory.
 inline bool shares_host_memory(CUdevice device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0 ||

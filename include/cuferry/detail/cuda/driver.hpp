@@ -8,6 +8,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <string>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -31,13 +33,14 @@ cudaError_t keeping_last_error(const Call& runtime_call) {
   return status;
 }
 
-/// A driver function as CUDA 12.0 defined it, found through the runtime rather than the linker.
+/// A driver function as that CUDA version defined it, found through the runtime rather than the
+/// linker.
 template <class Function>
-Function entry_point(const char* name) {
+Function entry_point(const char* name, [[maybe_unused]] unsigned version = 12000) {
   void* address = nullptr;
 #if CUDART_VERSION >= 12050
   const cudaError_t status =
-      cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream, nullptr);
+      cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableLegacyStream, nullptr);
 #else
   const cudaError_t status =
       cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, nullptr);
@@ -49,6 +52,8 @@ Function entry_point(const char* name) {
   return reinterpret_cast<Function>(address);
 }
 
+inline constexpr int batch_version = 12080;
+
 /// Every CUDA call that cuferry makes, but for its kernels. Driver calls, unlike the runtime's,
 /// never change the caller's last error and never create a context on the side.
 struct driver_api {
@@ -56,6 +61,7 @@ struct driver_api {
   PFN_##name##_v##version member = entry_point<PFN_##name##_v##version>(#name)
 
   CUFERRY_ENTRY(init, cuInit, 2000);
+  CUFERRY_ENTRY(driver_version, cuDriverGetVersion, 2020);
   CUFERRY_ENTRY(device_get, cuDeviceGet, 2000);
   CUFERRY_ENTRY(device_attribute, cuDeviceGetAttribute, 2000);
   CUFERRY_ENTRY(device_pci_id, cuDeviceGetPCIBusId, 4010);
@@ -76,6 +82,7 @@ struct driver_api {
   CUFERRY_ENTRY(host_device_pointer, cuMemHostGetDevicePointer, 3020);
   CUFERRY_ENTRY(memcpy_blocking, cuMemcpy, 4000);
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
+  CUFERRY_ENTRY(memcpy_2d_async, cuMemcpy2DAsync, 3020);
   CUFERRY_ENTRY(stream_create, cuStreamCreate, 2000);
   CUFERRY_ENTRY(stream_destroy, cuStreamDestroy, 4000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
@@ -92,14 +99,27 @@ struct driver_api {
   CUFERRY_ENTRY(event_synchronize, cuEventSynchronize, 2000);
 
 #undef CUFERRY_ENTRY
+
+  /// Null before CUDA 12.8, whose headers lack its types too.
+  CUresult (*memcpy_batch_async)(const CUdeviceptr* dsts, const CUdeviceptr* srcs,
+                                 const std::size_t* sizes, std::size_t count,
+                                 const void* attributes, const std::size_t* attribute_starts,
+                                 std::size_t attribute_count, std::size_t* failed,
+                                 CUstream stream) = nullptr;
 };
 
 /// @throws error if there is no driver or device, or this is a forked child.
 CUFERRY_PER_BINARY inline const driver_api& driver() {
   process::refuse_forked_child();
   static const driver_api api = [] {
-    const driver_api loaded;
+    driver_api loaded;
     check(loaded.init(0), "found no usable CUDA driver or device");
+    int version = 0;
+    check(loaded.driver_version(&version), "asking for the driver's version");
+    if (std::min(version, CUDA_VERSION) >= batch_version) {
+      loaded.memcpy_batch_async =
+          entry_point<decltype(loaded.memcpy_batch_async)>("cuMemcpyBatchAsync", batch_version);
+    }
     keep_binary_loaded();
     process::watch();
     return loaded;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/cuda/dma.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
@@ -51,17 +52,32 @@ inline std::size_t accepted_bytes(const memory_info& dst, const memory_info& src
 inline void enqueue_driver_copy(const byte_copy& copy, const memory_info& dst,
                                 const memory_info& src, CUstream stream) {
   // A range that overruns its device allocation stays whole, for the driver to judge.
-  const bool overruns = (dst.kind == memory_kind::device && dst.extent < copy.bytes) ||
-                        (src.kind == memory_kind::device && src.extent < copy.bytes);
+  const bool overruns = (dst.kind == memory_kind::device && !dst.whole()) ||
+                        (src.kind == memory_kind::device && !src.whole());
   std::size_t bytes = overruns ? copy.bytes : accepted_bytes(dst, src, copy.bytes);
-  enqueue_copy(copy.dst, copy.src, bytes, stream);
-  drain_on_failure(stream, [&] {
-    for (std::size_t at = bytes; at < copy.bytes; at += bytes) {
-      const std::size_t left = copy.bytes - at;
-      bytes = accepted_bytes(inspect(copy.dst + at, left), inspect(copy.src + at, left), left);
-      enqueue_copy(copy.dst + at, copy.src + at, bytes, stream);
-    }
-  });
+  enqueue_copy({copy.dst, copy.src, bytes}, stream);
+  for (std::size_t at = bytes; at < copy.bytes; at += bytes) {
+    const std::size_t left = copy.bytes - at;
+    bytes = accepted_bytes(inspect(copy.dst + at, left), inspect(copy.src + at, left), left);
+    enqueue_copy({copy.dst + at, copy.src + at, bytes}, stream);
+  }
+}
+
+inline void enqueue_driver_copy(const byte_copy& copy, CUstream stream) {
+  enqueue_driver_copy(copy, inspect(copy.dst, copy.bytes), inspect(copy.src, copy.bytes), stream);
+}
+
+/// Likewise for rows.
+inline void enqueue_driver_copy(const row_copy& rows, CUstream stream) {
+  const auto is_partly_pinned = [&](const std::byte* data, std::size_t pitch) {
+    const memory_info side = inspect(data, (rows.height - 1) * pitch + rows.width);
+    return side.kind == memory_kind::pageable && !side.whole();
+  };
+  if (is_partly_pinned(rows.dst, rows.dst_pitch) || is_partly_pinned(rows.src, rows.src_pitch)) {
+    for (std::size_t row = 0; row < rows.height; ++row) enqueue_driver_copy(rows.row(row), stream);
+  } else {
+    enqueue_copy(rows, stream);
+  }
 }
 
 }  // namespace detail

@@ -51,11 +51,11 @@ class pinned_region {
 };
 
 /// The address at which the current device sees pinned memory. It can differ from the host's.
-inline CUdeviceptr device_alias(const void* pinned) {
+inline std::byte* device_alias(const void* pinned) {
   CUdeviceptr alias = 0;
   check(driver().host_device_pointer(&alias, const_cast<void*>(pinned), 0),
         "mapping pinned memory");
-  return alias;
+  return pointer_to(alias);
 }
 
 /// Whether it has one. Memory that was pinned for another device only doesn't.

@@ -7,43 +7,81 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// What CUDA knows about a range of memory.
 struct memory_info {
-  memory_kind kind = memory_kind::pageable;
-  int device = -1;  ///< Set for device memory only.
+  const void* data;
+  std::size_t bytes;
+  memory_kind kind;
+  int device;  ///< Negative except for device memory.
   /// How much of the range lies in the allocation or registration where it starts. All of it, if it
   /// starts in none.
-  std::size_t extent = 0;
-  CUcontext owner = nullptr;  ///< Of device memory, unless it belongs to no one context.
+  std::size_t extent;
+  CUcontext owner;  ///< Of device memory, unless it belongs to no one context.
+
+  [[nodiscard]] bool whole() const { return extent == bytes; }
 };
 
-/// Needs no current context. The answer is stale once the memory is freed, so it is never cached.
-inline memory_info inspect(const void* pointer, std::size_t bytes) {
+/// An allocation or registration. For memory that CUDA doesn't know, it is empty.
+struct allocation {
+  address_range range;
+  memory_kind kind = memory_kind::pageable;
+  int device = -1;
+  CUcontext owner = nullptr;
+
+  /// For a range that starts in it.
+  [[nodiscard]] memory_info describe(const void* data, std::size_t bytes) const {
+    const std::uintptr_t start = address_of(data);
+    const std::size_t extent = range.contains(start) ? std::min(bytes, range.end - start) : bytes;
+    const bool partly_pinned = kind == memory_kind::pinned && extent != bytes;
+    return {data, bytes, partly_pinned ? memory_kind::pageable : kind, device, extent, owner};
+  }
+};
+
+/// Asks the driver, and leaves the values of what it doesn't know at zero.
+template <std::size_t Count>
+void query_pointer(const void* pointer, std::array<CUpointer_attribute, Count> attributes,
+                   std::array<void*, Count> values) {
+  check(driver().pointer_attributes(Count, attributes.data(), values.data(), address_of(pointer)),
+        "looking up a pointer");
+}
+
+/// Needs no current context. The answer is stale once the memory is freed, so no call keeps it.
+inline allocation allocation_at(const void* pointer) {
   unsigned type = 0;
   unsigned managed = 0;
   int device = -1;
   CUdeviceptr start = 0;
   std::size_t size = 0;
   CUcontext owner = nullptr;
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_CONTEXT};
-  std::array<void*, attributes.size()> values{&type,  &managed, &device,
-                                              &start, &size,    static_cast<void*>(&owner)};
-  check(driver().pointer_attributes(attributes.size(), attributes.data(), values.data(),
-                                    address_of(pointer)),
-        "looking up a pointer");
+  query_pointer<6>(pointer,
+                   {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                    CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_CONTEXT},
+                   {&type, &managed, &device, &start, &size, static_cast<void*>(&owner)});
+  const address_range range{start, start + size};
+  if (managed != 0) return {range, memory_kind::managed};
+  if (type == CU_MEMORYTYPE_DEVICE) return {range, memory_kind::device, device, owner};
+  return {range, type == CU_MEMORYTYPE_HOST ? memory_kind::pinned : memory_kind::pageable};
+}
 
-  const std::size_t offset = address_of(pointer) - start;
-  const std::size_t extent = offset < size ? std::min(bytes, size - offset) : bytes;
-  if (managed != 0) return {memory_kind::managed, -1, extent};
-  if (type == CU_MEMORYTYPE_DEVICE) return {memory_kind::device, device, extent, owner};
-  const bool pinned = type == CU_MEMORYTYPE_HOST && extent == bytes;
-  return {pinned ? memory_kind::pinned : memory_kind::pageable, -1, extent};
+inline memory_info inspect(const void* pointer, std::size_t bytes) {
+  return allocation_at(pointer).describe(pointer, bytes);
+}
+
+/// The part of a device allocation that is backed as `pointer` is. One that the virtual memory API
+/// reserved can have parts on several devices.
+inline address_range backing_at(const void* pointer) {
+  CUdeviceptr start = 0;
+  std::size_t size = 0;
+  query_pointer<2>(pointer,
+                   {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
+                   {&start, &size});
+  return {start, start + size};
 }
 
 }  // namespace detail

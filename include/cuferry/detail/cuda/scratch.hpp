@@ -29,7 +29,7 @@ inline device_scratch allocate_scratch(std::size_t bytes) {
   const CUresult status = driver().device_allocate(&memory, bytes);
   if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(status, "allocating device memory");
-  return device_scratch(reinterpret_cast<std::byte*>(memory));  // NOLINT(performance-no-int-to-ptr)
+  return device_scratch(pointer_to(memory));
 }
 
 inline private_stream create_private_stream() {

@@ -1,11 +1,6 @@
 #pragma once
 
-#include <cuferry/core/arithmetic.hpp>
 #include <cuferry/detail/cuda/context.hpp>
-
-#include <array>
-#include <cstddef>
-#include <cstdio>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -47,14 +42,6 @@ void drain_on_failure(CUstream stream, const Enqueue& enqueue) {
     driver().stream_synchronize(stream);
     throw;
   }
-}
-
-inline void enqueue_copy(void* dst, const void* src, std::size_t bytes, CUstream stream) {
-  const CUresult status = driver().memcpy_async(address_of(dst), address_of(src), bytes, stream);
-  if (status == CUDA_SUCCESS) return;
-  std::array<char, 96> doing{};
-  std::snprintf(doing.data(), doing.size(), "copying %zu bytes from %p to %p", bytes, src, dst);
-  throw cuda_error(status, doing.data());
 }
 
 }  // namespace detail

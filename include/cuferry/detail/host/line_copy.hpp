@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 
@@ -69,7 +70,7 @@ __attribute__((target("avx,prfchw"))) void copy_whole_lines(std::byte* dst, cons
   }
 }
 
-/// `memcpy` that leaves the lines where `mode` says, if the CPU can.
+/// `memcpy` that leaves the lines where `mode` says, if the CPU can. `finish_lines` must follow.
 inline void copy_lines(caching mode, std::byte* dst, const std::byte* src, std::size_t bytes) {
   const std::size_t to_line = round_up(address_of(dst), cache_line) - address_of(dst);
   const std::size_t head = __builtin_cpu_supports("avx") ? std::min(bytes, to_line) : bytes;
@@ -91,9 +92,10 @@ inline void copy_lines(caching mode, std::byte* dst, const std::byte* src, std::
       copy_whole_lines<caching::bypass_demote_source>(dst + head, src + head, body);
       break;
   }
-  // A release store does not order non-temporal stores.
-  _mm_sfence();
 }
+
+/// Orders this thread's non-temporal stores, which a release store does not.
+inline void finish_lines() { _mm_sfence(); }
 
 // NOLINTEND(portability-simd-intrinsics)
 #else
@@ -104,7 +106,22 @@ inline void copy_lines(caching, std::byte* dst, const std::byte* src, std::size_
   std::memcpy(dst, src, bytes);
 }
 
+inline void finish_lines() {}
+
 #endif
+
+/// Writes `bytes` as `copy_lines` would, from what `produce(offset, buffer, size)` puts into a
+/// buffer that stays in the first-level cache. Offsets are multiples of a line.
+template <class Produce>
+void produce_lines(caching mode, std::byte* dst, std::size_t bytes, const Produce& produce) {
+  alignas(cache_line) std::array<std::byte, 8 * kib> buffer;
+  if (mode == caching::bypass_demote_source) mode = caching::bypass;
+  for (std::size_t at = 0; at < bytes; at += buffer.size()) {
+    const std::size_t size = std::min(buffer.size(), bytes - at);
+    produce(at, buffer.data(), size);
+    copy_lines(mode, dst + at, buffer.data(), size);
+  }
+}
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -4,8 +4,7 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/copy_terms.hpp>
-
-#include <cuda_runtime_api.h>
+#include <cuferry/detail/kernels/launch_shape.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -27,49 +26,38 @@ struct kernel_copy {
   std::size_t head;
   std::size_t words;
   unsigned shift;  ///< How far past an aligned word of the source each word's bytes start.
-  unsigned blocks;
-  unsigned threads;  ///< In each block.
+  launch_shape shape;
 };
 
-inline constexpr unsigned max_block_threads = 1024;
-inline constexpr std::size_t warp_size = 32;
 /// A warp copies a *tile* at a time: this many rows of one word for each lane.
 inline constexpr std::size_t tile_rows = 8;
 
 /// The words start on a line of the host's memory, so that each warp asks the link for whole lines.
 inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, unsigned max_blocks) {
   constexpr std::size_t word = sizeof(wide_word);
-  constexpr std::size_t line = 128;
   const std::size_t shift = (address_of(copy.src) - address_of(copy.dst)) % word;
   const std::uintptr_t host = address_of(way == direction::upload ? copy.src : copy.dst);
-  std::size_t head = round_up(host, line) - host;
+  std::size_t head = round_up(host, link_line) - host;
   if (way == direction::upload) {
     head += shift;
   } else if (head < shift) {
-    head += line;  // The first source word would start before the source does.
+    head += link_line;  // The first source word would start before the source does.
   }
   head = std::min(head, copy.bytes);
   // A shifted word reads to the end of the source word after its own.
   const std::size_t overhang = shift != 0 ? word - shift : 0;
   const std::size_t words = (std::max(copy.bytes - head, overhang) - overhang) / word;
-
-  // A small block finds room sooner on a busy GPU.
-  const std::size_t threads =
-      std::clamp<std::size_t>(round_up(words, warp_size), line, max_block_threads);
-  const std::size_t blocks =
-      std::clamp<std::size_t>(round_up(words, threads) / threads, 1, max_blocks);
   return {copy.dst,
           copy.src,
           copy.bytes,
           head,
           words,
           static_cast<unsigned>(shift),
-          static_cast<unsigned>(blocks),
-          static_cast<unsigned>(threads)};
+          shape_for(words, max_block_threads, max_blocks)};
 }
 
 /// The word that starts `shift` bytes into `first`.
-inline __host__ __device__ wide_word join(wide_word first, wide_word second, unsigned shift) {
+inline CUFERRY_HOST_DEVICE wide_word join(wide_word first, wide_word second, unsigned shift) {
   const bool far = shift >= 8;
   const std::uint64_t a = far ? first.high : first.low;
   const std::uint64_t b = far ? second.low : first.high;
@@ -81,7 +69,7 @@ inline __host__ __device__ wide_word join(wide_word first, wide_word second, uns
 
 /// The word at `address`, which the next lane of the warp holds as `held`. Loading it again would
 /// ask the link for a fifth line with every four.
-inline __host__ __device__ wide_word from_next_lane([[maybe_unused]] const wide_word* address,
+inline CUFERRY_HOST_DEVICE wide_word from_next_lane([[maybe_unused]] const wide_word* address,
                                                     [[maybe_unused]] wide_word held,
                                                     [[maybe_unused]] unsigned lane) {
 #ifdef __CUDA_ARCH__
@@ -94,7 +82,7 @@ inline __host__ __device__ wide_word from_next_lane([[maybe_unused]] const wide_
 
 /// One lane's share of a tile. All its loads are in flight at once, to cover the link's latency.
 template <bool Shifted>
-__host__ __device__ void copy_tile(wide_word* to, const wide_word* from, unsigned shift,
+CUFERRY_HOST_DEVICE void copy_tile(wide_word* to, const wide_word* from, unsigned shift,
                                    unsigned lane) {
   wide_word rows[tile_rows + 1]{};  // NOLINT(modernize-avoid-c-arrays)
   for (std::size_t row = 0; row < tile_rows; ++row) rows[row] = from[row * warp_size + lane];
@@ -113,8 +101,8 @@ __host__ __device__ void copy_tile(wide_word* to, const wide_word* from, unsigne
 
 /// The share of thread `index`, counted across all blocks.
 template <bool Shifted>
-__host__ __device__ void copy_as_thread(const kernel_copy& copy, std::size_t index) {
-  const std::size_t stride = std::size_t{copy.blocks} * copy.threads;
+CUFERRY_HOST_DEVICE void copy_as_thread(const kernel_copy& copy, std::size_t index) {
+  const std::size_t stride = copy.shape.size();
   if (copy.words != 0) {
     auto* const to = reinterpret_cast<wide_word*>(copy.dst + copy.head);
     const auto* const from = reinterpret_cast<const wide_word*>(copy.src + copy.head - copy.shift);

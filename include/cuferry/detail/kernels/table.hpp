@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cuferry/detail/kernels/copy_logic.hpp>
+#include <cuferry/detail/kernels/pieces_logic.hpp>
+#include <cuferry/detail/kernels/rows_logic.hpp>
 
 #include <cuda_runtime_api.h>
 
@@ -9,10 +11,15 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// How code that a host compiler built reaches the kernels. Both calls use the current context.
+template <class Arguments>
+using launcher = cudaError_t (*)(const Arguments&, cudaStream_t);
+
+/// How code that a host compiler built reaches the kernels. Every call uses the current context.
 struct kernel_table {
   cudaError_t (*load)();
-  cudaError_t (*copy)(const kernel_copy&, cudaStream_t);
+  launcher<kernel_copy> copy;
+  launcher<kernel_pieces> pieces;
+  launcher<kernel_rows> rows;
 };
 
 /// This binary's kernels. Null unless one of its translation units includes `cuferry.cuh`.

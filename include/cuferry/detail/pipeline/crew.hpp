@@ -59,6 +59,11 @@ class crew {
     return help(where, [] {});
   }
 
+  /// How many lanes hold a job.
+  [[nodiscard]] int pending() const {
+    return sum_over_lanes([](const lane& each) { return each.busy() ? 1 : 0; });
+  }
+
  private:
   friend worker_pool<crew>;
 
@@ -88,10 +93,6 @@ class crew {
       }
     }
     return false;
-  }
-
-  [[nodiscard]] int pending() const {
-    return sum_over_lanes([](const lane& each) { return each.busy() ? 1 : 0; });
   }
 
   template <class Count>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/cuda/dma.hpp>
 #include <cuferry/detail/cuda/pinned_region.hpp>
-#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
@@ -11,26 +11,35 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Enqueues moves between pinned and device memory: by kernel if it has `kernels`, else by DMA.
+/// How pinned and device memory are moved: by kernel if there are `kernels`, else by DMA.
 struct device_stage {
   direction way;
   CUstream stream;
   const kernel_table* kernels;
 
+  /// Enqueues a plain copy across the link.
   void operator()(byte_copy part) const {
     if (kernels == nullptr) {
-      enqueue_copy(part.dst, part.src, part.bytes, stream);
+      enqueue_copy(part, stream);
       return;
     }
-    // NOLINTBEGIN(performance-no-int-to-ptr)
     if (way == direction::upload) {
-      part.src = reinterpret_cast<const std::byte*>(device_alias(part.src));
+      part.src = device_alias(part.src);
     } else {
-      part.dst = reinterpret_cast<std::byte*>(device_alias(part.dst));
+      part.dst = device_alias(part.dst);
     }
-    // NOLINTEND(performance-no-int-to-ptr)
-    const kernel_copy layout = lay_out_kernel_copy(part, way, tuning::max_kernel_blocks);
-    const cudaError_t status = keeping_last_error([&] { return kernels->copy(layout, stream); });
+    launch(kernels->copy, lay_out_kernel_copy(part, way, tuning::max_kernel_blocks));
+  }
+
+  /// Enqueues the move between device memory and as many bytes of a slot.
+  void operator()(const std::byte* device, std::byte* slot, std::size_t bytes) const {
+    (*this)(way == direction::upload ? byte_copy{const_cast<std::byte*>(device), slot, bytes}
+                                     : byte_copy{slot, device, bytes});
+  }
+
+  template <class Arguments>
+  void launch(launcher<Arguments> kernel, const Arguments& arguments) const {
+    const cudaError_t status = keeping_last_error([&] { return kernel(arguments, stream); });
     if (status != cudaSuccess) throw cuda_error(status, "launching a copy kernel");
   }
 };

@@ -2,17 +2,16 @@
 
 #include <cuferry/core/error.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/pipeline/decision.hpp>
 #include <cuferry/detail/pipeline/direct_copy.hpp>
 #include <cuferry/detail/pipeline/lag_watch.hpp>
-#include <cuferry/detail/pipeline/request.hpp>
 #include <cuferry/detail/pipeline/staged_copy.hpp>
-#include <cuferry/detail/plan/validate.hpp>
+#include <cuferry/detail/pipeline/venue.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <variant>
 
@@ -25,147 +24,144 @@ struct in_flight {
   operation progress;
 };
 
-/// Carries out a request.
-class CUFERRY_PER_BINARY dispatch {
+/// Carries out one call, as one or more cargoes in turn.
+class dispatch {
  public:
-  dispatch(const char* call, const byte_copy& copy, const options& how, mode wait)
-      : asked_(call, copy, how, wait), engine_(*asked_.engine), stream_(how.stream) {}
-
-  /// Returns null if there is nothing left to wait for.
-  std::unique_ptr<in_flight> run() {
-    if (asked_.detour) wait_on_detour(*asked_.detour);
-    const context_scope scope(asked_.home);
-    if (is_capturing(stream_)) {
-      capture();
-      return nullptr;
+  /// `needs_cpu` says whether any of them passes through the CPU.
+  CUFERRY_PER_BINARY dispatch(const venue& where, bool needs_cpu)
+      : where_(where), engine_(*where.engine), stream_(where.how.stream) {
+    where.wait_for_callers_stream();
+    if (where.capturing) {
+      if (where.blocking || needs_cpu) where.refuse_capture();
+      return;
     }
     // More than one, so that the backlog shrinks even if every call detaches its transfer.
     engine_.detached.collect(2);
-    if (asked_.how.huge_pages && asked_.dst.kind == memory_kind::pageable) {
-      advise_huge_pages(asked_.copy.dst, asked_.copy.bytes);
-    }
+    // Allocated first, because nothing may throw once a copy is on its way.
+    if (!where.blocking) flight_ = std::make_unique<in_flight>(in_flight{where.engine, {}});
+  }
 
-    if (!asked_.facts.blocking) {
-      // Allocated first, because nothing may throw once the copy is on its way.
-      auto flight = std::make_unique<in_flight>(in_flight{asked_.engine, {}});
-      flight->progress = start();
-      return flight;
+  /// Comes before `start`, for its destination.
+  void advise(memory_kind kind, const void* dst, std::size_t bytes) const {
+    if (where_.how.huge_pages && kind == memory_kind::pageable) {
+      advise_huge_pages(pointer_to(address_of(dst)), bytes);
     }
-    operation progress = start();
-    progress.wait_for();
-    if (progress.failed()) throw progress.failure();
+  }
+
+  /// If it throws, all that this call has enqueued has finished.
+  void start(const cargo& load) {
+    try {
+      auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
+      operation next = enqueue(load);
+      if (earlier) *earlier = std::move(progress_);
+      progress_ = std::move(next);
+      progress_.follow(std::move(earlier));
+      if (progress_.ended() && progress_.failed()) throw progress_.failure();
+    } catch (...) {
+      if (unfollowed_) driver().stream_synchronize(stream_);
+      progress_.wait_for();
+      throw;
+    }
+  }
+
+  /// Returns null if there is nothing left to wait for.
+  std::unique_ptr<in_flight> finish() {
+    if (flight_) {
+      flight_->progress = std::move(progress_);
+      return std::move(flight_);
+    }
+    progress_.wait_for();
+    if (progress_.failed()) throw progress_.failure();
+    if (unfollowed_) synchronize(stream_);
     return nullptr;
   }
 
  private:
-  void wait_on_detour(const context& current) const {
-    if (is_capturing(stream_)) refuse_capture();
-    const relaxed_capture relaxed;
-    wait_for_earlier_work(stream_, default_engine_for(current)->events);
-  }
-
-  [[noreturn]] void refuse_capture() const {
-    throw error(cudaErrorStreamCaptureUnsupported, cuda_category(),
-                std::string("cuferry::") + asked_.call +
-                    ": a graph can hold only an _async copy, and only of pinned or device memory");
-  }
-
-  void capture() {
-    if (asked_.facts.blocking || asked_.facts.has(memory_kind::pageable)) refuse_capture();
-    enqueue_direct(asked_.decide_for_graph().via, 0);
-  }
-
-  operation start() {
-    const decision plan = asked_.decide();
-    if (plan.way_there == path::after_stream) return copy_after_stream(fallback::none);
+  operation enqueue(const cargo& load) {
+    const decision plan = decide(where_, load);
+    if (where_.capturing) {
+      enqueue_direct(load, plan);
+      return {};
+    }
+    if (plan.way_there == path::after_stream) return copy_after_stream(load, fallback::none);
 
     // Both serve only the choice between DMA and a kernel.
     bulk_register::ticket bulk;
     std::optional<lag_watch> watch;
-    if (asked_.kernels != nullptr && asked_.facts.crosses_link()) {
-      const direction way = asked_.facts.way();
-      if (asked_.copy.bytes >= tuning::min_bulk) {
-        bulk = engine_.bulk.add(way, plan.via, stream_, engine_.events);
+    const copy_facts& facts = load.facts;
+    if (where_.kernels != nullptr && facts.crosses_link()) {
+      if (facts.bytes >= tuning::min_bulk) {
+        bulk = engine_.bulk.add(facts.way(), plan.via, stream_, engine_.events);
       }
-      if (asked_.how.wanted == route::automatic && (plan.via == route::kernel || urgent())) {
-        watch.emplace(engine_.lags, way, plan.via, asked_.copy.bytes, stream_, engine_.events);
-        if (!asked_.facts.blocking) watch->stamp_start(stream_, engine_.timestamps);
+      const bool chose = facts.wanted == route::automatic && !facts.needs_kernel;
+      if (chose && (plan.via == route::kernel || facts.urgency == priority::urgent)) {
+        watch.emplace(engine_.lags, facts.way(), plan.via, facts.bytes, stream_, engine_.events);
+        if (!where_.blocking) watch->stamp_start(stream_, engine_.timestamps);
       }
     }
-    operation progress =
-        plan.way_there == path::staged ? start_staged(plan) : start_direct(plan, watch.has_value());
+    operation progress = plan.way_there == path::staged
+                             ? start_staged(load, plan)
+                             : start_direct(load, plan, watch.has_value());
     if (watch) watch->stamp_end(stream_);
     progress.watch(std::move(watch));
     return progress;
   }
 
-  operation start_staged(const decision& plan) {
-    if (!asked_.is_local()) return copy_after_stream(fallback::foreign_memory);
-    auto started =
-        start_staged_copy(engine_, asked_.copy, stage_for(plan.via), plan.yield_bytes, urgent());
-    if (const auto* reason = std::get_if<fallback>(&started)) return copy_after_stream(*reason);
-    engine_.count(asked_.copy.bytes, true, plan.via);
+  operation start_staged(const cargo& load, const decision& plan) {
+    if (!load.local) return copy_after_stream(load, fallback::foreign_memory);
+    auto started = start_staged_copy(engine_, load, stage_for(load, plan), plan.yield_bytes);
+    if (const auto* why = std::get_if<fallback>(&started)) return copy_after_stream(load, *why);
+    unfollowed_ = false;
+    engine_.count(load.facts.bytes, true, plan.via);
     return std::get<operation>(std::move(started));
   }
 
-  operation start_direct(const decision& plan, bool watched) {
-    if (asked_.facts.blocking && !watched) {
-      enqueue_direct(plan.via, plan.yield_bytes);
-      synchronize(stream_);
-      return {};
-    }
-    auto done = engine_.events.take();
-    enqueue_direct(plan.via, plan.yield_bytes);
-    drain_on_failure(stream_, [&] { record(done, stream_); });
+  operation start_direct(const cargo& load, const decision& plan, bool watched) {
+    // A stream sync ends a blocking call sooner than an event does.
+    const bool needs_event = !where_.blocking || watched || !progress_.ended();
+    auto done = needs_event ? engine_.events.take() : event_pool::event();
+    unfollowed_ = true;
+    enqueue_direct(load, plan);
+    if (!needs_event) return {};
+    record(done, stream_);
+    unfollowed_ = false;
     return {engine_.owner, std::move(done)};
   }
 
-  void enqueue_direct(route via, std::size_t yield_bytes) {
-    enqueue_direct_copy(engine_, asked_.copy, stage_for(via), yield_bytes);
-    engine_.count(asked_.copy.bytes, false, via);
+  void enqueue_direct(const cargo& load, const decision& plan) {
+    enqueue_direct_copy(engine_, load, stage_for(load, plan), plan.yield_bytes, where_.capturing);
+    engine_.count(load.facts.bytes, false, plan.via);
   }
 
-  operation copy_after_stream(fallback reason) {
+  operation copy_after_stream(const cargo& load, fallback reason) {
     wait_for_earlier_work(stream_, engine_.events);
-    enqueue_driver_copy(asked_.copy, asked_.dst, asked_.src, stream_);
-    engine_.count(asked_.copy.bytes, false, route::dma, reason);
+    unfollowed_ = true;
+    load.copy_without_staging(stream_);
+    engine_.count(load.facts.bytes, false, route::dma, reason);
     synchronize(stream_);
+    unfollowed_ = false;
     return {};
   }
 
-  [[nodiscard]] bool urgent() const { return asked_.how.urgency == priority::urgent; }
-
-  [[nodiscard]] device_stage stage_for(route via) const {
-    return {asked_.facts.way(), stream_, via == route::kernel ? asked_.kernels : nullptr};
+  [[nodiscard]] device_stage stage_for(const cargo& load, const decision& plan) const {
+    return {load.facts.way(), stream_, plan.via == route::kernel ? where_.kernels : nullptr};
   }
 
-  const request asked_;
+  const venue& where_;
   engine_state& engine_;
   CUstream stream_;
+  std::unique_ptr<in_flight> flight_;
+  operation progress_;
+  bool unfollowed_ = false;  // The stream may hold work of ours that `progress_` doesn't cover.
 };
 
-/// Whether a call is a plain `cudaMemcpy` that we can't improve on. It then skips the engine: after
-/// a pause, the cache misses of finding that alone would make it measurably slower.
-CUFERRY_PER_BINARY inline bool needs_no_engine(const byte_copy& copy, const options& how,
-                                               mode wait) {
-  if (wait != mode::blocking || how.stream != CU_STREAM_LEGACY || how.engine) return false;
-  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
-  if (copy.bytes >= tuning::min_bulk) return false;
-  if (one_copy_engine_seen() && registered_kernels() != nullptr) return false;
-  if (copy.bytes < std::min(tuning::min_staged_upload, tuning::min_staged_download)) return true;
-  const copy_facts facts{inspect(copy.dst, copy.bytes).kind, inspect(copy.src, copy.bytes).kind,
-                         copy.bytes, true};
-  return !how.huge_pages && choose_path(facts, route::dma, false) != path::staged;
-}
-
-/// What every public copy comes down to. `call` names it in errors.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
-                                                            const void* src, std::size_t bytes,
-                                                            const options& how, mode wait) {
-  if (bytes == 0) return nullptr;
-  const byte_copy copy = validated(call, dst, src, bytes);
-  if (needs_no_engine(copy, how, wait) && try_legacy_copy(copy)) return nullptr;
-  return dispatch(call, copy, how, wait).run();
+/// A call that has one cargo, bound for `dst`.
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry(const venue& where, const cargo& load,
+                                                           const memory_info& dst) {
+  dispatch run(where, load.facts.passes_through_cpu());
+  run.advise(dst.kind, dst.data, dst.bytes);
+  run.start(load);
+  return run.finish();
 }
 
 }  // namespace detail

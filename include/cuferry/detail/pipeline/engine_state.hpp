@@ -5,6 +5,7 @@
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/device_clock.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
@@ -44,14 +45,21 @@ class engine_state {
     if (!owner.alive()) throw reset_error();
     const context_scope scope(owner);
     rings.prepare();
+    if (!kernels.usable(table)) return;
+    // An engine that was made before `main` may have missed some conversions.
+    keeping_last_error(table->load);
     // Beside other traffic, a calibration would disturb it and measure it.
-    if (!kernels.usable(table) || !rings.idle() || bulk.any()) {
-      return;
-    }
+    if (!rings.idle() || bulk.any()) return;
     staging_pool& pool = rings.pool();
     if (const auto host = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
       kernels.calibrate(*table, static_cast<std::byte*>(host.data()), host.size());
     }
+  }
+
+  /// Comes before enqueuing. Waiting here instead of on a full queue keeps the driver's locks free
+  /// for other threads.
+  void make_room(CUstream stream, std::size_t steps, std::size_t more_entries) {
+    if (2 * steps + more_entries > tuning::max_queue_entries) wait_for_earlier_work(stream, events);
   }
 
   void count(std::size_t bytes, bool staged, route via, fallback reason = fallback::none) {
@@ -81,6 +89,7 @@ class engine_state {
   const host_power power;      ///< Of the workers and one caller.
   const bool driver_suffices;  ///< Staging can't beat a blocking driver call here.
   const bool one_copy_engine;  ///< Uploads and downloads contend.
+  const bool batches;          ///< The driver takes many copies in one call.
   const double link_rate;      ///< Bytes a second, roughly.
   event_pool events;
   device_clock timestamps;
@@ -99,6 +108,7 @@ class engine_state {
         driver_suffices(one_cpu || shares_host_memory(device)),
         one_copy_engine((settings.copy_engines > 0 ? settings.copy_engines : copy_engines(device)) <
                         2),
+        batches(batches_copies(device)),
         link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
         events(home, CU_EVENT_DISABLE_TIMING),
         timestamps(home),

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
@@ -66,10 +65,6 @@ void enqueue_job(ring& path, const job& work, CUstream stream, bool yields,
 template <class MoveChunk>
 operation run_gated(engine_state& engine, ring& path, std::shared_ptr<job> work, CUstream stream,
                     bool yields, const MoveChunk& move_chunk) {
-  // Blocking here instead of on a full queue keeps the driver's locks free for other threads.
-  if (path.jobs.steps_until(work->last_step()) > tuning::max_queued_steps) {
-    wait_for_earlier_work(stream, engine.events);
-  }
   auto done = engine.events.take();
   crew& workers = engine.rings.workers();
   workers.post(path.jobs, work);

@@ -37,7 +37,10 @@ class kernel_support {
   bool usable(const kernel_table* table) { return table != nullptr && load(*table) == cudaSuccess; }
 
   [[nodiscard]] bool calibrated() const { return calibrated_; }
+
+  /// Before a calibration, the kernels are neither.
   [[nodiscard]] bool fast(direction way) const { return fast_.at(static_cast<std::size_t>(way)); }
+  [[nodiscard]] bool slow(direction way) const { return calibrated() && !fast(way); }
 
   /// Races the kernels against DMA. Some machines run a kernel's writes to the host at a fraction
   /// of the link's speed, and no attribute tells which. Does nothing if the device is full.

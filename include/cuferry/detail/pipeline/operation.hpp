@@ -45,7 +45,15 @@ class operation {
     if (!ended()) watch_ = std::move(lag);
   }
 
-  /// Whether it has ended, well or not.
+  /// Makes this stand for `earlier` too, which is ahead of it on the same stream.
+  void follow(std::unique_ptr<operation> earlier) {
+    earlier_ = std::move(earlier);
+    if (ended()) end_earlier();
+  }
+
+  [[nodiscard]] bool ended() const { return status_ != CUDA_ERROR_NOT_READY; }
+
+  /// Whether it has ended by now, well or not.
   bool poll() { return look(backoff::clock::now(), true); }
 
   /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
@@ -70,7 +78,9 @@ class operation {
 
   /// Makes the workers let go while the process exits, with no CUDA call.
   void abandon() const {
-    if (staged_.work && !staged_.work->released()) staged_.where->close();
+    for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
+      if (each->staged_.work && !each->staged_.work->released()) each->staged_.where->close();
+    }
   }
 
   /// These two are for an operation that has ended.
@@ -78,11 +88,18 @@ class operation {
   [[nodiscard]] error failure() const { return cuda_error(status_, "a transfer did not complete"); }
 
  private:
-  [[nodiscard]] bool ended() const { return status_ != CUDA_ERROR_NOT_READY; }
+  /// The stream has passed them or failed, so their events tell at once.
+  void end_earlier() {
+    for (; earlier_; earlier_ = std::move(earlier_->earlier_)) {
+      while (!earlier_->ended()) earlier_->check_event();
+      if (!failed()) status_ = earlier_->status_;
+    }
+  }
 
   bool look(backoff::clock::time_point now, bool for_faults) {
     if (ended()) return true;
     if (!check_flags() && (for_faults || !staged_.work)) check_event();
+    if (ended()) end_earlier();
     if (watch_ && owner_.alive()) {
       if (ended()) {
         watch_->report();
@@ -124,6 +141,7 @@ class operation {
   event_pool::event done_;
   posted_job staged_;
   std::optional<lag_watch> watch_;
+  std::unique_ptr<operation> earlier_;
   CUresult status_ = CUDA_SUCCESS;
 };
 

@@ -118,7 +118,7 @@ class ring_table {
     const std::scoped_lock lock(mutex_);
     if (!flag_memory_) flag_memory_ = flag_pool_.try_acquire(flag_bytes);
     if (!flag_memory_) return false;
-    flags_alias_ = device_alias(flag_memory_.data());
+    flags_alias_ = address_of(device_alias(flag_memory_.data()));
     return true;
   }
 

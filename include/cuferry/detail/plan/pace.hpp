@@ -35,8 +35,9 @@ struct host_power {
   bool can_demote;
 };
 
-/// DMA slows to a quarter on slot lines that are in a core's own cache. Bypassing the cache avoids
-/// that cheaply, but an upload then crosses the memory bus three times. Demoting avoids both.
+/// DMA slows to half or less on slot lines that are in a core's own cache. Bypassing the cache
+/// avoids that cheaply, but an upload then crosses the memory bus three times. Demoting avoids
+/// both.
 inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const host_power& host) {
   using namespace tuning;
   const std::size_t threads = std::clamp<std::size_t>(bytes / bytes_per_thread, 1, host.threads);
@@ -60,6 +61,12 @@ inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const 
                               max_demoted_ring);
     if (how.max_ring == max_demoted_ring) how.chunks_per_ring = max_demoted_ring / max_chunk;
   }
+  return how;
+}
+
+/// For a host stage that takes as long as copying `effort` bytes would.
+inline pace with_effort(pace how, std::size_t effort, const host_power& host) {
+  how.threads = std::clamp<std::size_t>(effort / tuning::bytes_per_thread, 1, host.threads);
   return how;
 }
 

@@ -19,8 +19,14 @@ struct copy_facts {
   bool blocking;
   route wanted = route::automatic;
   priority urgency = priority::normal;
+  bool needs_kernel = false;  ///< Its shape calls for a kernel, and there is one that reaches it.
+  bool needs_host = false;    ///< The CPU reshapes it, even if no side is pageable.
+  std::size_t driver_calls = 1;  ///< What the driver would make of it.
+  std::size_t driver_rows = 0;
 
   [[nodiscard]] bool has(memory_kind kind) const { return dst == kind || src == kind; }
+
+  [[nodiscard]] bool passes_through_cpu() const { return needs_host || has(memory_kind::pageable); }
 
   [[nodiscard]] bool crosses_link() const {
     return has(memory_kind::device) && (has(memory_kind::pageable) || has(memory_kind::pinned));
@@ -28,7 +34,8 @@ struct copy_facts {
 
   /// Whether the driver's own copy passes bulk, needing neither a copy engine's turn nor an SM.
   [[nodiscard]] bool passes_inline() const {
-    return blocking && src == memory_kind::pageable && bytes <= tuning::max_inline_upload;
+    return blocking && src == memory_kind::pageable && bytes <= tuning::max_inline_upload &&
+           driver_calls == 1 && driver_rows == 0;
   }
 
   /// For a copy that crosses the link.
@@ -61,6 +68,7 @@ inline bool minds_traffic(const copy_facts& copy, bool one_copy_engine) {
 }
 
 inline route_choice choose_route(const copy_facts& copy, const engine_facts& engine) {
+  if (copy.needs_kernel) return {route::kernel, "DMA can't scatter or convert this"};
   if (!copy.crosses_link())
     return {route::dma, "only the driver copies between these kinds of memory"};
   if (copy.wanted == route::dma) return {route::dma, "the policy asks for DMA"};
@@ -95,15 +103,19 @@ enum class path {
   staged,        ///< Through the pipeline.
 };
 
-/// `driver_suffices` says that staging can't beat a blocking driver call on this machine.
+/// `driver_suffices` says that staging can't beat one blocking driver call on this machine.
 inline path choose_path(const copy_facts& copy, route via, bool driver_suffices) {
-  if (!copy.has(memory_kind::pageable)) return path::direct;
+  if (!copy.passes_through_cpu()) return path::direct;
   if (!copy.crosses_link()) return path::after_stream;
   if (!copy.blocking || via == route::kernel) return path::staged;
   if (copy.urgency == priority::urgent && !copy.passes_inline()) return path::staged;
-  const std::size_t least =
-      copy.way() == direction::upload ? tuning::min_staged_upload : tuning::min_staged_download;
-  return driver_suffices || copy.bytes < least ? path::after_stream : path::staged;
+  const bool upload = copy.way() == direction::upload;
+  const std::size_t overhead =
+      (copy.driver_calls - 1) * (upload ? tuning::upload_call_cost : tuning::download_call_cost) +
+      copy.driver_rows * tuning::driver_row_cost;
+  if (driver_suffices && overhead <= copy.bytes) return path::after_stream;
+  const std::size_t least = upload ? tuning::min_staged_upload : tuning::min_staged_download;
+  return copy.bytes + overhead < least ? path::after_stream : path::staged;
 }
 
 /// The bytes of DMA after which a copy's stream lets other streams' through; zero for never.

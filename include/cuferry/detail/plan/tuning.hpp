@@ -14,13 +14,24 @@ namespace detail::tuning {
 inline constexpr std::size_t min_staged_upload = 512 * kib;
 inline constexpr std::size_t min_staged_download = 896 * kib;
 
+/// In the time that the driver spends on each further call or row of pageable memory, it could have
+/// copied this much.
+inline constexpr std::size_t upload_call_cost = 64 * kib;
+inline constexpr std::size_t download_call_cost = 256 * kib;
+inline constexpr std::size_t driver_row_cost = 128;
+
 /// A chunk costs the stream a few microseconds, so most are large. Sizes ramp at the ends, where
 /// one stage has nothing to overlap with.
 inline constexpr std::size_t min_chunk = 512 * kib;
 inline constexpr std::size_t max_chunk = 16 * mib;
 inline constexpr std::size_t chunks_per_ring = 4;
-/// A stream's queue takes about 1,020 entries, and a chunk is two. So is a transfer itself.
-inline constexpr std::size_t max_queued_steps = 480;
+/// DMA is fastest between addresses that are alike modulo this.
+inline constexpr std::size_t dma_alignment = 4 * kib;
+/// A stream's queue takes about 1,020 entries. A step is two: a chunk, or a transfer itself.
+inline constexpr std::size_t max_queue_entries = 960;
+/// It is as full after this many pieces, in a kernel's arguments or in one of the driver's batches.
+inline constexpr std::size_t kernel_pieces_per_entry = 120;
+inline constexpr std::size_t batched_copies_per_entry = 24;
 
 /// A chunk's largest size, in percent of the bytes before it and of the bytes from it on.
 struct ramp {
@@ -41,6 +52,10 @@ inline constexpr std::size_t populate_step = 256 * kib;
 
 inline constexpr std::size_t max_threads = 16;
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
+
+/// A thread that gathers or scatters loses about this much copying at each piece or row.
+inline constexpr std::size_t piece_cost = 1 * kib;
+inline constexpr std::size_t row_cost = 64;
 
 /// Draining warm memory reaches the link with this many, unless they demote.
 inline constexpr std::size_t max_drain_threads = 8;
@@ -87,6 +102,35 @@ inline constexpr std::size_t max_inline_upload = 64 * kib;
 inline constexpr unsigned max_kernel_blocks = 4;
 /// Keeps one launch well within a display's watchdog.
 inline constexpr std::size_t max_kernel_bytes = 256 * mib;
+
+/// DMA is as fast as a kernel for parts of this size, or for fewer parts than these.
+inline constexpr std::size_t min_dma_part = 1 * mib;
+inline constexpr std::size_t min_kernel_parts = 4;
+inline constexpr std::size_t min_kernel_parts_against_batch = 8;
+/// Likewise for rows of this width, or for fewer rows.
+inline constexpr std::size_t min_dma_row = 64;
+inline constexpr std::size_t min_kernel_rows = 2048;
+/// From this many, narrow rows of pinned memory are worth packing on the host.
+inline constexpr std::size_t min_packed_rows = 32768;
+/// The host copies rows of this width as fast in any order.
+inline constexpr std::size_t wide_row = 1 * kib;
+
+/// Scattering and converting take more threads than a plain copy. Within a device they take it all.
+inline constexpr unsigned max_reshaping_blocks = 16;
+inline constexpr unsigned max_on_device_blocks = 1024;
+/// One warp copies a piece, so longer ones are cut to a size in this range.
+inline constexpr std::size_t min_warp_piece = 4 * kib;
+inline constexpr std::size_t max_warp_piece = 32 * kib;
+
+/// Where it can't stage, a conversion takes this many elements at a time through the driver.
+inline constexpr std::size_t unstaged_elements = 256 * kib;
+
+/// A call remembers this many allocations.
+inline constexpr std::size_t max_known_ranges = 1024;
+/// Reading the process's mappings pays for a batch this long, once the driver has been asked about
+/// this many pageable pieces.
+inline constexpr std::size_t min_pieces_for_mappings = 1024;
+inline constexpr std::size_t pageable_queries_before_mappings = 16;
 
 inline constexpr std::size_t calibration_bytes = 8 * mib;
 inline constexpr int calibration_runs = 3;

@@ -3,6 +3,7 @@
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/copy_terms.hpp>
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/segment.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -12,26 +13,47 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-inline void validate_side(const char* call, const char* side, const void* data, std::size_t bytes) {
+inline bool is_valid_side(const void* data, std::size_t bytes) {
+  return data != nullptr && bytes <= PTRDIFF_MAX && bytes <= UINTPTR_MAX - address_of(data);
+}
+
+inline std::string fault_of_side(const char* side, const void* data, std::size_t bytes) {
   if (data == nullptr) {
-    reject(call, std::string("the ") + side + " is null, but the size is " + std::to_string(bytes));
+    return std::string("the ") + side + " is null, but the size is " + std::to_string(bytes);
   }
-  if (bytes > PTRDIFF_MAX || bytes > UINTPTR_MAX - address_of(data)) {
-    reject(call, std::to_string(bytes) + " bytes from the " + side + " wrap the address space");
-  }
+  return std::to_string(bytes) + " bytes from the " + side + " wrap the address space";
+}
+
+inline void validate_side(const char* call, const char* side, const void* data, std::size_t bytes) {
+  if (!is_valid_side(data, bytes)) reject(call, fault_of_side(side, data, bytes));
+}
+
+inline std::size_t distance_between(const void* one, const void* other) {
+  return std::max(address_of(one), address_of(other)) -
+         std::min(address_of(one), address_of(other));
 }
 
 /// For a copy of at least one byte.
-inline byte_copy validated(const char* call, void* dst, const void* src, std::size_t bytes) {
-  validate_side(call, "destination", dst, bytes);
-  validate_side(call, "source", src, bytes);
-  const std::size_t distance =
-      std::max(address_of(dst), address_of(src)) - std::min(address_of(dst), address_of(src));
-  if (distance < bytes) {
-    reject(call, "the ranges overlap: they are " + std::to_string(bytes) +
-                     " bytes long, and start " + std::to_string(distance) + " apart");
-  }
-  return {static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes};
+inline bool is_valid(const segment& copy) {
+  return is_valid_side(copy.dst, copy.bytes) && is_valid_side(copy.src, copy.bytes) &&
+         distance_between(copy.dst, copy.src) >= copy.bytes;
+}
+
+inline std::string fault_of(const segment& copy) {
+  const auto [dst, src, bytes] = copy;
+  if (!is_valid_side(dst, bytes)) return fault_of_side("destination", dst, bytes);
+  if (!is_valid_side(src, bytes)) return fault_of_side("source", src, bytes);
+  return "the ranges overlap: they are " + std::to_string(bytes) + " bytes long, and start " +
+         std::to_string(distance_between(dst, src)) + " apart";
+}
+
+inline byte_copy as_bytes(const segment& copy) {
+  return {static_cast<std::byte*>(copy.dst), static_cast<const std::byte*>(copy.src), copy.bytes};
+}
+
+inline byte_copy validated(const char* call, const segment& copy) {
+  if (!is_valid(copy)) reject(call, fault_of(copy));
+  return as_bytes(copy);
 }
 
 }  // namespace detail

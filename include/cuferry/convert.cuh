@@ -1,0 +1,70 @@
+#pragma once
+
+// Include it through <cuferry/cuferry.cuh>, which registers the kernels.
+
+#include <cuferry/core/numbers.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/host/convert_loop.hpp>
+#include <cuferry/detail/kernels/convert.cuh>
+#include <cuferry/detail/pipeline/convert_cargo.hpp>
+#include <cuferry/detail/pipeline/flat_cargo.hpp>
+#include <cuferry/detail/range.hpp>
+#include <cuferry/policy.hpp>
+#include <cuferry/transfer.hpp>
+
+#include <iterator>
+#include <memory>
+#include <type_traits>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+template <class Src, class Dst>
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_convert(const char* call, const Src& src,
+                                                             Dst& dst, const options& how,
+                                                             mode wait) {
+  using from = element_t<const Src>;
+  using to = element_t<Dst>;
+  static_assert(is_number<from> && is_number<to>,
+                "cuferry: convert takes double, float, __half, __nv_bfloat16 and the integers");
+  require_writable<access_t<Dst>>();
+  require_same_size(call, src, dst);
+  const std::size_t src_bytes = size_in_bytes(call, src);
+  if constexpr (std::is_same_v<from, to>) {
+    return submit(call, std::data(dst), std::data(src), src_bytes, how, wait);
+  } else {
+    const conversion types{sizeof(to), sizeof(from), convert_on_host<to, from>,
+                           launch_conversion<to, from>};
+    return submit_conversion(call, std::data(dst), size_in_bytes(call, dst), std::data(src),
+                             src_bytes, types, how, wait);
+  }
+}
+
+}  // namespace detail
+
+namespace calls {
+
+/// `copy` between two ranges of numbers whose types differ. Only the narrower one crosses the link.
+///
+/// It rounds to nearest even, and keeps NaN and infinity. What is too large becomes infinity, or an
+/// integer's nearest limit, and NaN becomes an integer's zero. The bits are the same on every
+/// route.
+/// @throws error as `copy` does.
+template <class Src, class Dst>
+CUFERRY_PER_BINARY void convert(const Src& src, Dst&& dst, const policy& how = {}) {
+  detail::submit_convert("convert", src, dst, detail::access::inner(how), detail::mode::blocking);
+}
+
+/// `convert` in stream order, as `memcpy_async` is. A temporary container does not compile.
+template <class Src, class Dst>
+[[nodiscard]] CUFERRY_PER_BINARY transfer convert_async(Src&& src, Dst&& dst, const policy& how) {
+  detail::require_lasting<Src, Dst>();
+  return detail::access::wrap<transfer>(detail::submit_convert(
+      "convert_async", src, dst, detail::access::inner(how), detail::mode::async));
+}
+
+}  // namespace calls
+
+using namespace calls;
+
+CUFERRY_NAMESPACE_END

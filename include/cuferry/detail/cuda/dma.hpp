@@ -1,0 +1,70 @@
+#pragma once
+
+// The driver's asynchronous copies, of a range, of rows and of a list.
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/cuda/driver.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdio>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline void check_copy(CUresult status, const byte_copy& copy) {
+  if (status == CUDA_SUCCESS) return;
+  std::array<char, 96> doing{};
+  std::snprintf(doing.data(), doing.size(), "copying %zu bytes from %p to %p", copy.bytes,
+                static_cast<const void*>(copy.src), static_cast<void*>(copy.dst));
+  throw cuda_error(status, doing.data());
+}
+
+inline void enqueue_copy(const byte_copy& copy, CUstream stream) {
+  check_copy(driver().memcpy_async(address_of(copy.dst), address_of(copy.src), copy.bytes, stream),
+             copy);
+}
+
+inline void enqueue_copy(const row_copy& rows, CUstream stream) {
+  if (rows.height == 1 || !dma_takes_pitches(rows.width, rows.dst_pitch, rows.src_pitch)) {
+    for (std::size_t row = 0; row < rows.height; ++row) enqueue_copy(rows.row(row), stream);
+    return;
+  }
+  CUDA_MEMCPY2D copy{};
+  copy.dstMemoryType = copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+  copy.dstDevice = address_of(rows.dst);
+  copy.dstPitch = rows.dst_pitch;
+  copy.srcDevice = address_of(rows.src);
+  copy.srcPitch = rows.src_pitch;
+  copy.WidthInBytes = rows.width;
+  copy.Height = rows.height;
+  check_copy(driver().memcpy_2d_async(&copy, stream),
+             {rows.dst, rows.src, rows.width * rows.height});
+}
+
+/// Needs `batches_copies`, and a stream that is not a default one and is not being captured.
+inline void enqueue_batch([[maybe_unused]] const std::vector<byte_copy>& list,
+                          [[maybe_unused]] CUstream stream) {
+#if CUDA_VERSION >= 12080
+  std::vector<CUdeviceptr> addresses(2 * list.size());
+  std::vector<std::size_t> sizes(list.size());
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    addresses[i] = address_of(list[i].dst);
+    addresses[list.size() + i] = address_of(list[i].src);
+    sizes[i] = list[i].bytes;
+  }
+  CUmemcpyAttributes in_order{};
+  in_order.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  const std::size_t from_first = 0;
+  std::size_t failed = 0;
+  check(driver().memcpy_batch_async(addresses.data(), addresses.data() + list.size(), sizes.data(),
+                                    list.size(), &in_order, &from_first, 1, &failed, stream),
+        "enqueuing a batch of copies");
+#endif
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

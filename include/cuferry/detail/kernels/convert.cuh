@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cuferry/detail/kernels/convert_logic.hpp>
+#include <cuferry/detail/kernels/launch.cuh>
+
+#include <cuda_runtime.h>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+template <class To, class From>
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
+    convert_kernel(kernel_conversion work) {
+  convert_as_thread<To, From>(work, thread_index());
+}
+
+/// Has engines load this conversion along with the other kernels.
+template <class To, class From>
+CUFERRY_PER_BINARY inline const bool conversion_listed =
+    (instantiated_kernels().push_back(reinterpret_cast<const void*>(convert_kernel<To, From>)),
+     true);
+
+template <class To, class From>
+CUFERRY_PER_BINARY cudaError_t launch_conversion(const kernel_conversion& work,
+                                                 cudaStream_t stream) {
+  static_cast<void>(conversion_listed<To, From>);
+  return launch(convert_kernel<To, From>, work.shape, work, stream);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

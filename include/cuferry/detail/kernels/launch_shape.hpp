@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline constexpr std::size_t warp_size = 32;
+inline constexpr unsigned max_block_threads = 1024;
+/// For the kernels that scatter or convert, whose threads need more registers.
+inline constexpr unsigned max_reshaping_threads = 512;
+/// A kernel reaches the host fastest in aligned requests of this size.
+inline constexpr std::size_t link_line = 128;
+
+struct launch_shape {
+  unsigned blocks;
+  unsigned threads;  ///< In each block.
+
+  [[nodiscard]] CUFERRY_HOST_DEVICE std::size_t size() const {
+    return std::size_t{blocks} * threads;
+  }
+};
+
+/// About `wanted` threads, within the limits. A small block finds room sooner on a busy GPU.
+inline launch_shape shape_for(std::size_t wanted, unsigned max_threads, unsigned max_blocks) {
+  const std::size_t threads =
+      std::clamp<std::size_t>(round_up(wanted, warp_size), 4 * warp_size, max_threads);
+  const std::size_t blocks =
+      std::clamp<std::size_t>(round_up(wanted, threads) / threads, 1, max_blocks);
+  return {static_cast<unsigned>(blocks), static_cast<unsigned>(threads)};
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

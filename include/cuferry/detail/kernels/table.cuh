@@ -1,0 +1,101 @@
+#pragma once
+
+// The kernels of the table, and their launches.
+
+#include <cuferry/detail/kernels/launch.cuh>
+#include <cuferry/detail/kernels/table.hpp>
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+template <bool Shifted>
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_block_threads)
+    copy_kernel(kernel_copy copy) {
+  copy_as_thread<Shifted>(copy, thread_index());
+}
+
+CUFERRY_PER_BINARY inline cudaError_t launch_copy(const kernel_copy& copy, cudaStream_t stream) {
+  return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.shape, copy, stream);
+}
+
+/// A list travels in its kernel's arguments. So it needs no memory that must outlive the call, and
+/// a graph keeps its own copy.
+template <std::size_t Bytes>
+struct piece_arguments {
+  static constexpr std::size_t capacity = Bytes / sizeof(byte_copy) - 1;
+
+  unsigned count;
+  direction way;
+  byte_copy pieces[capacity];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+template <std::size_t Bytes>
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
+    pieces_kernel(piece_arguments<Bytes> list) {
+  copy_pieces_as_thread(list.pieces, list.count, list.way, thread_index(), gridDim.x * blockDim.x);
+}
+
+/// Launches for as many pieces as fit, and takes them off `rest`.
+template <std::size_t Bytes>
+CUFERRY_PER_BINARY cudaError_t launch_some_pieces(kernel_pieces& rest, cudaStream_t stream) {
+  piece_arguments<Bytes> list{};
+  list.count = static_cast<unsigned>(std::min(rest.count, list.capacity));
+  list.way = rest.way;
+  std::copy_n(rest.pieces, list.count, list.pieces);
+  rest.pieces += list.count;
+  rest.count -= list.count;
+  return launch(pieces_kernel<Bytes>, rest.shape, list, stream);
+}
+
+inline constexpr std::size_t short_argument_bytes = 4096;
+/// CUDA 12 also runs on GPUs and drivers that take no more.
+inline constexpr std::size_t long_argument_bytes = CUDART_VERSION >= 13000 ? 32764 : 4096;
+
+/// Long arguments make a launch cost about as much as three with short ones.
+CUFERRY_PER_BINARY inline cudaError_t launch_pieces(const kernel_pieces& all, cudaStream_t stream) {
+  cudaError_t status = cudaSuccess;
+  for (kernel_pieces rest = all; rest.count > 0 && status == cudaSuccess;) {
+    status = rest.count > 2 * piece_arguments<short_argument_bytes>::capacity
+                 ? launch_some_pieces<long_argument_bytes>(rest, stream)
+                 : launch_some_pieces<short_argument_bytes>(rest, stream);
+  }
+  return status;
+}
+
+// A kernel can't be inline, but it can be a template.
+template <class Rows = kernel_rows>
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads) rows_kernel(Rows rows) {
+  copy_rows_as_thread(rows, thread_index());
+}
+
+CUFERRY_PER_BINARY inline cudaError_t launch_rows(const kernel_rows& rows, cudaStream_t stream) {
+  return launch(rows_kernel<>, rows.shape, rows, stream);
+}
+
+/// Asking about a kernel loads it. Left to its first launch, that would wait for the whole device.
+CUFERRY_PER_BINARY inline cudaError_t load_kernels() {
+  std::vector<const void*> kernels = instantiated_kernels();
+  kernels.insert(kernels.end(), {reinterpret_cast<const void*>(copy_kernel<false>),
+                                 reinterpret_cast<const void*>(copy_kernel<true>),
+                                 reinterpret_cast<const void*>(pieces_kernel<short_argument_bytes>),
+                                 reinterpret_cast<const void*>(pieces_kernel<long_argument_bytes>),
+                                 reinterpret_cast<const void*>(rows_kernel<>)});
+  for (const void* kernel : kernels) {
+    cudaFuncAttributes ignored{};
+    const cudaError_t status = cudaFuncGetAttributes(&ignored, kernel);
+    if (status != cudaSuccess) return status;
+  }
+  return cudaSuccess;
+}
+
+CUFERRY_PER_BINARY inline constexpr kernel_table device_kernels{load_kernels, launch_copy,
+                                                                launch_pieces, launch_rows};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/pipeline/cargo.hpp>
+#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/pipeline/plain_stage.hpp>
+#include <cuferry/detail/plan/validate.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// One contiguous range.
+class flat_cargo final : public cargo {
+ public:
+  flat_cargo(const venue& where, const memory_info& dst, const memory_info& src)
+      : cargo(where.facts_of(dst.kind, src.kind, dst.bytes),
+              where.is_local(dst) && where.is_local(src)),
+        where_(where),
+        dst_(dst),
+        src_(src),
+        copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {}
+
+  [[nodiscard]] bool kernel_reaches() const override {
+    return where_.kernel_reaches(dst_) && where_.kernel_reaches(src_);
+  }
+
+  [[nodiscard]] host_plan plan_host_stage(const host_power& host) const override {
+    return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
+                            dma_lead(device_side()), 1, host);
+  }
+
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
+    if (slot != nullptr) {
+      stage(device_side() + offset, slot, bytes);
+    } else {
+      stage({copy_.dst + offset, copy_.src + offset, bytes});
+    }
+  }
+
+  void copy_without_staging(CUstream stream) const override {
+    enqueue_driver_copy(copy_, dst_, src_, stream);
+  }
+
+ private:
+  [[nodiscard]] const std::byte* device_side() const { return is_upload() ? copy_.dst : copy_.src; }
+
+  const venue& where_;
+  memory_info dst_;
+  memory_info src_;
+  byte_copy copy_;
+};
+
+/// Whether a call of that size is a plain `cudaMemcpy`, unless it is staged. It then skips the
+/// engine: after a pause, the cache misses of finding that alone would make it measurably slower.
+CUFERRY_PER_BINARY inline bool may_skip_engine(std::size_t bytes, const options& how, mode wait) {
+  if (wait != mode::blocking || how.stream != CU_STREAM_LEGACY || how.engine) return false;
+  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
+  return bytes < tuning::min_bulk && !(one_copy_engine_seen() && registered_kernels() != nullptr);
+}
+
+/// What every contiguous copy comes down to. `call` names it in errors.
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
+                                                            const void* src, std::size_t bytes,
+                                                            const options& how, mode wait) {
+  if (bytes == 0) return nullptr;
+  const byte_copy copy = validated(call, {dst, src, bytes});
+  const bool plain = may_skip_engine(bytes, how, wait);
+  const bool never_staged =
+      bytes < std::min(tuning::min_staged_upload, tuning::min_staged_download);
+  if (plain && never_staged && try_legacy_copy(copy)) return nullptr;
+
+  const memory_info to = inspect(dst, bytes);
+  const memory_info from = inspect(src, bytes);
+  if (plain && !never_staged && !how.huge_pages &&
+      choose_path({to.kind, from.kind, bytes, true}, route::dma, false) != path::staged &&
+      try_legacy_copy(copy)) {
+    return nullptr;
+  }
+  const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
+  return carry(where, flat_cargo(where, to, from), to);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

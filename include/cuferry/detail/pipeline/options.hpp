@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cuferry/core/route.hpp>
+
+#include <cuda.h>
+
+#include <memory>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+class engine_state;
+
+/// What a `policy` holds.
+struct options {
+  CUstream stream = CU_STREAM_LEGACY;    ///< Never null.
+  std::shared_ptr<engine_state> engine;  ///< Null for the default engine.
+  route wanted = route::automatic;
+  priority urgency = priority::normal;
+  bool huge_pages = false;
+};
+
+enum class mode { blocking, async };
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

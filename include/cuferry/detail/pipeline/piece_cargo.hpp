@@ -1,0 +1,166 @@
+#pragma once
+
+#include <cuferry/detail/cuda/dma.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/host/row_copy.hpp>
+#include <cuferry/detail/pipeline/cargo.hpp>
+#include <cuferry/detail/pipeline/memory_map.hpp>
+#include <cuferry/detail/pipeline/plain_stage.hpp>
+#include <cuferry/detail/pipeline/venue.hpp>
+#include <cuferry/detail/plan/pieces.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// What the pieces of one cargo have in common.
+struct piece_class {
+  memory_kind dst;
+  memory_kind src;
+  bool local;
+  bool reachable;  ///< By a kernel.
+  bool large;
+
+  bool operator==(const piece_class& other) const {
+    return dst == other.dst && src == other.src && local == other.local &&
+           reachable == other.reachable && large == other.large;
+  }
+};
+
+/// Pieces of one class.
+class piece_cargo final : public cargo {
+ public:
+  piece_cargo(const venue& where, memory_map& memory, const piece_class& sort, piece_list pieces)
+      : cargo(where.facts_of(sort.dst, sort.src, pieces.bytes()), sort.local),
+        memory_(memory),
+        sort_(sort),
+        batched_(where.engine->batches && sort.reachable && !where.capturing &&
+                 !is_default_stream(where.how.stream)),
+        pieces_(std::make_shared<piece_list>(std::move(pieces))) {
+    facts.driver_calls = pieces_->size();
+    facts.needs_kernel =
+        sort.reachable && !suits_dma(*pieces_, batched_) && where.may_launch(facts);
+  }
+
+  [[nodiscard]] std::size_t wire_bytes() const override { return pieces_->wire_bytes(); }
+
+  [[nodiscard]] bool kernel_reaches() const override { return sort_.reachable; }
+
+  [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const override {
+    if (stage.kernels != nullptr) {
+      return (pieces_->runs() + facts.bytes / tuning::max_warp_piece) /
+             tuning::kernel_pieces_per_entry;
+    }
+    return batched_ ? pieces_->runs() / tuning::batched_copies_per_entry : pieces_->runs() - 1;
+  }
+
+  [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
+    const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
+    const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
+    pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
+    if (!sort_.large) {
+      how = with_effort(how, facts.bytes + pieces_->size() * tuning::piece_cost, power);
+    }
+    if (is_upload()) {
+      return {how, 0, [list = pieces_](caching lines, auto offset, std::byte* slot, auto bytes) {
+                list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
+                  if (next != nullptr) prefetch_start(next->src, next->bytes);
+                  copy_lines(lines, slot + at, part.src, part.bytes);
+                });
+              }};
+    }
+    return {how, 0,
+            [list = pieces_, untouched](caching lines, auto offset, std::byte* slot, auto bytes) {
+              list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
+                // Only the lines at a piece's ends are read before they are written.
+                if (next != nullptr) __builtin_prefetch(next->dst, 1);
+                if (next != nullptr) __builtin_prefetch(next->dst + next->bytes - 1, 1);
+                drain_lines(lines, untouched, {part.dst, slot + at, part.bytes});
+              });
+            }};
+  }
+
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
+    parts_.clear();
+    if (stage.kernels != nullptr) {
+      move_by_kernel(stage, offset, slot, bytes);
+      return;
+    }
+    list_parts(offset, slot, bytes, [&](const byte_copy& part) { parts_.push_back(part); });
+    if (batched_ && parts_.size() > 1) {
+      enqueue_batch(parts_, stage.stream);
+    } else {
+      for (const byte_copy& part : parts_) enqueue_copy(part, stage.stream);
+    }
+  }
+
+  void copy_without_staging(CUstream stream) const override {
+    for (std::size_t i = 0; i < pieces_->size(); ++i) enqueue_driver_copy((*pieces_)[i], stream);
+  }
+
+ private:
+  /// Calls `take` for each part, with `slot` as the host side unless that is null. There, parts
+  /// that are neighbours in one device allocation become one.
+  template <class Take>
+  void list_parts(std::size_t offset, std::byte* slot, std::size_t bytes, const Take& take) const {
+    byte_copy run{};
+    memory_map::entry device{};
+    pieces_->for_each_part(offset, bytes, [&](byte_copy part, std::size_t at, const byte_copy*) {
+      if (slot != nullptr && is_upload()) part.src = slot + at;
+      if (slot != nullptr && !is_upload()) part.dst = slot + at;
+      if (slot != nullptr && continues(run, part)) {
+        memory_.find(device, is_upload() ? run.dst : run.src, run.bytes);
+        if (device.valid.contains(address_of(is_upload() ? part.dst : part.src))) {
+          run.bytes += part.bytes;
+          return;
+        }
+      }
+      if (run.bytes != 0) take(run);
+      run = part;
+    });
+    if (run.bytes != 0) take(run);
+  }
+
+  void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
+                      std::size_t bytes) const {
+    const std::size_t most = warp_piece(bytes, reshaping_launch(bytes).size() / warp_size);
+    const bool has_pinned_side = slot == nullptr && facts.crosses_link();
+    memory_map::entry host{};
+    list_parts(offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](byte_copy part) {
+      if (has_pinned_side) {
+        const std::byte* const pinned = is_upload() ? part.src : part.dst;
+        memory_.find(host, pinned, SIZE_MAX);
+        std::byte* const alias = pointer_to(address_of(pinned) + host.alias_shift.value_or(0));
+        part = is_upload() ? byte_copy{part.dst, alias, part.bytes}
+                           : byte_copy{alias, part.src, part.bytes};
+      }
+      for (std::size_t at = 0; at < part.bytes; at += most) {
+        parts_.push_back({part.dst + at, part.src + at, std::min(most, part.bytes - at)});
+        // The first launches run while the rest is listed.
+        if (parts_.size() == max_pieces_per_launch) launch_parts(stage);
+      }
+    });
+    launch_parts(stage);
+  }
+
+  void launch_parts(const device_stage& stage) const {
+    stage.launch(stage.kernels->pieces, kernel_pieces{parts_.data(), parts_.size(), stage.way,
+                                                      reshaping_launch(parts_.size() * warp_size)});
+    parts_.clear();
+  }
+
+  memory_map& memory_;
+  piece_class sort_;
+  bool batched_;
+  std::shared_ptr<const piece_list> pieces_;
+  mutable std::vector<byte_copy> parts_;  // Only to keep its memory from one move to the next.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,54 @@
+#pragma once
+
+// The host stage that copies bytes as they are.
+
+#include <cuferry/detail/host/line_copy.hpp>
+#include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/pipeline/cargo.hpp>
+#include <cuferry/detail/plan/pace.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Whether a download should fault in its destination as it goes.
+inline bool needs_populating(std::byte* dst, std::size_t bytes) {
+  return bytes >= tuning::populate_step && looks_untouched(dst, bytes);
+}
+
+inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
+  for (std::size_t at = 0; at < part.bytes; at += tuning::populate_step) {
+    const std::size_t step = std::min(tuning::populate_step, part.bytes - at);
+    if (untouched) populate(part.dst + at, step);
+    copy_lines(lines, part.dst + at, part.src + at, step);
+  }
+}
+
+/// For a wire that is the `bytes` at `host`. Its lead is a multiple of `grain`, and is `lead`
+/// unless page faults want whole pieces of the host's pages.
+inline host_plan plan_plain_stage(direction way, const std::byte* host, std::size_t bytes,
+                                  std::size_t lead, std::size_t grain, const host_power& power) {
+  if (way == direction::upload) {
+    return {choose_pace(way, bytes, false, power), round_down(lead, grain),
+            [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
+              copy_lines(lines, slot, host + offset, size);
+            }};
+  }
+  auto* const dst = const_cast<std::byte*>(host);
+  const bool untouched = needs_populating(dst, bytes);
+  const pace how = choose_pace(way, bytes, untouched, power);
+  return {how, round_down(untouched ? address_of(dst) % how.min_chunk : lead, grain),
+          [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
+            drain_lines(lines, untouched, {dst + offset, slot, size});
+          }};
+}
+
+/// The lead with which DMA finds a slot and contiguous device memory aligned alike.
+inline std::size_t dma_lead(const std::byte* device) {
+  return address_of(device) % tuning::dma_alignment;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,100 @@
+#pragma once
+
+// The geometry of a list of pieces.
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline bool continues(const byte_copy& first, const byte_copy& second) {
+  return address_of(first.dst) + first.bytes == address_of(second.dst) &&
+         address_of(first.src) + first.bytes == address_of(second.src);
+}
+
+/// Pieces, one after another on the wire.
+class piece_list {
+ public:
+  void reserve(std::size_t count) { pieces_.reserve(count); }
+
+  /// For a piece that goes straight to its destination.
+  void add(const byte_copy& piece) {
+    ++runs_;
+    put(piece, wire_bytes_);
+  }
+
+  /// For a piece that is staged. It gets the alignment of its `device` side, so that one which is
+  /// next to the last there is next to it on the wire too.
+  void add(const byte_copy& piece, const std::byte* device) {
+    const std::size_t alignment = piece.bytes >= tuning::min_dma_part ? tuning::dma_alignment : 16;
+    if (address_of(device) != device_end_) ++runs_;
+    device_end_ = address_of(device) + piece.bytes;
+    put(piece, wire_bytes_ + ((address_of(device) - wire_bytes_) & (alignment - 1)));
+  }
+
+  [[nodiscard]] std::size_t size() const { return pieces_.size(); }
+  [[nodiscard]] const byte_copy& operator[](std::size_t i) const { return pieces_[i].copy; }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] std::size_t wire_bytes() const { return wire_bytes_; }
+
+  /// About how many parts the device stage has to move.
+  [[nodiscard]] std::size_t runs() const { return runs_; }
+
+  /// Calls `visit(part, at, next)` for what lies of each piece in the `bytes` from `offset` on the
+  /// wire. The part starts `at` bytes into those, and `next` is the next piece, if any.
+  template <class Visit>
+  void for_each_part(std::size_t offset, std::size_t bytes, const Visit& visit) const {
+    auto each = std::partition_point(pieces_.begin(), pieces_.end(), [&](const placed& piece) {
+      return piece.offset + piece.copy.bytes <= offset;
+    });
+    for (const std::size_t end = offset + bytes; each != pieces_.end() && each->offset < end;) {
+      const auto& [piece, start] = *each++;
+      const std::size_t skip = std::max(start, offset) - start;
+      visit(
+          byte_copy{piece.dst + skip, piece.src + skip, std::min(piece.bytes, end - start) - skip},
+          start + skip - offset, each != pieces_.end() ? &each->copy : nullptr);
+    }
+  }
+
+ private:
+  struct placed {
+    byte_copy copy;
+    std::size_t offset;
+  };
+
+  void put(const byte_copy& piece, std::size_t offset) {
+    pieces_.push_back({piece, offset});
+    bytes_ += piece.bytes;
+    wire_bytes_ = offset + piece.bytes;
+  }
+
+  std::vector<placed> pieces_;
+  std::size_t bytes_ = 0;
+  std::size_t wire_bytes_ = 0;
+  std::size_t runs_ = 0;
+  std::uintptr_t device_end_ = 0;
+};
+
+/// Whether DMA moves the list about as fast as a kernel would. It is `batched` if one call takes
+/// it.
+inline bool suits_dma(const piece_list& list, bool batched) {
+  return list.runs() <
+             (batched ? tuning::min_kernel_parts_against_batch : tuning::min_kernel_parts) ||
+         list.bytes() / list.runs() >= tuning::min_dma_part;
+}
+
+/// The most that one of `warps` should copy at a time, so that `bytes` keep them all busy.
+inline std::size_t warp_piece(std::size_t bytes, std::size_t warps) {
+  return std::clamp(floor_power_of_two(bytes / warps), tuning::min_warp_piece,
+                    tuning::max_warp_piece);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

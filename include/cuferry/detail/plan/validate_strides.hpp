@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cuferry/core/error.hpp>
+#include <cuferry/detail/plan/strides.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+[[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
+                                          const std::string& cause) {
+  reject(call, "dimension " + std::to_string(index) + ": " + cause);
+}
+
+/// Adds `count * size` to `total`, and tells whether that can still be addressed.
+inline bool add_within_reach(std::size_t& total, std::size_t count, std::size_t size) {
+  std::size_t product = 0;
+  return !__builtin_mul_overflow(count, size, &product) &&
+         !__builtin_add_overflow(total, product, &total) && total <= PTRDIFF_MAX;
+}
+
+/// The shape of a 2D copy.
+inline strides pitched(const char* call, std::size_t width, const dimension& rows) {
+  for (const stride_of side : {dst_side, src_side}) {
+    const std::string_view name = side == dst_side ? "destination" : "source";
+    std::size_t span = width;
+    if (width > rows.*side) {
+      reject(call, "the width is " + std::to_string(width) + ", but the " + std::string(name) +
+                       "'s pitch is only " + std::to_string(rows.*side));
+    }
+    if (width != 0 && rows.extent != 0 && !add_within_reach(span, rows.extent - 1, rows.*side)) {
+      reject(call, "the height, " + std::to_string(rows.extent) + ", times the " +
+                       std::string(name) + "'s pitch, " + std::to_string(rows.*side) +
+                       ", overflows");
+    }
+  }
+  return {width, {rows}};
+}
+
+/// Takes any numbers, with the dimensions in the caller's order. Tells whether there is anything to
+/// copy.
+inline bool validate_strides(const char* call, const strides& shape) {
+  const auto is_empty = [](const dimension& each) { return each.extent == 0; };
+  if (shape.width == 0 || std::any_of(shape.dims.begin(), shape.dims.end(), is_empty)) return false;
+  std::size_t bytes = shape.width;
+  std::size_t dst_span = shape.width;
+  std::size_t src_span = shape.width;
+  for (std::size_t i = 0; i < shape.dims.size(); ++i) {
+    const auto [extent, dst_stride, src_stride] = shape.dims[i];
+    if (!add_within_reach(dst_span, extent - 1, dst_stride) ||
+        !add_within_reach(src_span, extent - 1, src_stride) ||
+        !add_within_reach(bytes, extent - 1, bytes)) {
+      reject_dimension(call, i,
+                       "the extent, " + std::to_string(extent) + ", times a stride overflows");
+    }
+    if (extent > 1 && dst_stride == 0) {
+      reject_dimension(call, i, "the destination's stride is zero, so its elements overlap");
+    }
+  }
+  if (bytes > dst_span) reject(call, "the destination's strides make its elements overlap");
+  return true;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

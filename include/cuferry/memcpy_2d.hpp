@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/strided_cargo.hpp>
+#include <cuferry/detail/plan/validate_strides.hpp>
+#include <cuferry/policy.hpp>
+#include <cuferry/transfer.hpp>
+
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Copies `height` rows of `width` bytes, which start a pitch apart, as `memcpy` copies a range.
+///
+/// The padding between the rows is neither read nor written. The two sides may interleave, but must
+/// share no byte.
+/// @throws error if the width is above a pitch or a size overflows, and as `memcpy` does.
+CUFERRY_PER_BINARY inline void memcpy_2d(void* dst, std::size_t dst_pitch, const void* src,
+                                         std::size_t src_pitch, std::size_t width,
+                                         std::size_t height, const policy& how = {}) {
+  detail::submit_strided("memcpy_2d", dst, src,
+                         detail::pitched("memcpy_2d", width, {height, dst_pitch, src_pitch}),
+                         detail::access::inner(how), detail::mode::blocking);
+}
+
+/// `memcpy_2d` in stream order, as `memcpy_async` is.
+[[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_2d_async(
+    void* dst, std::size_t dst_pitch, const void* src, std::size_t src_pitch, std::size_t width,
+    std::size_t height, const policy& how) {
+  return detail::access::wrap<transfer>(detail::submit_strided(
+      "memcpy_2d_async", dst, src,
+      detail::pitched("memcpy_2d_async", width, {height, dst_pitch, src_pitch}),
+      detail::access::inner(how), detail::mode::async));
+}
+
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cuferry/core/segment.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/batch.hpp>
+#include <cuferry/policy.hpp>
+#include <cuferry/transfer.hpp>
+
+#include <cuda_runtime_api.h>
+
+#include <initializer_list>
+#include <iterator>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Does a `memcpy` for each `segment` of a contiguous range, in no particular order among them.
+///
+/// They may differ in size, direction and kind of memory. No piece may write what another reads or
+/// writes. A `kind` that holds for all of them spares looking up each pageable pointer; as in CUDA,
+/// a wrong one is undefined behaviour where it isn't noticed.
+/// @throws error that names a piece for which `memcpy` would throw, before any byte moves. Also if
+///         the copy fails, which leaves every destination unspecified.
+template <class Segments = std::initializer_list<segment>>
+CUFERRY_PER_BINARY void memcpy_batch(const Segments& pieces, const policy& how = {},
+                                     cudaMemcpyKind kind = cudaMemcpyDefault) {
+  detail::submit_batch("memcpy_batch", std::data(pieces), std::size(pieces), kind,
+                       detail::access::inner(how), detail::mode::blocking);
+}
+
+/// `memcpy_batch` in stream order, as `memcpy_async` is. The list itself is free again on return.
+template <class Segments = std::initializer_list<segment>>
+[[nodiscard]] CUFERRY_PER_BINARY transfer memcpy_batch_async(
+    const Segments& pieces, const policy& how, cudaMemcpyKind kind = cudaMemcpyDefault) {
+  return detail::access::wrap<transfer>(
+      detail::submit_batch("memcpy_batch_async", std::data(pieces), std::size(pieces), kind,
+                           detail::access::inner(how), detail::mode::async));
+}
+
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,29 @@
+#pragma once
+
+// Takes the place of the header of this name, so that a host compiler builds `convert` on the
+// model.
+
+#include <cuferry/detail/kernels/convert_logic.hpp>
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+namespace model {
+
+using conversion_thread = void (*)(const cuferry::detail::kernel_conversion&, std::size_t);
+
+cudaError_t launch_conversion(const cuferry::detail::kernel_conversion& given, std::size_t dst_size,
+                              std::size_t src_size, conversion_thread run, cudaStream_t stream);
+
+}  // namespace model
+
+namespace cuferry::detail {
+
+template <class To, class From>
+cudaError_t launch_conversion(const kernel_conversion& work, cudaStream_t stream) {
+  return model::launch_conversion(work, sizeof(To), sizeof(From), convert_as_thread<To, From>,
+                                  stream);
+}
+
+}  // namespace cuferry::detail
