@@ -5,9 +5,10 @@ cuferry_require(benchmark 1.7 benchmark=1.8.4 https://github.com/google/benchmar
 add_executable(first_copy first_copy.cpp)
 target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
 
-add_executable(cuferry_benchmarks copies.cpp fresh_memory.cpp harness.cpp latency.cpp main.cpp
-                                  overhead.cpp scheduling.cpp sharing.cpp throughput.cpp
-                                  traffic.cpp)
+add_executable(
+  cuferry_benchmarks
+  batches.cpp conversions.cu copies.cpp cub_batch.cu fresh_memory.cpp harness.cpp latency.cpp
+  main.cpp overhead.cpp scheduling.cpp sharing.cpp strided.cpp throughput.cpp traffic.cpp)
 target_link_libraries(cuferry_benchmarks PRIVATE cuferry_support cuferry_support_kernels
                                                  benchmark::benchmark CUDA::cublas)
 add_dependencies(cuferry_benchmarks first_copy)

@@ -12,6 +12,7 @@ namespace {
 using namespace support;
 
 constexpr std::size_t slack = 8_KiB;
+constexpr std::size_t largest = 1_GiB + 1_MiB;
 
 class arena {
  public:
@@ -39,16 +40,15 @@ class arena {
 // These are never freed, because CUDA may be gone when static destructors run.
 arena& host_arena(memory kind) {
   if (kind == memory::pinned) {
-    static auto* const pinned = new arena(kind, 1_GiB);
+    static auto* const pinned = new arena(kind, largest);
     return *pinned;
   }
-  static auto* const pageable = new arena(kind, 2_GiB);
+  static auto* const pageable = new arena(kind, 2 * largest);
   return *pageable;
 }
 
 std::byte* device_side(const rotating_copy& copy) {
-  static const auto* const device = new buffer(device_pattern(2, 1_GiB + slack));
-  return device->data() + (copy.misaligned ? 6 : 0);
+  return device_memory() + (copy.misaligned ? 6 : 0);
 }
 
 /// Ordinary memory starts 16 bytes past a page boundary, as a large `malloc` does.
@@ -60,7 +60,7 @@ std::size_t host_offset(const rotating_copy& copy) {
 template <class Call>
 contender timed(const rotating_copy& copy, const Call& call) {
   return [=] {
-    std::byte* const host = host_arena(copy.host_kind).take(copy.bytes) + host_offset(copy);
+    std::byte* const host = cold_host(copy.host_kind, copy.bytes) + host_offset(copy);
     std::byte* const device = device_side(copy);
     const bool up = copy.towards == way::up;
     const cudaMemcpyKind kind = up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
@@ -69,6 +69,13 @@ contender timed(const rotating_copy& copy, const Call& call) {
 }
 
 }  // namespace
+
+std::byte* cold_host(memory kind, std::size_t bytes) { return host_arena(kind).take(bytes); }
+
+std::byte* device_memory() {
+  static const auto* const device = new buffer(device_pattern(2, largest));
+  return device->data();
+}
 
 contender rotating_copy::raw() const {
   return timed(*this, [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {

@@ -22,6 +22,12 @@ inline std::string name_of(support::memory kind) {
   return kind == support::memory::pinned ? "pinned" : "pageable";
 }
 
+/// A new part of a large host buffer, of up to 1,025 MiB, so that the CPU's cache has none of it.
+std::byte* cold_host(support::memory kind, std::size_t bytes);
+
+/// As much device memory.
+std::byte* device_memory();
+
 /// A copy that takes a new part of a large host buffer each time, so that the CPU's cache has none
 /// of it.
 struct rotating_copy {

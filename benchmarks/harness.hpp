@@ -79,5 +79,8 @@ void add_fresh_memory_cases();
 void add_overhead_cases();
 void add_scheduling_cases();
 void add_sharing_cases();
+void add_batch_cases();
+void add_strided_cases();
+void add_conversion_cases();
 
 }  // namespace bench

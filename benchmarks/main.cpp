@@ -28,6 +28,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_overhead_cases();
   bench::add_scheduling_cases();
   bench::add_sharing_cases();
+  bench::add_batch_cases();
+  bench::add_strided_cases();
+  bench::add_conversion_cases();
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   benchmark::Shutdown();
 
