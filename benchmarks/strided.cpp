@@ -120,7 +120,8 @@ void add_rows(way towards) {
       for (const std::size_t pitch : {4 * width, 2 * width + 1}) {
         const std::size_t height = width < 4096 ? 1U << 20 : 1U << 13;
         add_against_raw("any/" + size_name(width) + "/pitch_" + std::to_string(pitch),
-                        {towards, kind, width, height, pitch, pitch}, 5, never_slower);
+                        {towards, kind, width, height, pitch, pitch},
+                        kind == memory::pinned && width >= 64 ? 21 : 3, never_slower);
       }
     }
     // The faces of a 258^3 grid of doubles on the device. Those across the third axis are one
@@ -160,6 +161,7 @@ void add_transpose(way towards) {
       });
     };
     const auto times = race(state, {ours, rotating_copy{towards, bytes}.link()});
+    ours();
     const auto columns_first = contents(device_memory(), bytes);
     for (std::size_t i = 0; i < edge * edge; i += 101) {
       const std::byte* const there = &columns_first[(i % edge * edge + i / edge) * sizeof(float)];

@@ -18,8 +18,9 @@ CUFERRY_NAMESPACE_BEGIN
 /// They may differ in size, direction and kind of memory. No piece may write what another reads or
 /// writes. A `kind` that holds for all of them spares looking up each pageable pointer; as in CUDA,
 /// a wrong one is undefined behaviour where it isn't noticed.
-/// @throws error that names a piece for which `memcpy` would throw, before any byte moves. Also if
-///         the copy fails, which leaves every destination unspecified.
+/// @throws error that names a piece which is null, wraps or overlaps itself, before any byte moves.
+///         Also if a copy fails or the driver refuses it, which leaves every destination
+///         unspecified.
 template <class Segments = std::initializer_list<segment>>
 CUFERRY_PER_BINARY void memcpy_batch(const Segments& pieces, const policy& how = {},
                                      cudaMemcpyKind kind = cudaMemcpyDefault) {

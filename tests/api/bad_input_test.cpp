@@ -96,3 +96,11 @@ TEST_CASE("more host memory than exists is an error") {
   CHECK(error_from([] { const cuferry::pinned_buffer all(SIZE_MAX); }).code() ==
         std::errc::not_enough_memory);
 }
+
+TEST_CASE("an async copy that the driver refuses throws without waiting for its stream") {
+  const buffer host(memory::pinned, 4_MiB);
+  const buffer device(memory::device, 64_KiB);
+  const held_stream held;
+  CHECK_THROWS_AS(cuferry::memcpy_async(device.data(), host.data(), 3_MiB, held), cuferry::error);
+  CHECK(held.holding());
+}

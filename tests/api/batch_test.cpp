@@ -75,7 +75,7 @@ TEST_CASE("a batch takes any mix of sizes, directions and kinds of memory") {
 
 TEST_CASE("shuffled blocks arrive, whatever their count and size") {
   const auto [count, bytes] = GENERATE(table<std::size_t, std::size_t>(
-      {{1, 512}, {2, 28_KiB}, {16, 512}, {16, 64_KiB}, {256, 28_KiB}, {70'000, 40}}));
+      {{1, 512}, {2, 28_KiB}, {40, 512}, {40, 64_KiB}, {256, 28_KiB}, {70'000, 40}}));
   const memory host = GENERATE(memory::pageable, memory::registered);
   const bool upload = GENERATE(true, false);
   CAPTURE(count, bytes, host, upload);
@@ -139,6 +139,31 @@ TEST_CASE("an async batch keeps its place in the stream, and doesn't keep its li
   held.release();
   cuda_try(cudaStreamSynchronize(held.get()));
   CHECK(back.first_wrong() == -1);
+}
+
+TEST_CASE("a short blocking batch follows its stream, and the legacy stream too") {
+  const bool upload = GENERATE(true, false);
+  const memory kind = GENERATE(memory::pageable, memory::pinned);
+  const std::size_t count = GENERATE(1U, 3U, 16U);
+  const stream own(cudaStreamDefault);
+  const auto [busy, used] = GENERATE(table<int, int>({{0, 0}, {0, 1}, {1, 0}, {1, 1}, {2, 1}}));
+  const std::array<cudaStream_t, 2> streams{cudaStreamLegacy, own.get()};
+  const buffer later(memory::pinned, 16_KiB);
+  mirror src(upload ? kind : memory::device, later.size(), 1);
+  mirror dst(upload ? memory::device : kind, later.size(), 2);
+  std::optional<hold> delay;
+  if (busy != 2) {
+    cudaStream_t where = streams.at(static_cast<std::size_t>(busy));
+    fill_pattern(later, 3);
+    fill_pattern(src.expected, 3);
+    delay.emplace(where, 5ms);
+    cuferry::memcpy_async(src.at(0), later.data(), upload ? 0 : later.size(), where).detach();
+    if (upload) enqueue_on_host(where, [&] { fill_pattern(src.actual, 3); });
+  }
+  cuferry::memcpy_batch(shuffled_blocks(dst, src, count, 1000, 1_KiB),
+                        streams.at(static_cast<std::size_t>(used)));
+  CAPTURE(upload, kind, count, busy, used);
+  CHECK(dst.first_wrong() == -1);
 }
 
 TEST_CASE("one handle covers a batch that goes both ways") {

@@ -23,7 +23,7 @@ void check_on_both_sides(const converter& convert) {
 
 }  // namespace
 
-TEST_CASE("the GPU and the CPU give the same bits for every pair of types", "[#convert_test]") {
+TEST_CASE("the GPU and the CPU give the same bits for every pair of types", "[all_pairs]") {
   for_each_type_pair([](auto to, auto from) {
     check_on_both_sides(converter_for<decltype(to), decltype(from)>());
   });

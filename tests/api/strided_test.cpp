@@ -243,6 +243,25 @@ TEST_CASE("a strided copy returns at once behind a held stream, and keeps its pl
   CHECK(back.first_wrong() == -1);
 }
 
+TEST_CASE("DMA runs along the longest dimension, so that its calls fit the stream's queue") {
+  const auto [from, to] = GENERATE(table<memory, memory>(
+      {{memory::pageable, memory::device}, {memory::pinned, memory::pinned}}));
+  const mirror src(from, 50'000 * 2, 1);
+  mirror dst(to, 50'000 * 16, 2);
+  for (std::size_t i = 0; i < 100'000; ++i) dst.expect(i / 2 * 16 + i % 2 * 2, src, i, 1);
+  const auto engine = test_engine(4_MiB);
+  engine.prepare();
+  // The driver may copy between host buffers on the calling thread.
+  held_stream held(to == memory::device ? 10s : 0s);
+  auto copy = cuferry::copy_async(view_of<char, 2>(src.at(0), {50'000, 2}, {2, 1}),
+                                  view_of<char, 2>(dst.at(0), {50'000, 2}, {16, 2}),
+                                  cuferry::on(held).with(engine).via(cuferry::route::dma));
+  CHECK((held.holding() || to != memory::device));
+  held.release();
+  copy.wait();
+  CHECK(dst.first_wrong() == -1);
+}
+
 TEST_CASE("rows may lie across the edges of registrations") {
   const auto call = GENERATE(form::blocking, form::async);
   const bool upload = GENERATE(true, false);
@@ -307,6 +326,11 @@ TEST_CASE("a bad shape is named, and no byte moves") {
   rejects(rows(9, 8, 1), "the source's pitch is only 8");
   rejects(rows(9, 1ULL << 62, 5), "the height, 5, times the source's pitch");
   rejects([&] { cuferry::memcpy_2d(device.at(0), 16, nullptr, 16, 9, 2); }, "the source is null");
+
+  rejects([&] { cuferry::memcpy_2d(device.at(1), 16, device.at(0), 16, 8, 4); }, "overlap");
+  const view<float, 2, md::layout_left> in_place(reinterpret_cast<float*>(device.at(0)), 3, 3);
+  rejects([&] { cuferry::copy(view_of<float, 2>(device.at(0), {3, 3}, {3, 1}), in_place); },
+          "overlap");
 
   const auto views = [&](sizes<2> dst_extents, sizes<2> dst_strides, sizes<2> src_strides) {
     return [=, &host, &device] {

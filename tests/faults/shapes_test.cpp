@@ -60,7 +60,7 @@ bool arrives(shape kind, const buffer& dst, const buffer& src, const cuferry::po
 /// Small pieces both ways, pinned and pageable, which travel as four cargoes.
 struct mixed_batch {
   mixed_batch() {
-    for (std::size_t at = 0; at < 40_KiB; at += 4_KiB) {
+    for (std::size_t at = 0; at < 120_KiB; at += 4_KiB) {
       std::size_t place = at;
       for (const mirror* host : {&pageable, &pinned}) {
         device.expect(place, *host, at, 900);
@@ -78,9 +78,9 @@ struct mixed_batch {
     return pageable.first_wrong() == -1 && pinned.first_wrong() == -1 && device.first_wrong() == -1;
   }
 
-  mirror pageable{memory::pageable, 40_KiB, 1};
-  mirror pinned{memory::pinned, 40_KiB, 2};
-  mirror device{memory::device, 40_KiB, 3};
+  mirror pageable{memory::pageable, 120_KiB, 1};
+  mirror pinned{memory::pinned, 120_KiB, 2};
+  mirror device{memory::device, 120_KiB, 3};
   std::vector<cuferry::segment> pieces;
 };
 

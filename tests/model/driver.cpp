@@ -260,6 +260,8 @@ CUresult stream_mem_ops(call& api, CUstream handle, unsigned count, CUstreamBatc
   });
 }
 
+CUresult stream_query(call& api, CUstream stream) { return api.query(stream); }
+
 CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize(stream); }
 
 CUresult event_create(call&, CUevent* event, unsigned) {
@@ -363,6 +365,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<stream_id>("cuStreamGetId"),
       fallible<stream_is_capturing>("cuStreamIsCapturing"),
       fallible<stream_mem_ops>("cuStreamBatchMemOp"),
+      fallible<stream_query>("cuStreamQuery"),
       reliable<stream_synchronize>("cuStreamSynchronize"),
       fallible<event_create>("cuEventCreate"),
       reliable<event_destroy>("cuEventDestroy"),

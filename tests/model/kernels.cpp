@@ -73,7 +73,6 @@ cudaError_t launch_copy(const cuferry::detail::kernel_copy& given, cudaStream_t 
 }
 
 cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, cudaStream_t stream) {
-  if (given.count == 0) return cudaSuccess;
   call api;
   std::vector list(given.pieces, given.pieces + given.count);
   for (auto& piece : list) {

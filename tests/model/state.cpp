@@ -118,7 +118,7 @@ void call::count_dma(CUstream handle, std::size_t bytes) {
   }
 }
 
-CUresult call::synchronize(CUstream handle) {
+CUresult call::reach_end(CUstream handle, bool waits) {
   CUstream_st* const stream = resolve(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (stream->captured) {
@@ -129,7 +129,8 @@ CUresult call::synchronize(CUstream handle) {
   std::vector<marker> points;
   if (stream == &stream->context->streams.front()) points = implicit_dependencies(*stream);
   points.push_back(stream->queue->end());
-  return wait(*stream->context, points);
+  const bool reached = std::all_of(points.begin(), points.end(), std::mem_fn(&marker::reached));
+  return waits || reached ? wait(*stream->context, points) : CUDA_ERROR_NOT_READY;
 }
 
 CUresult call::wait(const CUctx_st& context, const std::vector<marker>& points) {

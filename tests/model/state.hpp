@@ -98,7 +98,8 @@ class call {
     return copy(dst, src, {bytes, bytes, bytes, 1}, handle);
   }
   void count_dma(CUstream handle, std::size_t bytes);
-  CUresult synchronize(CUstream handle);
+  CUresult query(CUstream handle) { return reach_end(handle, false); }
+  CUresult synchronize(CUstream handle) { return reach_end(handle, true); }
   CUresult wait(const CUctx_st& context, const std::vector<marker>& points);
 
   /// Waits for every stream, and keeps all other calls out meanwhile.
@@ -114,6 +115,8 @@ class call {
   static std::vector<marker> ends_of(CUctx_st& context);
 
  private:
+  CUresult reach_end(CUstream handle, bool waits);
+
   std::unique_lock<std::mutex> lock_;
 };
 

@@ -33,7 +33,7 @@ struct strided_view<Span, true> {
   using element = typename Span::element_type;
   static constexpr std::size_t rank = Span::rank();
   static_assert(Span::is_always_strided(), "cuferry: the mdspan's layout has no strides");
-  static_assert(std::is_same_v<typename Span::data_handle_type, element*> &&
+  static_assert(std::is_convertible_v<typename Span::data_handle_type, element*> &&
                     std::is_same_v<typename Span::reference, element&>,
                 "cuferry: the mdspan's accessor does more than point at the elements");
 

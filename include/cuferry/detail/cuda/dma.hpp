@@ -10,7 +10,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdio>
-#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -46,23 +45,32 @@ inline void enqueue_copy(const row_copy& rows, CUstream stream) {
 }
 
 /// Needs `batches_copies`, and a stream that is not a default one and is not being captured.
-inline void enqueue_batch([[maybe_unused]] const std::vector<byte_copy>& list,
-                          [[maybe_unused]] CUstream stream) {
+[[nodiscard]] inline CUresult enqueue_batch([[maybe_unused]] const byte_copy* list,
+                                            [[maybe_unused]] std::size_t count,
+                                            [[maybe_unused]] CUstream stream) {
 #if CUDA_VERSION >= 12080
-  std::vector<CUdeviceptr> addresses(2 * list.size());
-  std::vector<std::size_t> sizes(list.size());
-  for (std::size_t i = 0; i < list.size(); ++i) {
-    addresses[i] = address_of(list[i].dst);
-    addresses[list.size() + i] = address_of(list[i].src);
-    sizes[i] = list[i].bytes;
-  }
+  constexpr std::size_t most = 512;
+  std::array<CUdeviceptr, most> dsts;
+  std::array<CUdeviceptr, most> srcs;
+  std::array<std::size_t, most> sizes;
   CUmemcpyAttributes in_order{};
   in_order.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
   const std::size_t from_first = 0;
-  std::size_t failed = 0;
-  check(driver().memcpy_batch_async(addresses.data(), addresses.data() + list.size(), sizes.data(),
-                                    list.size(), &in_order, &from_first, 1, &failed, stream),
-        "enqueuing a batch of copies");
+  CUresult status = CUDA_SUCCESS;
+  for (std::size_t at = 0; at < count && status == CUDA_SUCCESS; at += most) {
+    const std::size_t taken = std::min(most, count - at);
+    for (std::size_t i = 0; i < taken; ++i) {
+      dsts[i] = address_of(list[at + i].dst);
+      srcs[i] = address_of(list[at + i].src);
+      sizes[i] = list[at + i].bytes;
+    }
+    std::size_t failed = 0;
+    status = driver().memcpy_batch_async(dsts.data(), srcs.data(), sizes.data(), taken, &in_order,
+                                         &from_first, 1, &failed, stream);
+  }
+  return status;
+#else
+  return CUDA_ERROR_NOT_SUPPORTED;
 #endif
 }
 

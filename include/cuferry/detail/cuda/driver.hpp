@@ -90,6 +90,7 @@ struct driver_api {
   CUFERRY_ENTRY(stream_id, cuStreamGetId, 12000);
   CUFERRY_ENTRY(stream_is_capturing, cuStreamIsCapturing, 10000);
   CUFERRY_ENTRY(stream_mem_ops, cuStreamBatchMemOp, 11070);
+  CUFERRY_ENTRY(stream_query, cuStreamQuery, 2000);
   CUFERRY_ENTRY(stream_synchronize, cuStreamSynchronize, 2000);
   CUFERRY_ENTRY(event_create, cuEventCreate, 2000);
   CUFERRY_ENTRY(event_destroy, cuEventDestroy, 4000);

@@ -29,6 +29,27 @@ inline bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/// Whether work that is enqueued now would follow nothing. False too if that can't be told safely,
+/// as under capture or from another context.
+inline bool is_idle(CUstream stream) {
+  const driver_api& api = driver();
+  const auto has_drained = [&](CUstream each) {
+    // Querying a stream that a capture involves would ruin that capture.
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    return api.stream_is_capturing(each, &capture) == CUDA_SUCCESS &&
+           capture == CU_STREAM_CAPTURE_STATUS_NONE && api.stream_query(each) == CUDA_SUCCESS;
+  };
+  CUcontext current = nullptr;
+  CUcontext own = nullptr;
+  unsigned flags = 0;
+  if (api.context_current(&current) != CUDA_SUCCESS || current == nullptr) return false;
+  if (!has_drained(stream)) return false;
+  if (stream == CU_STREAM_LEGACY) return true;
+  return api.stream_context(stream, &own) == CUDA_SUCCESS && own == current &&
+         api.stream_flags(stream, &flags) == CUDA_SUCCESS &&
+         ((flags & CU_STREAM_NON_BLOCKING) != 0 || has_drained(CU_STREAM_LEGACY));
+}
+
 inline void synchronize(CUstream stream) {
   check(driver().stream_synchronize(stream), "waiting for a stream");
 }

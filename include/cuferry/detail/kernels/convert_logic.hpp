@@ -7,6 +7,8 @@
 #include <cuferry/detail/kernels/launch_shape.hpp>
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -20,67 +22,84 @@ struct kernel_conversion {
   launch_shape shape;
 };
 
-/// Elements that a thread moves in one access, where they are aligned for it.
-template <class Bits, std::size_t Count>
-struct alignas(sizeof(Bits) * Count < 16 ? sizeof(Bits) * Count : 16) group {
-  Bits elements[Count];  // NOLINT(modernize-avoid-c-arrays)
+/// Elements that a thread moves in one access, where they are aligned for it. As words, they need
+/// no unpacking, which would make the thread wait for each load in turn.
+template <std::size_t Bytes>
+struct alignas(Bytes < 16 ? Bytes : 16) element_group {
+  std::uint32_t words[Bytes / 4];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-template <class Bits, std::size_t Count>
-CUFERRY_HOST_DEVICE group<Bits, Count> load_group(const std::byte* from) {
-  group<Bits, Count> loaded{};
-  if (address_of(from) % alignof(group<Bits, Count>) == 0) {
-    loaded = *reinterpret_cast<const group<Bits, Count>*>(from);
-  } else {
-    for (std::size_t i = 0; i < Count; ++i) {
-      loaded.elements[i] = reinterpret_cast<const Bits*>(from)[i];
-    }
+template <class Bits, std::size_t Bytes>
+CUFERRY_HOST_DEVICE element_group<Bytes> load_elements(const std::byte* from) {
+  Bits elements[Bytes / sizeof(Bits)]{};  // NOLINT(modernize-avoid-c-arrays)
+  for (std::size_t i = 0; i < Bytes / sizeof(Bits); ++i) {
+    elements[i] = reinterpret_cast<const Bits*>(from)[i];
   }
+  element_group<Bytes> loaded{};
+  std::memcpy(&loaded, elements, Bytes);
   return loaded;
 }
 
-template <class Bits, std::size_t Count>
-CUFERRY_HOST_DEVICE void store_group(std::byte* to, const group<Bits, Count>& stored) {
-  if (address_of(to) % alignof(group<Bits, Count>) == 0) {
-    *reinterpret_cast<group<Bits, Count>*>(to) = stored;
+/// Converts the `Size` elements of a group, and stores them.
+template <class To, class From, std::size_t Size, class Group>
+CUFERRY_HOST_DEVICE void store_converted(std::byte* to, const Group& held) {
+  bits_t<From> before[Size]{};  // NOLINT(modernize-avoid-c-arrays)
+  bits_t<To> after[Size]{};     // NOLINT(modernize-avoid-c-arrays)
+  std::memcpy(before, &held, sizeof before);
+  for (std::size_t i = 0; i < Size; ++i) after[i] = convert_bits<To, From>(before[i]);
+  element_group<sizeof after> converted{};
+  std::memcpy(&converted, after, sizeof after);
+  if (address_of(to) % alignof(decltype(converted)) == 0) {
+    *reinterpret_cast<decltype(converted)*>(to) = converted;
   } else {
-    for (std::size_t i = 0; i < Count; ++i) reinterpret_cast<Bits*>(to)[i] = stored.elements[i];
+    for (std::size_t i = 0; i < Size; ++i) reinterpret_cast<bits_t<To>*>(to)[i] = after[i];
+  }
+}
+
+/// One thread's share of `count` groups. Many of its loads are in flight at once, to cover the
+/// link's latency.
+template <class To, class From, std::size_t Size>
+CUFERRY_HOST_DEVICE void convert_groups(std::byte* dst, const std::byte* src, std::size_t count,
+                                        std::size_t index, std::size_t stride) {
+  using group = element_group<Size * sizeof(bits_t<From>)>;
+  constexpr std::size_t in_flight = sizeof(group) <= 8 ? 8 : 4;
+  constexpr std::size_t dst_bytes = Size * sizeof(bits_t<To>);
+  if (address_of(src) % alignof(group) == 0) {
+    const auto* const groups = reinterpret_cast<const group*>(src);
+    for (; index < count; index += in_flight * stride) {
+      group held[in_flight]{};  // NOLINT(modernize-avoid-c-arrays)
+      CUFERRY_UNROLL
+      for (std::size_t i = 0; i < in_flight; ++i) {
+        if (index + i * stride < count) held[i] = groups[index + i * stride];
+      }
+      CUFERRY_UNROLL
+      for (std::size_t i = 0; i < in_flight; ++i) {
+        const std::size_t at = index + i * stride;
+        if (at < count) store_converted<To, From, Size>(dst + at * dst_bytes, held[i]);
+      }
+    }
+  }
+  // Only a source on the device can be off, and there latency is short.
+  for (; index < count; index += stride) {
+    store_converted<To, From, Size>(
+        dst + index * dst_bytes,
+        load_elements<bits_t<From>, sizeof(group)>(src + index * sizeof(group)));
   }
 }
 
 /// The share of thread `index`.
 template <class To, class From>
 CUFERRY_HOST_DEVICE void convert_as_thread(const kernel_conversion& work, std::size_t index) {
-  using to = bits_t<To>;
-  using from = bits_t<From>;
-  constexpr std::size_t wider = sizeof(to) > sizeof(from) ? sizeof(to) : sizeof(from);
-  constexpr std::size_t size = wider < 4 ? 16 / wider : 4;
-  constexpr std::size_t in_flight = 4;
+  constexpr std::size_t dst_size = sizeof(bits_t<To>);
+  constexpr std::size_t src_size = sizeof(bits_t<From>);
+  constexpr std::size_t size = dst_size < 4 && src_size < 4 ? 8 : 4;
 
   // Data out of a file can lie at any address. It then goes singly, and byte by byte.
-  const bool aligned =
-      address_of(work.dst) % sizeof(to) == 0 && address_of(work.src) % sizeof(from) == 0;
+  const bool aligned = address_of(work.dst) % dst_size == 0 && address_of(work.src) % src_size == 0;
   const std::size_t groups = aligned ? (work.count - work.head) / size : 0;
   const std::size_t stride = work.shape.size();
-  for (std::size_t start = index; start < groups; start += in_flight * stride) {
-    group<from, size> held[in_flight]{};  // NOLINT(modernize-avoid-c-arrays)
-    for (std::size_t i = 0, at = start; i < in_flight; ++i, at += stride) {
-      if (at >= groups) continue;
-      held[i] = load_group<from, size>(work.src + (work.head + at * size) * sizeof(from));
-    }
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#endif
-    for (std::size_t i = 0; i < in_flight; ++i) {
-      const std::size_t at = start + i * stride;
-      if (at >= groups) continue;
-      group<to, size> converted{};
-      for (std::size_t e = 0; e < size; ++e) {
-        converted.elements[e] = convert_bits<To, From>(held[i].elements[e]);
-      }
-      store_group(work.dst + (work.head + at * size) * sizeof(to), converted);
-    }
-  }
+  convert_groups<To, From, size>(work.dst + work.head * dst_size, work.src + work.head * src_size,
+                                 groups, index, stride);
   for (std::size_t single = index; single < work.count - groups * size; single += stride) {
     convert_element<To, From>(work.dst, work.src,
                               single < work.head ? single : single + groups * size);

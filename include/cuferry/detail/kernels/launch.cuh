@@ -6,14 +6,22 @@
 
 #include <vector>
 
+// Without it, a debug build copies long arguments to every thread's stack.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+#define CUFERRY_GRID_CONSTANT __grid_constant__
+#else
+#define CUFERRY_GRID_CONSTANT
+#endif
+
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 inline __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+/// Each binary can have a runtime of its own, which knows only its own kernels.
 template <class Arguments>
-cudaError_t launch(void (*kernel)(Arguments), launch_shape shape, const Arguments& arguments,
-                   cudaStream_t stream) {
+CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(Arguments), launch_shape shape,
+                                      const Arguments& arguments, cudaStream_t stream) {
   void* only = const_cast<Arguments*>(&arguments);
   return cudaLaunchKernel(kernel, shape.blocks, shape.threads, &only, 0, stream);
 }

@@ -5,6 +5,13 @@
 #include <algorithm>
 #include <cstddef>
 
+// An array stays in registers only if the loop over it is unrolled.
+#ifdef __CUDA_ARCH__
+#define CUFERRY_UNROLL _Pragma("unroll")
+#else
+#define CUFERRY_UNROLL
+#endif
+
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 

@@ -51,9 +51,7 @@ CUFERRY_HOST_DEVICE void copy_units(const kernel_rows& rows, std::size_t index) 
   for (std::size_t start = index; start < rows.count; start += in_flight * stride) {
     Unit held[in_flight]{};  // NOLINT(modernize-avoid-c-arrays)
     Unit* to[in_flight]{};   // NOLINT(modernize-avoid-c-arrays)
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#endif
+    CUFERRY_UNROLL
     for (std::size_t i = 0; i < in_flight; ++i) {
       if (start + i * stride >= rows.count) continue;
       std::size_t rest = rows.first + start + i * stride;

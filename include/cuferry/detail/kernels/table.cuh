@@ -37,7 +37,7 @@ struct piece_arguments {
 
 template <std::size_t Bytes>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
-    pieces_kernel(piece_arguments<Bytes> list) {
+    pieces_kernel(const CUFERRY_GRID_CONSTANT piece_arguments<Bytes> list) {
   copy_pieces_as_thread(list.pieces, list.count, list.way, thread_index(), gridDim.x * blockDim.x);
 }
 
@@ -70,7 +70,8 @@ CUFERRY_PER_BINARY inline cudaError_t launch_pieces(const kernel_pieces& all, cu
 
 // A kernel can't be inline, but it can be a template.
 template <class Rows = kernel_rows>
-CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads) rows_kernel(Rows rows) {
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
+    rows_kernel(const CUFERRY_GRID_CONSTANT Rows rows) {
   copy_rows_as_thread(rows, thread_index());
 }
 

@@ -59,26 +59,44 @@ inline bool fits(claim said, memory_kind found) {
 class batch {
  public:
   batch(const venue& where, const segment* pieces, std::size_t count, claims said)
-      : where_(where), memory_(count), said_(said) {
+      : where_(where), memory_(where, count) {
+    memory_map::region dst;
+    memory_map::region src;
+    byte_copy run{};  // The last piece, which may yet grow.
+    piece_class run_sort;
+    std::size_t total = 0;
     for (std::size_t i = 0; i < count; ++i) {
-      if (pieces[i].bytes != 0) add(pieces[i], i, count - i);
+      if (pieces[i].bytes == 0) continue;
+      if (!is_valid(pieces[i])) reject_piece(where.call, i, fault_of(pieces[i]));
+      const byte_copy piece = as_bytes(pieces[i]);
+      total += piece.bytes;
+      if (total > PTRDIFF_MAX) reject_piece(where.call, i, "the sum of the sizes overflows");
+      memory_.find(dst, piece.dst, piece.bytes, said.dst == claim::host);
+      memory_.find(src, piece.src, piece.bytes, said.src == claim::host);
+      const piece_class sort(dst.sort_of(piece.dst, piece.bytes),
+                             src.sort_of(piece.src, piece.bytes));
+      if (!fits(said.dst, sort.dst()) || !fits(said.src, sort.src())) {
+        reject_piece(where.call, i, "its memory contradicts the cudaMemcpyKind");
+      }
+      if (continues(run, piece) && sort == run_sort && sort.by() != reach::driver &&
+          holds_too(dst, run.dst) && holds_too(src, run.src)) {
+        run.bytes += piece.bytes;
+        continue;
+      }
+      if (run.bytes != 0) file(run, run_sort.of_size(run.bytes), count);
+      run = piece;
+      run_sort = sort;
     }
-    file_pending(0);
+    file(run, run_sort.of_size(run.bytes), 1);
   }
 
   CUFERRY_PER_BINARY std::unique_ptr<in_flight> run() {
-    dispatch carrier(where_, std::any_of(groups_.begin(), groups_.end(), [](const group& each) {
-                       return each.sort.dst == memory_kind::pageable ||
-                              each.sort.src == memory_kind::pageable;
-                     }));
-    for (const auto& [sort, pieces] : groups_) {
-      for (std::size_t i = 0; sort.large && i < pieces.size(); ++i) {
-        carrier.advise(sort.dst, pieces[i].dst, pieces[i].bytes);
-      }
-    }
     std::list<piece_cargo> loads;
-    for (group& each : groups_)
-      loads.emplace_back(where_, memory_, each.sort, std::move(each.pieces));
+    for (auto& [sort, pieces] : groups_)
+      loads.emplace_back(where_, memory_, sort, std::move(pieces));
+    dispatch carrier(where_, std::any_of(loads.begin(), loads.end(), [](const cargo& each) {
+                       return each.facts.passes_through_cpu();
+                     }));
     for (const piece_cargo& load : loads) carrier.start(load);
     return carrier.finish();
   }
@@ -89,72 +107,28 @@ class batch {
     piece_list pieces;
   };
 
-  void add(const segment& given, std::size_t index, std::size_t left) {
-    if (!is_valid(given)) reject_piece(where_.call, index, fault_of(given));
-    const byte_copy piece = as_bytes(given);
-    memory_.find(dst_, piece.dst, piece.bytes, said_.dst == claim::host);
-    memory_.find(src_, piece.src, piece.bytes, said_.src == claim::host);
-    const memory_info dst = dst_.found.describe(piece.dst, piece.bytes);
-    const memory_info src = src_.found.describe(piece.src, piece.bytes);
-    if (!fits(said_.dst, dst.kind) || !fits(said_.src, src.kind)) {
-      reject_piece(where_.call, index, "its memory contradicts the cudaMemcpyKind");
-    }
-    if (__builtin_add_overflow(total_, piece.bytes, &total_) || total_ > PTRDIFF_MAX) {
-      reject_piece(where_.call, index, "the sizes up to here add up to more than can be addressed");
-    }
-
-    const bool on_gpu = dst.kind == memory_kind::device || src.kind == memory_kind::device;
-    const bool managed = dst.kind == memory_kind::managed || src.kind == memory_kind::managed;
-    const piece_class sort{dst.kind, src.kind, where_.is_local(dst) && where_.is_local(src),
-                           on_gpu && !managed && reaches(dst, dst_) && reaches(src, src_), false};
-    if (continues(pending_, piece) && sort == pending_sort_ && sort.local &&
-        holds_too(dst_, pending_.dst) && holds_too(src_, pending_.src)) {
-      pending_.bytes += piece.bytes;
-      return;
-    }
-    file_pending(left);
-    pending_ = piece;
-    pending_sort_ = sort;
+  /// Whether one copy can go from `earlier` on into that region.
+  static bool holds_too(const memory_map::region& later, const std::byte* earlier) {
+    return later.is_pageable() || later.starts.contains(address_of(earlier));
   }
 
-  [[nodiscard]] bool reaches(const memory_info& side, const memory_map::entry& known) const {
-    return side.kind == memory_kind::pinned ? known.alias_shift.has_value()
-                                            : where_.shares_context(side);
-  }
-
-  /// Whether one copy can go from `earlier` on into that memory.
-  static bool holds_too(const memory_map::entry& known, const std::byte* earlier) {
-    return known.found.kind == memory_kind::pageable || known.valid.contains(address_of(earlier));
-  }
-
-  void file_pending(std::size_t left) {
-    if (pending_.bytes == 0) return;
-    piece_class sort = pending_sort_;
-    sort.large = pending_.bytes >= tuning::min_dma_part;
-    auto found = std::find_if(groups_.begin(), groups_.end(),
-                              [&](const group& each) { return each.sort == sort; });
+  void file(byte_copy piece, piece_class sort, std::size_t most) {
+    auto found = groups_.begin();
+    while (found != groups_.end() && !(found->sort == sort)) ++found;
     if (found == groups_.end()) {
       found = groups_.insert(found, {sort, {}});
       // Most batches have one class, and memory that is reserved in vain is never touched.
-      if (groups_.size() == 1) found->pieces.reserve(left + 1);
+      if (groups_.size() == 1) found->pieces.reserve(most);
     }
-    if (sort.src == memory_kind::pageable && sort.dst == memory_kind::device) {
-      found->pieces.add(pending_, pending_.dst);
-    } else if (sort.dst == memory_kind::pageable && sort.src == memory_kind::device) {
-      found->pieces.add(pending_, pending_.src);
+    if (sort.has(memory_kind::pageable) && sort.has(memory_kind::device)) {
+      found->pieces.add(piece, sort.dst() == memory_kind::device ? piece.dst : piece.src);
     } else {
-      found->pieces.add(pending_);
+      found->pieces.add(piece);
     }
   }
 
   const venue& where_;
   memory_map memory_;
-  claims said_;
-  memory_map::entry dst_{};  // Those of the last piece.
-  memory_map::entry src_{};
-  byte_copy pending_{};  // It may yet grow.
-  piece_class pending_sort_{};
-  std::size_t total_ = 0;
   std::vector<group> groups_;
 };
 
@@ -170,9 +144,9 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(const char* ca
   if (!is_valid(*first)) {
     reject_piece(call, static_cast<std::size_t>(first - pieces), fault_of(*first));
   }
-  if (count == 1 && kind == cudaMemcpyDefault) {
-    return submit(call, first->dst, first->src, first->bytes, how, wait);
-  }
+  // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
+  if (count == 1) return submit(call, first->dst, first->src, first->bytes, how, wait);
+  if (is_plain(how, wait) && try_plain_batch(pieces, count, how.stream)) return nullptr;
 
   // The first piece chooses the GPU for a default stream, as a lone copy would.
   int device = -1;

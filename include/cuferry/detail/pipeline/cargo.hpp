@@ -39,6 +39,9 @@ class cargo {
   /// How much of the stream's queue its moves take, beyond an entry each.
   [[nodiscard]] virtual std::size_t queue_entries(const device_stage&) const { return 0; }
 
+  /// For a destination in pageable memory.
+  virtual void advise_huge_pages() const = 0;
+
   [[nodiscard]] virtual host_plan plan_host_stage(const host_power& host) const = 0;
 
   /// Enqueues the move of a part of the wire between the device side and `slot`. If that is null,

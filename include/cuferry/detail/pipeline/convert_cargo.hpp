@@ -43,6 +43,10 @@ class convert_cargo final : public cargo {
 
   [[nodiscard]] bool kernel_reaches() const override { return reachable_; }
 
+  void advise_huge_pages() const override {
+    detail::advise_huge_pages(dst_, count_ * types_.dst_size);
+  }
+
   [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
     if (facts.needs_kernel) {
       // So that a group of elements is aligned in the slot where it is on the device.
@@ -116,14 +120,12 @@ class convert_cargo final : public cargo {
   /// `part.bytes` are the destination's.
   static void convert_lines(caching lines, bool untouched, const conversion& types,
                             const byte_copy& part) {
-    for (std::size_t start = 0; start < part.bytes; start += tuning::populate_step) {
-      const std::size_t step = std::min(tuning::populate_step, part.bytes - start);
-      if (untouched) populate(part.dst + start, step);
+    write_in_steps(untouched, part.dst, part.bytes, [&](std::size_t start, std::size_t step) {
       produce_lines(lines, part.dst + start, step, [&](auto at, std::byte* buffer, auto bytes) {
         const std::size_t first = (start + at) / types.dst_size;
         types.on_host(buffer, part.src + first * types.src_size, bytes / types.dst_size);
       });
-    }
+    });
   }
 
   [[nodiscard]] std::byte* host() const { return is_upload() ? src_ : dst_; }
@@ -151,13 +153,11 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_conversion(
   if (dst_bytes == 0) return nullptr;
   validate_side(call, "destination", dst, dst_bytes);
   validate_side(call, "source", src, src_bytes);
-  if (distance_between(dst, src) < (address_of(dst) < address_of(src) ? dst_bytes : src_bytes)) {
-    reject(call, "the ranges overlap");
-  }
+  validate_apart(call, dst, dst_bytes, src, src_bytes);
   const memory_info to = inspect(dst, dst_bytes);
   const memory_info from = inspect(src, src_bytes);
   const venue where(call, how, wait, device_of(to, from), true);
-  return carry(where, convert_cargo(where, to, from, types), to);
+  return carry(where, convert_cargo(where, to, from, types));
 }
 
 }  // namespace detail

@@ -12,7 +12,7 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
-/// `yield_bytes`, unless that is zero.
+/// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
 inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const device_stage& stage,
                                 std::size_t yield_bytes, bool capturing) {
   const auto can_gate = [&] { return engine.rings.can_gate(stage.stream) == fallback::none; };
@@ -21,13 +21,24 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
   if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
   if (!capturing) engine.make_room(stage.stream, total / step, load.queue_entries(stage));
 
-  for (std::size_t at = 0; at < total; at += step) {
-    const std::size_t bytes = std::min(step, total - at);
-    // The copy engine stays with a stream that has a copy ready; a satisfied wait makes it let go.
-    if (yield_bytes != 0 && engine.turns.is_over(stage.stream, bytes, yield_bytes) && can_gate()) {
-      check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
+  const auto move_all = [&] {
+    for (std::size_t at = 0; at < total; at += step) {
+      const std::size_t bytes = std::min(step, total - at);
+      // The copy engine stays with a stream that has a copy ready; a satisfied wait makes it let
+      // go.
+      if (yield_bytes != 0 && engine.turns.is_over(stage.stream, bytes, yield_bytes) &&
+          can_gate()) {
+        check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
+      }
+      load.move(stage, at, nullptr, bytes);
     }
-    load.move(stage, at, nullptr, bytes);
+  };
+  // A lone copy that the driver refuses leaves nothing to wait for.
+  const bool is_lone = stage.kernels == nullptr && load.facts.driver_calls == 1 && step == total;
+  if (is_lone || capturing) {
+    move_all();
+  } else {
+    drain_on_failure(stage.stream, move_all);
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <cuferry/core/error.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/host/pages.hpp>
 #include <cuferry/detail/pipeline/decision.hpp>
 #include <cuferry/detail/pipeline/direct_copy.hpp>
 #include <cuferry/detail/pipeline/lag_watch.hpp>
@@ -41,16 +40,11 @@ class dispatch {
     if (!where.blocking) flight_ = std::make_unique<in_flight>(in_flight{where.engine, {}});
   }
 
-  /// Comes before `start`, for its destination.
-  void advise(memory_kind kind, const void* dst, std::size_t bytes) const {
-    if (where_.how.huge_pages && kind == memory_kind::pageable) {
-      advise_huge_pages(pointer_to(address_of(dst)), bytes);
-    }
-  }
-
   /// If it throws, all that this call has enqueued has finished.
   void start(const cargo& load) {
     try {
+      if (where_.how.huge_pages && load.facts.dst == memory_kind::pageable)
+        load.advise_huge_pages();
       auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
       operation next = enqueue(load);
       if (earlier) *earlier = std::move(progress_);
@@ -120,8 +114,8 @@ class dispatch {
     // A stream sync ends a blocking call sooner than an event does.
     const bool needs_event = !where_.blocking || watched || !progress_.ended();
     auto done = needs_event ? engine_.events.take() : event_pool::event();
-    unfollowed_ = true;
     enqueue_direct(load, plan);
+    unfollowed_ = true;
     if (!needs_event) return {};
     record(done, stream_);
     unfollowed_ = false;
@@ -155,11 +149,9 @@ class dispatch {
   bool unfollowed_ = false;  // The stream may hold work of ours that `progress_` doesn't cover.
 };
 
-/// A call that has one cargo, bound for `dst`.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry(const venue& where, const cargo& load,
-                                                           const memory_info& dst) {
+/// A call that has one cargo.
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry(const venue& where, const cargo& load) {
   dispatch run(where, load.facts.passes_through_cpu());
-  run.advise(dst.kind, dst.data, dst.bytes);
   run.start(load);
   return run.finish();
 }

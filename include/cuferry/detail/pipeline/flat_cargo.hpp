@@ -4,9 +4,9 @@
 #include <cuferry/detail/pipeline/cargo.hpp>
 #include <cuferry/detail/pipeline/dispatch.hpp>
 #include <cuferry/detail/pipeline/plain_stage.hpp>
+#include <cuferry/detail/pipeline/shortcut.hpp>
 #include <cuferry/detail/plan/validate.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 
@@ -27,6 +27,8 @@ class flat_cargo final : public cargo {
   [[nodiscard]] bool kernel_reaches() const override {
     return where_.kernel_reaches(dst_) && where_.kernel_reaches(src_);
   }
+
+  void advise_huge_pages() const override { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
 
   [[nodiscard]] host_plan plan_host_stage(const host_power& host) const override {
     return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
@@ -55,34 +57,24 @@ class flat_cargo final : public cargo {
   byte_copy copy_;
 };
 
-/// Whether a call of that size is a plain `cudaMemcpy`, unless it is staged. It then skips the
-/// engine: after a pause, the cache misses of finding that alone would make it measurably slower.
-CUFERRY_PER_BINARY inline bool may_skip_engine(std::size_t bytes, const options& how, mode wait) {
-  if (wait != mode::blocking || how.stream != CU_STREAM_LEGACY || how.engine) return false;
-  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
-  return bytes < tuning::min_bulk && !(one_copy_engine_seen() && registered_kernels() != nullptr);
-}
-
 /// What every contiguous copy comes down to. `call` names it in errors.
 CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
                                                             const void* src, std::size_t bytes,
                                                             const options& how, mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy = validated(call, {dst, src, bytes});
-  const bool plain = may_skip_engine(bytes, how, wait);
-  const bool never_staged =
-      bytes < std::min(tuning::min_staged_upload, tuning::min_staged_download);
-  if (plain && never_staged && try_legacy_copy(copy)) return nullptr;
+  const bool plain = bytes < tuning::min_bulk && is_plain(how, wait);
+  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, how.stream)) return nullptr;
 
   const memory_info to = inspect(dst, bytes);
   const memory_info from = inspect(src, bytes);
-  if (plain && !never_staged && !how.huge_pages &&
+  if (plain && bytes >= never_staged_bytes && !how.huge_pages &&
       choose_path({to.kind, from.kind, bytes, true}, route::dma, false) != path::staged &&
-      try_legacy_copy(copy)) {
+      try_plain_copy(copy, how.stream)) {
     return nullptr;
   }
   const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
-  return carry(where, flat_cargo(where, to, from), to);
+  return carry(where, flat_cargo(where, to, from));
 }
 
 }  // namespace detail

@@ -4,99 +4,133 @@
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/host/mappings.hpp>
 #include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/pipeline/venue.hpp>
+#include <cuferry/detail/plan/pieces.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// What one call has learnt about the memory of its many pieces. Its context must be current.
+/// What one call has learnt about the memory of its many pieces.
 ///
 /// The driver tells the bounds of the memory that it knows, but not of pageable memory. There the
 /// answer holds for the whole mapping, in that all of it is the CPU's to copy. A small piece that
 /// is pinned within it just gets staged like the rest.
 class memory_map {
  public:
-  struct entry {
-    address_range valid;  ///< For the pieces that start here.
-    allocation found;
-    /// How far the device's addresses are from the host's. Empty if kernels can't reach it.
-    std::optional<std::uintptr_t> alias_shift = 0;
+  struct region {
+    address_range starts;              ///< It describes the pieces that start here,
+    std::uintptr_t end = UINTPTR_MAX;  ///< and they overrun it if they end after this.
+    side_class sort{memory_kind::pageable, reach::kernel};
+    std::uintptr_t alias_shift = 0;  ///< From the host's addresses to the device's.
+
+    [[nodiscard]] bool is_pageable() const { return sort.kind == memory_kind::pageable; }
+
+    [[nodiscard]] side_class sort_of(const void* data, std::size_t bytes) const {
+      if (bytes <= end - address_of(data)) return sort;
+      if (sort.kind == memory_kind::pinned) return {memory_kind::pageable, reach::kernel};
+      return {sort.kind, reach::driver};
+    }
   };
 
-  explicit memory_map(std::size_t pieces)
-      : reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
+  memory_map(const venue& where, std::size_t pieces)
+      : where_(where), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
 
-  /// Makes `last` the entry for a piece, unless it is already. `on_host` is the caller's word.
-  void find(entry& last, const void* data, std::size_t bytes, bool on_host = false) {
+  /// Makes `last` the region of a piece, unless it is already. `on_host` is the caller's word for
+  /// all that it will look up with `last`.
+  void find(region& last, const void* data, std::size_t bytes, bool on_host = false) {
     // A large piece is worth a query, in case it is pinned.
-    const bool small = bytes < tuning::min_dma_part;
-    if (last.valid.contains(address_of(data)) && (small || is_known(last))) return;
-    last = search(data, small, on_host);
+    const bool small = bytes < tuning::large_piece;
+    if (last.starts.contains(address_of(data)) && (small || !last.is_pageable())) return;
+    last = search(data, small);
+    if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
   }
 
  private:
-  static bool is_known(const entry& each) { return each.found.kind != memory_kind::pageable; }
-
-  /// For entries in order.
-  static auto first_ending_after(std::vector<entry>& entries, std::uintptr_t address) {
-    return std::partition_point(entries.begin(), entries.end(),
-                                [&](const entry& each) { return each.valid.end <= address; });
-  }
-
-  entry search(const void* data, bool small, bool on_host) {
-    const std::uintptr_t address = address_of(data);
-    const auto known = first_ending_after(known_, address);
-    if (known != known_.end() && known->valid.contains(address)) return *known;
-    if (small) {
-      if (on_host && pageable_queries_ > 0) return {{address, address + 1}, {}};
-      const auto around = first_ending_after(pageable_, address);
-      if (around != pageable_.end() && around->valid.contains(address)) return *around;
+  /// Regions in order of address, and not too many.
+  class region_set {
+   public:
+    [[nodiscard]] const region* find(std::uintptr_t address) const {
+      const auto found = first_ending_after(address);
+      return found != regions_.end() && found->starts.contains(address) ? &*found : nullptr;
     }
+
+    void add(const region& learnt) {
+      if (regions_.size() == tuning::max_known_regions) return;
+      regions_.insert(first_ending_after(learnt.starts.start), learnt);
+    }
+
+   private:
+    [[nodiscard]] std::vector<region>::const_iterator first_ending_after(
+        std::uintptr_t address) const {
+      return std::partition_point(regions_.begin(), regions_.end(),
+                                  [&](const region& each) { return each.starts.end <= address; });
+    }
+
+    std::vector<region> regions_;
+  };
+
+  region search(const void* data, bool small) {
+    const std::uintptr_t address = address_of(data);
+    if (const region* const known = known_.find(address)) return *known;
+    const region* const pageable = pageable_.find(address);
+    if (small && pageable != nullptr) return *pageable;
 
     const allocation found = allocation_at(data);
-    entry learnt{found.range, found};
-    if (!is_known(learnt)) return learn_pageable(address);
-    if (found.kind == memory_kind::pinned) {
-      learnt.alias_shift =
-          is_mapped(data) ? std::optional(address_of(device_alias(data)) - address) : std::nullopt;
+    if (found.kind != memory_kind::pageable) return learn(found, data);
+    return pageable != nullptr ? *pageable : learn_pageable(address);
+  }
+
+  region learn(const allocation& found, const void* data) {
+    const memory_info side = found.describe(data, 1);
+    region learnt{found.range, found.range.end, {found.kind, reach::driver}};
+    if (where_.is_local(side)) {
+      const bool reachable = found.kind != memory_kind::managed && where_.kernel_reaches(side);
+      learnt.sort.by = reachable ? reach::kernel : reach::dma;
+    }
+    if (found.kind == memory_kind::pinned && learnt.sort.by == reach::kernel) {
+      learnt.alias_shift = address_of(device_alias(data)) - address_of(data);
     } else if (found.kind == memory_kind::device) {
       const address_range backing = backing_at(data);
-      learnt.valid = {std::max(found.range.start, backing.start),
-                      std::min(found.range.end, backing.end)};
+      learnt.starts = {std::max(found.range.start, backing.start),
+                       std::min(found.range.end, backing.end)};
     }
-    if (!learnt.valid.contains(address) || learnt.valid.start > learnt.valid.end) learnt.valid = {};
-    if (learnt.valid.end != 0 && known_.size() < tuning::max_known_ranges) {
-      known_.insert(known, learnt);
+    if (address_of(data) < learnt.starts.start || address_of(data) >= learnt.starts.end) {
+      // The driver gave no bounds, so the answer is for this piece alone.
+      if (!found.range.contains(address_of(data))) learnt.end = UINTPTR_MAX;
+      learnt.starts = {};
+    } else {
+      known_.add(learnt);
     }
     return learnt;
   }
 
-  entry learn_pageable(std::uintptr_t address) {
+  region learn_pageable(std::uintptr_t address) {
     if (++pageable_queries_ == tuning::pageable_queries_before_mappings && reads_mappings_) {
-      for (const address_range& each : readable_mappings()) mappings_.push_back({each, {}});
+      mappings_ = readable_mappings();
     }
-    const auto around = first_ending_after(mappings_, address);
-    if (around == mappings_.end() || !around->valid.contains(address)) {
+    const auto around =
+        std::partition_point(mappings_.begin(), mappings_.end(),
+                             [&](const address_range& each) { return each.end <= address; });
+    if (around == mappings_.end() || !around->contains(address)) {
       const std::uintptr_t page = round_down(address, page_size());
-      return {{page, page + page_size()}, {}};
+      return {{page, page + page_size()}};
     }
-    const auto place = first_ending_after(pageable_, address);
-    const bool is_new = place == pageable_.end() || !place->valid.contains(address);
-    if (is_new && pageable_.size() < tuning::max_known_ranges) pageable_.insert(place, *around);
-    return *around;
+    pageable_.add({*around});
+    return {*around};
   }
 
+  const venue& where_;
   bool reads_mappings_;
   std::size_t pageable_queries_ = 0;
-  std::vector<entry> known_;     // To the driver.
-  std::vector<entry> mappings_;  // All of the process's.
-  std::vector<entry> pageable_;  // Those in which the driver has found pageable memory.
+  std::vector<address_range> mappings_;
+  region_set known_;     // To the driver.
+  region_set pageable_;  // The mappings in which it has found pageable memory.
 };
 
 }  // namespace detail

@@ -18,38 +18,25 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// What the pieces of one cargo have in common.
-struct piece_class {
-  memory_kind dst;
-  memory_kind src;
-  bool local;
-  bool reachable;  ///< By a kernel.
-  bool large;
-
-  bool operator==(const piece_class& other) const {
-    return dst == other.dst && src == other.src && local == other.local &&
-           reachable == other.reachable && large == other.large;
-  }
-};
-
 /// Pieces of one class.
 class piece_cargo final : public cargo {
  public:
-  piece_cargo(const venue& where, memory_map& memory, const piece_class& sort, piece_list pieces)
-      : cargo(where.facts_of(sort.dst, sort.src, pieces.bytes()), sort.local),
+  piece_cargo(const venue& where, memory_map& memory, piece_class sort, piece_list pieces)
+      : cargo(where.facts_of(sort.dst(), sort.src(), pieces.bytes()), sort.by() != reach::driver),
         memory_(memory),
-        sort_(sort),
-        batched_(where.engine->batches && sort.reachable && !where.capturing &&
+        large_(sort.large()),
+        reachable_(sort.by() == reach::kernel && sort.has(memory_kind::device)),
+        batched_(where.engine->batches && reachable_ && !where.capturing &&
                  !is_default_stream(where.how.stream)),
         pieces_(std::make_shared<piece_list>(std::move(pieces))) {
     facts.driver_calls = pieces_->size();
     facts.needs_kernel =
-        sort.reachable && !suits_dma(*pieces_, batched_) && where.may_launch(facts);
+        reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
   }
 
   [[nodiscard]] std::size_t wire_bytes() const override { return pieces_->wire_bytes(); }
 
-  [[nodiscard]] bool kernel_reaches() const override { return sort_.reachable; }
+  [[nodiscard]] bool kernel_reaches() const override { return reachable_; }
 
   [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const override {
     if (stage.kernels != nullptr) {
@@ -59,11 +46,17 @@ class piece_cargo final : public cargo {
     return batched_ ? pieces_->runs() / tuning::batched_copies_per_entry : pieces_->runs() - 1;
   }
 
+  void advise_huge_pages() const override {
+    for (std::size_t i = 0; large_ && i < pieces_->size(); ++i) {
+      detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
+    }
+  }
+
   [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
     const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
     pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
-    if (!sort_.large) {
+    if (!large_) {
       how = with_effort(how, facts.bytes + pieces_->size() * tuning::piece_cost, power);
     }
     if (is_upload()) {
@@ -94,7 +87,8 @@ class piece_cargo final : public cargo {
     }
     list_parts(offset, slot, bytes, [&](const byte_copy& part) { parts_.push_back(part); });
     if (batched_ && parts_.size() > 1) {
-      enqueue_batch(parts_, stage.stream);
+      check(enqueue_batch(parts_.data(), parts_.size(), stage.stream),
+            "enqueuing a batch of copies");
     } else {
       for (const byte_copy& part : parts_) enqueue_copy(part, stage.stream);
     }
@@ -110,13 +104,13 @@ class piece_cargo final : public cargo {
   template <class Take>
   void list_parts(std::size_t offset, std::byte* slot, std::size_t bytes, const Take& take) const {
     byte_copy run{};
-    memory_map::entry device{};
+    memory_map::region device{};
     pieces_->for_each_part(offset, bytes, [&](byte_copy part, std::size_t at, const byte_copy*) {
       if (slot != nullptr && is_upload()) part.src = slot + at;
       if (slot != nullptr && !is_upload()) part.dst = slot + at;
       if (slot != nullptr && continues(run, part)) {
         memory_.find(device, is_upload() ? run.dst : run.src, run.bytes);
-        if (device.valid.contains(address_of(is_upload() ? part.dst : part.src))) {
+        if (device.starts.contains(address_of(is_upload() ? part.dst : part.src))) {
           run.bytes += part.bytes;
           return;
         }
@@ -131,12 +125,12 @@ class piece_cargo final : public cargo {
                       std::size_t bytes) const {
     const std::size_t most = warp_piece(bytes, reshaping_launch(bytes).size() / warp_size);
     const bool has_pinned_side = slot == nullptr && facts.crosses_link();
-    memory_map::entry host{};
+    memory_map::region host{};
     list_parts(offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](byte_copy part) {
       if (has_pinned_side) {
         const std::byte* const pinned = is_upload() ? part.src : part.dst;
         memory_.find(host, pinned, SIZE_MAX);
-        std::byte* const alias = pointer_to(address_of(pinned) + host.alias_shift.value_or(0));
+        std::byte* const alias = pointer_to(address_of(pinned) + host.alias_shift);
         part = is_upload() ? byte_copy{part.dst, alias, part.bytes}
                            : byte_copy{alias, part.src, part.bytes};
       }
@@ -150,13 +144,15 @@ class piece_cargo final : public cargo {
   }
 
   void launch_parts(const device_stage& stage) const {
+    if (parts_.empty()) return;
     stage.launch(stage.kernels->pieces, kernel_pieces{parts_.data(), parts_.size(), stage.way,
                                                       reshaping_launch(parts_.size() * warp_size)});
     parts_.clear();
   }
 
   memory_map& memory_;
-  piece_class sort_;
+  bool large_;
+  bool reachable_;
   bool batched_;
   std::shared_ptr<const piece_list> pieces_;
   mutable std::vector<byte_copy> parts_;  // Only to keep its memory from one move to the next.

@@ -18,12 +18,20 @@ inline bool needs_populating(std::byte* dst, std::size_t bytes) {
   return bytes >= tuning::populate_step && looks_untouched(dst, bytes);
 }
 
-inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
-  for (std::size_t at = 0; at < part.bytes; at += tuning::populate_step) {
-    const std::size_t step = std::min(tuning::populate_step, part.bytes - at);
-    if (untouched) populate(part.dst + at, step);
-    copy_lines(lines, part.dst + at, part.src + at, step);
+/// Calls `write(offset, size)` for each step of a range, after faulting it in if it is `untouched`.
+template <class Write>
+void write_in_steps(bool untouched, std::byte* dst, std::size_t bytes, const Write& write) {
+  for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
+    const std::size_t step = std::min(tuning::populate_step, bytes - at);
+    if (untouched) populate(dst + at, step);
+    write(at, step);
   }
+}
+
+inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
+  write_in_steps(untouched, part.dst, part.bytes, [&](std::size_t at, std::size_t step) {
+    copy_lines(lines, part.dst + at, part.src + at, step);
+  });
 }
 
 /// For a wire that is the `bytes` at `host`. Its lead is a multiple of `grain`, and is `lead`

@@ -39,17 +39,15 @@ class strided_cargo final : public cargo {
       facts.needs_host =
           on_link.width < tuning::min_dma_row && on_link.rows() >= tuning::min_packed_rows;
     }
-    if (facts.crosses_link() && facts.passes_through_cpu()) {
-      // Whichever side is out of order falls to a kernel if there is one, and else to the CPU.
-      const bool gpu_reorders = may_launch && whole_.width < tuning::wide_row;
-      const strides wire = gpu_reorders ? whole_ : in_order_of(device_side(), whole_);
+    const bool stageable = facts.crosses_link() && facts.passes_through_cpu();
+    if (stageable) {
+      const strides wire = wire_order(whole_, host_side(), device_side(), may_launch);
       host_half_ = with_wire_as(device_side(), wire);
       device_half_ = with_wire_as(host_side(), wire);
-      facts.needs_kernel = may_launch && !suits_dma(device_half_);
-    } else {
-      facts.needs_kernel = may_launch && !suits_dma(whole_);
     }
-    if (!facts.needs_kernel && facts.has(memory_kind::device)) whole_ = longest_first(whole_);
+    facts.needs_kernel = may_launch && !suits_dma(stageable ? device_half_ : whole_);
+    const bool by_driver = facts.has(memory_kind::device) || !facts.passes_through_cpu();
+    if (by_driver && !facts.needs_kernel) whole_ = longest_first(whole_);
     facts.driver_calls = whole_.dma_calls();
     facts.driver_rows = whole_.rows();
   }
@@ -59,6 +57,10 @@ class strided_cargo final : public cargo {
   [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const override {
     if (stage.kernels != nullptr) return 0;
     return (facts.passes_through_cpu() ? device_half_ : whole_).dma_calls() - 1;
+  }
+
+  void advise_huge_pages() const override {
+    detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
   }
 
   [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
@@ -150,11 +152,13 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_strided(const char* 
   if (shape.dims.empty()) return submit(call, dst, src, shape.width, how, wait);
   validate_side(call, "destination", dst, shape.span(dst_side));
   validate_side(call, "source", src, shape.span(src_side));
+  // The sides may interleave, so only their first rows show an overlap at no cost.
+  validate_apart(call, dst, shape.width, src, shape.width);
 
   const memory_info to = inspect(dst, shape.span(dst_side));
   const memory_info from = inspect(src, shape.span(src_side));
   const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
-  return carry(where, strided_cargo(where, to, from, shape), to);
+  return carry(where, strided_cargo(where, to, from, shape));
 }
 
 }  // namespace detail

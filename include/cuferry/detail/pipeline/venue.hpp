@@ -38,7 +38,8 @@ class venue {
   [[noreturn]] void refuse_capture() const {
     throw error(cudaErrorStreamCaptureUnsupported, cuda_category(),
                 std::string("cuferry::") + call +
-                    ": a graph can hold only an _async copy, and only of pinned or device memory");
+                    ": a graph can hold only an _async copy, and only of pinned or device memory;"
+                    " a conversion needs its kernel too");
   }
 
   /// If the caller's default stream is on another GPU than the memory, waits for it. The call then

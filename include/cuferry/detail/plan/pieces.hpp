@@ -14,6 +14,43 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+/// What can move a side's bytes in parts, on the call's stream. Each includes those before it.
+enum class reach { driver, dma, kernel };
+
+struct side_class {
+  memory_kind kind;
+  reach by;
+};
+
+/// What the pieces of one cargo have in common. As one number, it is quick to compare.
+class piece_class {
+ public:
+  piece_class() = default;
+
+  piece_class(side_class to, side_class from)
+      : bits_(static_cast<unsigned>(to.kind) | static_cast<unsigned>(from.kind) << 2 |
+              static_cast<unsigned>(std::min(to.by, from.by)) << 4) {}
+
+  [[nodiscard]] piece_class of_size(std::size_t bytes) const {
+    piece_class sized = *this;
+    sized.bits_ |= bytes >= tuning::large_piece ? large_bit : 0;
+    return sized;
+  }
+
+  [[nodiscard]] memory_kind dst() const { return static_cast<memory_kind>(bits_ & 3); }
+  [[nodiscard]] memory_kind src() const { return static_cast<memory_kind>(bits_ >> 2 & 3); }
+  [[nodiscard]] reach by() const { return static_cast<reach>(bits_ >> 4 & 3); }
+  [[nodiscard]] bool large() const { return (bits_ & large_bit) != 0; }
+  [[nodiscard]] bool has(memory_kind kind) const { return dst() == kind || src() == kind; }
+
+  bool operator==(piece_class other) const { return bits_ == other.bits_; }
+
+ private:
+  static constexpr unsigned large_bit = 1U << 6;
+
+  unsigned bits_ = 0;
+};
+
 inline bool continues(const byte_copy& first, const byte_copy& second) {
   return address_of(first.dst) + first.bytes == address_of(second.dst) &&
          address_of(first.src) + first.bytes == address_of(second.src);
@@ -33,7 +70,7 @@ class piece_list {
   /// For a piece that is staged. It gets the alignment of its `device` side, so that one which is
   /// next to the last there is next to it on the wire too.
   void add(const byte_copy& piece, const std::byte* device) {
-    const std::size_t alignment = piece.bytes >= tuning::min_dma_part ? tuning::dma_alignment : 16;
+    const std::size_t alignment = piece.bytes >= tuning::large_piece ? tuning::dma_alignment : 16;
     if (address_of(device) != device_end_) ++runs_;
     device_end_ = address_of(device) + piece.bytes;
     put(piece, wire_bytes_ + ((address_of(device) - wire_bytes_) & (alignment - 1)));
@@ -81,14 +118,6 @@ class piece_list {
   std::size_t runs_ = 0;
   std::uintptr_t device_end_ = 0;
 };
-
-/// Whether DMA moves the list about as fast as a kernel would. It is `batched` if one call takes
-/// it.
-inline bool suits_dma(const piece_list& list, bool batched) {
-  return list.runs() <
-             (batched ? tuning::min_kernel_parts_against_batch : tuning::min_kernel_parts) ||
-         list.bytes() / list.runs() >= tuning::min_dma_part;
-}
 
 /// The most that one of `warps` should copy at a time, so that `bytes` keep them all busy.
 inline std::size_t warp_piece(std::size_t bytes, std::size_t warps) {

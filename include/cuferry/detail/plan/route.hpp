@@ -55,6 +55,13 @@ struct engine_facts {
   route favourite = route::kernel;  ///< Whichever has lately kept urgent copies waiting less.
 };
 
+/// Whether DMA moves `bytes` in that many parts about as fast as a kernel would. They are `batched`
+/// if one call takes them all.
+inline bool suits_dma(std::size_t parts, std::size_t bytes, bool batched) {
+  return parts <= (tuning::kernel_start_cost + bytes / tuning::kernel_loss) /
+                      (batched ? tuning::batched_part_cost : tuning::dma_part_cost);
+}
+
 struct route_choice {
   route via;
   const char* reason;

@@ -4,6 +4,7 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/plan/route.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
@@ -97,9 +98,19 @@ inline strides longest_first(strides shape) {
 
 /// Whether DMA moves it about as fast as a kernel would.
 inline bool suits_dma(const strides& shape) {
-  const std::size_t calls = shape.dma_calls();
-  return (calls < tuning::min_kernel_parts || shape.bytes() / calls >= tuning::min_dma_part) &&
+  return suits_dma(shape.dma_calls(), shape.bytes(), false) &&
          (shape.width >= tuning::min_dma_row || shape.rows() < tuning::min_kernel_rows);
+}
+
+/// The order in which to stage it. If the sides differ in theirs, a kernel makes up for that where
+/// there is one, and otherwise the CPU.
+inline strides wire_order(const strides& shape, stride_of host, stride_of device, bool has_kernel) {
+  if (has_kernel && shape.width < tuning::wide_row) return in_order_of(host, shape);
+  const strides in_order = in_order_of(device, shape);
+  const strides long_rows = longest_first(in_order);
+  const std::size_t calls = with_wire_as(host, in_order).dma_calls();
+  const bool too_many = !has_kernel && !suits_dma(calls, shape.bytes(), false);
+  return too_many && with_wire_as(host, long_rows).dma_calls() < calls ? long_rows : in_order;
 }
 
 /// Calls `visit(row_copy)` for each block of the `bytes` from `offset` on the wire. `dst` and `src`

@@ -16,8 +16,8 @@ inline constexpr std::size_t min_staged_download = 896 * kib;
 
 /// In the time that the driver spends on each further call or row of pageable memory, it could have
 /// copied this much.
-inline constexpr std::size_t upload_call_cost = 64 * kib;
-inline constexpr std::size_t download_call_cost = 256 * kib;
+inline constexpr std::size_t upload_call_cost = 24 * kib;
+inline constexpr std::size_t download_call_cost = 192 * kib;
 inline constexpr std::size_t driver_row_cost = 128;
 
 /// A chunk costs the stream a few microseconds, so most are large. Sizes ramp at the ends, where
@@ -103,11 +103,20 @@ inline constexpr unsigned max_kernel_blocks = 4;
 /// Keeps one launch well within a display's watchdog.
 inline constexpr std::size_t max_kernel_bytes = 256 * mib;
 
-/// DMA is as fast as a kernel for parts of this size, or for fewer parts than these.
-inline constexpr std::size_t min_dma_part = 1 * mib;
-inline constexpr std::size_t min_kernel_parts = 4;
-inline constexpr std::size_t min_kernel_parts_against_batch = 8;
-/// Likewise for rows of this width, or for fewer rows.
+/// In the time that DMA spends on each part, it could have moved this much; less if they come in
+/// one batch. A kernel spends this much on starting, and then loses one part in so many.
+inline constexpr std::size_t dma_part_cost = 96 * kib;
+inline constexpr std::size_t batched_part_cost = 16 * kib;
+inline constexpr std::size_t kernel_start_cost = 320 * kib;
+inline constexpr std::size_t kernel_loss = 10;
+/// Pieces from this size travel apart from smaller ones, so that each kind takes its own route.
+inline constexpr std::size_t large_piece = 1 * mib;
+/// The driver gets a small blocking batch as it is, up to this many pieces in one call or in a
+/// loop.
+inline constexpr std::size_t max_plain_batch = 16;
+inline constexpr std::size_t max_plain_loop = 4;
+
+/// DMA is as fast as a kernel for rows of this width, or for fewer rows than this.
 inline constexpr std::size_t min_dma_row = 64;
 inline constexpr std::size_t min_kernel_rows = 2048;
 /// From this many, narrow rows of pinned memory are worth packing on the host.
@@ -126,7 +135,7 @@ inline constexpr std::size_t max_warp_piece = 32 * kib;
 inline constexpr std::size_t unstaged_elements = 256 * kib;
 
 /// A call remembers this many allocations.
-inline constexpr std::size_t max_known_ranges = 1024;
+inline constexpr std::size_t max_known_regions = 1024;
 /// Reading the process's mappings pays for a batch this long, once the driver has been asked about
 /// this many pageable pieces.
 inline constexpr std::size_t min_pieces_for_mappings = 1024;

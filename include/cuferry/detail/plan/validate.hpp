@@ -33,6 +33,15 @@ inline std::size_t distance_between(const void* one, const void* other) {
          std::min(address_of(one), address_of(other));
 }
 
+/// For two sides that are not empty.
+inline void validate_apart(const char* call, const void* dst, std::size_t dst_bytes,
+                           const void* src, std::size_t src_bytes) {
+  const std::size_t distance = distance_between(dst, src);
+  if (distance < (address_of(dst) < address_of(src) ? dst_bytes : src_bytes)) {
+    reject(call, "the two sides overlap: they start " + std::to_string(distance) + " bytes apart");
+  }
+}
+
 /// For a copy of at least one byte.
 inline bool is_valid(const segment& copy) {
   return is_valid_side(copy.dst, copy.bytes) && is_valid_side(copy.src, copy.bytes) &&

@@ -1,0 +1,77 @@
+#pragma once
+
+// Small blocking copies that we can't improve on skip the engine: after a pause, the cache misses
+// of finding that alone would make them measurably slower than the driver's own call.
+
+#include <cuferry/core/segment.hpp>
+#include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/pipeline/default_engine.hpp>
+#include <cuferry/detail/pipeline/options.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
+#include <cuferry/detail/plan/validate.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline constexpr std::size_t never_staged_bytes =
+    std::min(tuning::min_staged_upload, tuning::min_staged_download);
+
+/// Whether the policy asks for nothing that a plain `cudaMemcpy` wouldn't do.
+CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait) {
+  if (wait != mode::blocking || how.engine) return false;
+  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
+  return !one_copy_engine_seen() || registered_kernels() == nullptr;
+}
+
+/// Runs `enqueue` and waits, if the stream is idle. On a busy one, the driver would read a pageable
+/// source too early, and hold up other threads while it waits for a download. Returns false, for
+/// the caller to find the cause or another way, if the driver doesn't take it as it is.
+template <class Enqueue>
+bool try_on_idle_stream(CUstream stream, const Enqueue& enqueue) {
+  const relaxed_capture relaxed;
+  if (!is_idle(stream)) return false;
+  const bool enqueued = enqueue();
+  return driver().stream_synchronize(stream) == CUDA_SUCCESS && enqueued;
+}
+
+inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
+  return driver().memcpy_async(address_of(copy.dst), address_of(copy.src), copy.bytes, stream) ==
+         CUDA_SUCCESS;
+}
+
+inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
+  if (stream == CU_STREAM_LEGACY) return try_legacy_copy(copy);
+  return try_on_idle_stream(stream, [&] { return try_enqueue(copy, stream); });
+}
+
+/// For a batch that is so short that sorting it out would cost more than it gains. It is not empty.
+inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream stream) {
+  if (count > tuning::max_plain_batch) return false;
+  std::array<byte_copy, tuning::max_plain_batch> list{};
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (pieces[i].bytes == 0 || !is_valid(pieces[i])) return false;
+    list.at(i) = as_bytes(pieces[i]);
+    bytes += pieces[i].bytes;
+    if (bytes >= never_staged_bytes) return false;
+  }
+  // The driver's batch is slower than a loop for downloads to pageable memory.
+  const bool downloads = allocation_at(pieces->dst).kind == memory_kind::pageable;
+  const bool batched = !downloads && !is_default_stream(stream);
+  if (!batched && count > tuning::max_plain_loop) return false;
+  return try_on_idle_stream(stream, [&] {
+    if (batched && batches_copies(current_context_device())) {
+      return enqueue_batch(list.data(), count, stream) == CUDA_SUCCESS;
+    }
+    return std::all_of(list.begin(), list.begin() + count,
+                       [&](const byte_copy& each) { return try_enqueue(each, stream); });
+  });
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END
