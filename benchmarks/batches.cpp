@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -171,8 +172,8 @@ void add_headline(way towards, memory kind, std::size_t count, std::size_t bytes
 }
 
 void add_never_slower(way towards, memory kind, std::size_t count, std::size_t bytes) {
-  const int rounds = static_cast<int>(
-      std::clamp<std::size_t>(std::min(1200 / count, 512_MiB / (count * bytes)), 1, 301));
+  const int rounds = static_cast<int>(std::clamp<std::size_t>(
+      std::min(1500 / count, 512_MiB / (count * bytes)), count <= 256 ? 5 : 1, 301));
   add_case(case_name("any", towards, kind, count, bytes), rounds, [=](benchmark::State& state) {
     const scatter pieces(towards, kind, std::vector(count, bytes));
     pieces.verify();
@@ -199,41 +200,30 @@ void add_model(way towards) {
   });
 }
 
-/// A batch whose last piece is null is planned whole, and then moves nothing.
-void plan_only(const std::vector<segment>& pieces) {
-  try {
-    cuferry::memcpy_batch(pieces);
-  } catch (const cuferry::error&) {
-    return;
-  }
-  check_bytes(false);
-}
-
+/// The pieces are so small that the call's time is that of sorting and listing them.
 void add_planning() {
   add_case("batch/planning", 7, [](benchmark::State& state) {
-    std::vector<contender> plans;
+    std::vector<contender> calls;
     std::vector<double> memory_each;
     for (const std::size_t count : {1'000'000U, 100'000U}) {
-      const scatter small(way::up, memory::pageable, std::vector<std::size_t>(count, 256));
-      auto pieces = small.list();
+      const auto pieces =
+          scatter(way::up, memory::pageable, std::vector<std::size_t>(count, 16)).list();
+      const auto call = [pieces] { cuferry::memcpy_batch(pieces); };
       const auto each = static_cast<double>(count);
-      const std::string name = count == 100'000 ? "100k" : "1M";
-      cuferry::memcpy_batch(pieces);
+      call();
       // Both counts start without spare heap, as the larger always would.
       ::malloc_trim(0);
-      memory_each.push_back(
-          static_cast<double>(peak_growth_during([&] { cuferry::memcpy_batch(pieces); })) / each);
-      state.counters["bytes_each_" + name] = memory_each.back();
-      state.counters["whole_ns_each_" + name] = small.ours()() / each * 1e9;
-      pieces.back().src = nullptr;
-      plans.emplace_back([=] {
+      memory_each.push_back(static_cast<double>(peak_growth_during(std::cref(call))) / each);
+      calls.emplace_back([=] {
         ::malloc_trim(0);
-        return seconds_of([&] { plan_only(pieces); }) / each;
+        return seconds_of(call) / each;
       });
     }
-    const auto times = race(state, plans);
+    const auto times = race(state, calls);
     state.counters["ns_each_1M"] = times[0] * 1e9;
     state.counters["ns_each_100k"] = times[1] * 1e9;
+    state.counters["bytes_each_1M"] = memory_each[0];
+    state.counters["bytes_each_100k"] = memory_each[1];
     score(state, "time_each_grows", times[0] / times[1], at_most(1.25, 1));
     score(state, "memory_each_grows", memory_each[0] / memory_each[1], at_most(1.25, 1));
   });

@@ -17,7 +17,7 @@ CUFERRY_NAMESPACE_BEGIN
 ///
 /// They may differ in size, direction and kind of memory. No piece may write what another reads or
 /// writes. A `kind` that holds for all of them spares looking up each pageable pointer; as in CUDA,
-/// a wrong one is undefined behaviour where it isn't noticed.
+/// a wrong one is undefined behaviour, unless it is noticed and throws.
 /// @throws error that names a piece which is null, wraps or overlaps itself, before any byte moves.
 ///         Also if a copy fails or the driver refuses it, which leaves every destination
 ///         unspecified.

@@ -90,8 +90,8 @@ TEST_CASE("shuffled blocks arrive, whatever their count and size") {
 
   const auto stats = engine.stats();
   CHECK(stats.staged_bytes + stats.direct_bytes == count * bytes);
-  CHECK(stats.kernel_copies == (count >= 16 ? 1 : 0));
-  CHECK(stats.staged_copies == (count >= 16 && host == memory::pageable ? 1 : 0));
+  CHECK((stats.kernel_copies > 0) == (count > 16));
+  CHECK((stats.staged_copies > 0) == (count > 16 && host == memory::pageable));
 }
 
 TEST_CASE("scattered pieces take any alignment of either side") {
@@ -292,15 +292,15 @@ TEST_CASE("empty lists and empty pieces are no-ops, even with null pointers") {
 TEST_CASE("a bad piece is named, and no byte moves") {
   const auto call = GENERATE(form::blocking, form::async);
   const mirror host(memory::pinned, 4_KiB, 1);
-  const mirror device(memory::device, 4_KiB, 2);
+  const mirror device(memory::device, 10'000, 2);
   const auto [bad, cause] = GENERATE_REF(
       table<segment, std::string>({{{nullptr, host.at(0), 5}, "the destination is null"},
                                    {{device.at(0), nullptr, 5}, "the source is null"},
                                    {{device.at(0), host.at(0), SIZE_MAX}, "wrap the address space"},
                                    {{device.at(0), device.at(4), 5}, "the ranges overlap"}}));
-  const std::size_t index = GENERATE(0U, 17U);
-  std::vector<segment> pieces;
-  for (std::size_t at = 0; at < 4_KiB; at += 128) pieces.push_back({device.at(at), host.at(at), 9});
+  const std::size_t index = GENERATE(0U, 9999U);
+  std::vector<segment> pieces(10'000);
+  for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = {device.at(i), host.at(0), 1};
   pieces[index] = bad;
   const cuferry::error thrown = error_from([&] { batch_as(call, pieces); });
   CHECK(thrown.code() == std::errc::invalid_argument);

@@ -44,10 +44,10 @@ TEST_CASE("DMA gets wide rows and few rows, but not many narrow ones or many pla
 }
 
 TEST_CASE("a staged piece has its device side's alignment on the wire") {
-  piece_list list;
+  piece_list list({{memory_kind::device, reach::kernel}, {memory_kind::pageable, reach::kernel}});
   for (const auto& [device, bytes] :
        {std::pair<std::size_t, std::size_t>{1003, 10}, {1013, 20}, {5001, 7}}) {
-    list.add({pointer_to(device), nullptr, bytes}, pointer_to(device));
+    list.add({pointer_to(device), nullptr, bytes});
   }
   std::vector<std::size_t> starts;
   list.for_each_part(0, list.wire_bytes(), [&](const byte_copy&, std::size_t at, const byte_copy*) {

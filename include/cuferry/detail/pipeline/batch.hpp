@@ -9,7 +9,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -50,87 +49,84 @@ inline bool fits(claim said, memory_kind found) {
          (said == claim::device) == (found == memory_kind::device);
 }
 
-[[noreturn]] inline void reject_piece(const char* call, std::size_t index,
-                                      const std::string& cause) {
-  reject(call, "piece " + std::to_string(index) + ": " + cause);
-}
-
-/// A batch, checked, merged, and sorted into classes that each travel as one cargo.
-class batch {
+/// Merges a batch's neighbours, and sorts its pieces into classes that each travel as one cargo.
+class batch_sorter {
  public:
-  batch(const venue& where, const segment* pieces, std::size_t count, claims said)
-      : where_(where), memory_(where, count) {
+  batch_sorter(const venue& where, const segment* pieces, std::size_t count, claims said)
+      : where_(where), pieces_(pieces), said_(said), memory_(where, count) {}
+
+  /// For the valid pieces from `begin` to before `end`.
+  std::list<piece_cargo> sort(std::size_t begin, std::size_t end) {
+    lists_.clear();
     memory_map::region dst;
     memory_map::region src;
     byte_copy run{};  // The last piece, which may yet grow.
     piece_class run_sort;
-    std::size_t total = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      if (pieces[i].bytes == 0) continue;
-      if (!is_valid(pieces[i])) reject_piece(where.call, i, fault_of(pieces[i]));
-      const byte_copy piece = as_bytes(pieces[i]);
-      total += piece.bytes;
-      if (total > PTRDIFF_MAX) reject_piece(where.call, i, "the sum of the sizes overflows");
-      memory_.find(dst, piece.dst, piece.bytes, said.dst == claim::host);
-      memory_.find(src, piece.src, piece.bytes, said.src == claim::host);
+    for (std::size_t i = begin; i < end; ++i) {
+      const byte_copy piece = as_bytes(pieces_[i]);
+      if (piece.bytes == 0) continue;
+      memory_.find(dst, piece.dst, piece.bytes, said_.dst == claim::host);
+      memory_.find(src, piece.src, piece.bytes, said_.src == claim::host);
       const piece_class sort(dst.sort_of(piece.dst, piece.bytes),
                              src.sort_of(piece.src, piece.bytes));
-      if (!fits(said.dst, sort.dst()) || !fits(said.src, sort.src())) {
-        reject_piece(where.call, i, "its memory contradicts the cudaMemcpyKind");
+      if (!fits(said_.dst, sort.dst()) || !fits(said_.src, sort.src())) {
+        reject_piece(where_.call, i, "its memory contradicts the cudaMemcpyKind");
       }
       if (continues(run, piece) && sort == run_sort && sort.by() != reach::driver &&
           holds_too(dst, run.dst) && holds_too(src, run.src)) {
         run.bytes += piece.bytes;
         continue;
       }
-      if (run.bytes != 0) file(run, run_sort.of_size(run.bytes), count);
-      run = piece;
+      if (run.bytes != 0) list_of(run_sort.of_size(run.bytes), end - begin).add(run);
+      assign(run, piece);
       run_sort = sort;
     }
-    file(run, run_sort.of_size(run.bytes), 1);
-  }
+    if (run.bytes != 0) list_of(run_sort.of_size(run.bytes), 1).add(run);
 
-  CUFERRY_PER_BINARY std::unique_ptr<in_flight> run() {
     std::list<piece_cargo> loads;
-    for (auto& [sort, pieces] : groups_)
-      loads.emplace_back(where_, memory_, sort, std::move(pieces));
-    dispatch carrier(where_, std::any_of(loads.begin(), loads.end(), [](const cargo& each) {
-                       return each.facts.passes_through_cpu();
-                     }));
-    for (const piece_cargo& load : loads) carrier.start(load);
-    return carrier.finish();
+    for (piece_list& each : lists_) loads.emplace_back(where_, memory_, std::move(each));
+    return loads;
   }
 
  private:
-  struct group {
-    piece_class sort;
-    piece_list pieces;
-  };
-
   /// Whether one copy can go from `earlier` on into that region.
   static bool holds_too(const memory_map::region& later, const std::byte* earlier) {
     return later.is_pageable() || later.starts.contains(address_of(earlier));
   }
 
-  void file(byte_copy piece, piece_class sort, std::size_t most) {
-    auto found = groups_.begin();
-    while (found != groups_.end() && !(found->sort == sort)) ++found;
-    if (found == groups_.end()) {
-      found = groups_.insert(found, {sort, {}});
-      // Most batches have one class, and memory that is reserved in vain is never touched.
-      if (groups_.size() == 1) found->pieces.reserve(most);
+  piece_list& list_of(piece_class sort, std::size_t most) {
+    for (piece_list& each : lists_) {
+      if (each.sort() == sort) return each;
     }
-    if (sort.has(memory_kind::pageable) && sort.has(memory_kind::device)) {
-      found->pieces.add(piece, sort.dst() == memory_kind::device ? piece.dst : piece.src);
-    } else {
-      found->pieces.add(piece);
-    }
+    piece_list& added = lists_.emplace_back(sort);
+    // Most batches have one class, and memory that is reserved in vain is never touched.
+    if (lists_.size() == 1) added.reserve(most);
+    return added;
   }
 
   const venue& where_;
+  const segment* pieces_;
+  claims said_;
   memory_map memory_;
-  std::vector<group> groups_;
+  std::vector<piece_list> lists_;
 };
+
+/// Sorts a long batch in ever larger parts, each while the one before is on its way.
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry_batch(const venue& where,
+                                                                 const segment* pieces,
+                                                                 std::size_t count, claims said) {
+  batch_sorter sorter(where, pieces, count, said);
+  dispatch carrier(where);
+  for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
+    end = 2 * begin + tuning::first_sorted_pieces;
+    // A graph must get all of it or none.
+    if (where.capturing || end + tuning::first_sorted_pieces >= count) end = count;
+    const std::list<piece_cargo> loads = sorter.sort(begin, end);
+    for (const cargo& load : loads) carrier.admit(load);
+    for (const cargo& load : loads) carrier.start(load);
+  }
+  return carrier.finish();
+}
 
 CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(const char* call,
                                                                   const segment* pieces,
@@ -138,12 +134,8 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(const char* ca
                                                                   cudaMemcpyKind kind,
                                                                   const options& how, mode wait) {
   const claims said = claims_of(call, kind);
-  const segment* const first =
-      std::find_if(pieces, pieces + count, [](const segment& each) { return each.bytes != 0; });
-  if (first == pieces + count) return nullptr;
-  if (!is_valid(*first)) {
-    reject_piece(call, static_cast<std::size_t>(first - pieces), fault_of(*first));
-  }
+  const segment* const first = validate_batch(call, pieces, count);
+  if (first == nullptr) return nullptr;
   // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
   if (count == 1) return submit(call, first->dst, first->src, first->bytes, how, wait);
   if (is_plain(how, wait) && try_plain_batch(pieces, count, how.stream)) return nullptr;
@@ -158,7 +150,7 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(const char* ca
     stays_local = has_pageable(dst, src);
   }
   const venue where(call, how, wait, device, stays_local);
-  return batch(where, pieces, count, said).run();
+  return carry_batch(where, pieces, count, said);
 }
 
 }  // namespace detail

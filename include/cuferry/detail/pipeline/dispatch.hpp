@@ -23,50 +23,54 @@ struct in_flight {
   operation progress;
 };
 
-/// Carries out one call, as one or more cargoes in turn.
+/// Carries out one call, as one or more cargoes in turn. If the call throws instead of getting to
+/// `finish`, all that it has enqueued finishes first.
 class dispatch {
  public:
-  /// `needs_cpu` says whether any of them passes through the CPU.
-  CUFERRY_PER_BINARY dispatch(const venue& where, bool needs_cpu)
+  CUFERRY_PER_BINARY explicit dispatch(const venue& where)
       : where_(where), engine_(*where.engine), stream_(where.how.stream) {
     where.wait_for_callers_stream();
-    if (where.capturing) {
-      if (where.blocking || needs_cpu) where.refuse_capture();
-      return;
-    }
+    if (where.capturing) return;
     // More than one, so that the backlog shrinks even if every call detaches its transfer.
     engine_.detached.collect(2);
-    // Allocated first, because nothing may throw once a copy is on its way.
+    // Allocated first, because nothing may throw once the last copy is on its way.
     if (!where.blocking) flight_ = std::make_unique<in_flight>(in_flight{where.engine, {}});
   }
 
-  /// If it throws, all that this call has enqueued has finished.
-  void start(const cargo& load) {
-    try {
-      if (where_.how.huge_pages && load.facts.dst == memory_kind::pageable)
-        load.advise_huge_pages();
-      auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
-      operation next = enqueue(load);
-      if (earlier) *earlier = std::move(progress_);
-      progress_ = std::move(next);
-      progress_.follow(std::move(earlier));
-      if (progress_.ended() && progress_.failed()) throw progress_.failure();
-    } catch (...) {
-      if (unfollowed_) driver().stream_synchronize(stream_);
-      progress_.wait_for();
-      throw;
+  dispatch(const dispatch&) = delete;
+  dispatch& operator=(const dispatch&) = delete;
+
+  ~dispatch() {  // NOLINT(bugprone-exception-escape): the driver is loaded by now
+    if (unfollowed_) driver().stream_synchronize(stream_);
+    progress_.wait_for();
+  }
+
+  /// Comes before `start`, and throws if the stream can't take it.
+  void admit(const cargo& load) const {
+    if (where_.capturing && (where_.blocking || load.facts.passes_through_cpu())) {
+      where_.refuse_capture();
     }
+  }
+
+  void start(const cargo& load) {
+    if (where_.how.huge_pages && load.facts.dst == memory_kind::pageable) load.advise_huge_pages();
+    auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
+    operation next = enqueue(load);
+    if (earlier) *earlier = std::move(progress_);
+    progress_ = std::move(next);
+    progress_.follow(std::move(earlier));
+    if (progress_.ended() && progress_.failed()) throw progress_.failure();
   }
 
   /// Returns null if there is nothing left to wait for.
   std::unique_ptr<in_flight> finish() {
     if (flight_) {
-      flight_->progress = std::move(progress_);
+      flight_->progress = std::exchange(progress_, {});
       return std::move(flight_);
     }
     progress_.wait_for();
     if (progress_.failed()) throw progress_.failure();
-    if (unfollowed_) synchronize(stream_);
+    if (std::exchange(unfollowed_, false)) synchronize(stream_);
     return nullptr;
   }
 
@@ -151,7 +155,8 @@ class dispatch {
 
 /// A call that has one cargo.
 CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry(const venue& where, const cargo& load) {
-  dispatch run(where, load.facts.passes_through_cpu());
+  dispatch run(where);
+  run.admit(load);
   run.start(load);
   return run.finish();
 }

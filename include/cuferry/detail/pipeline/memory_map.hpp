@@ -47,8 +47,7 @@ class memory_map {
     // A large piece is worth a query, in case it is pinned.
     const bool small = bytes < tuning::large_piece;
     if (last.starts.contains(address_of(data)) && (small || !last.is_pageable())) return;
-    last = search(data, small);
-    if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
+    move_to(last, data, small, on_host);
   }
 
  private:
@@ -74,6 +73,12 @@ class memory_map {
 
     std::vector<region> regions_;
   };
+
+  /// Out of line, so that `find` is small enough to be inlined.
+  __attribute__((noinline)) void move_to(region& last, const void* data, bool small, bool on_host) {
+    last = search(data, small);
+    if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
+  }
 
   region search(const void* data, bool small) {
     const std::uintptr_t address = address_of(data);

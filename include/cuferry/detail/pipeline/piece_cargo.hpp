@@ -21,15 +21,20 @@ namespace detail {
 /// Pieces of one class.
 class piece_cargo final : public cargo {
  public:
-  piece_cargo(const venue& where, memory_map& memory, piece_class sort, piece_list pieces)
-      : cargo(where.facts_of(sort.dst(), sort.src(), pieces.bytes()), sort.by() != reach::driver),
+  piece_cargo(const venue& where, memory_map& memory, piece_list list)
+      : cargo(where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
+              list.sort().by() != reach::driver),
         memory_(memory),
-        large_(sort.large()),
-        reachable_(sort.by() == reach::kernel && sort.has(memory_kind::device)),
-        batched_(where.engine->batches && reachable_ && !where.capturing &&
-                 !is_default_stream(where.how.stream)),
-        pieces_(std::make_shared<piece_list>(std::move(pieces))) {
+        reachable_(list.sort().by() == reach::kernel && facts.has(memory_kind::device)),
+        pieces_(std::make_shared<piece_list>(std::move(list))) {
     facts.driver_calls = pieces_->size();
+    copy_facts as_moved = facts;
+    as_moved.driver_calls = pieces_->runs();
+    for (memory_kind* side : {&as_moved.dst, &as_moved.src}) {
+      if (*side == memory_kind::pageable) *side = memory_kind::pinned;  // Its slot is.
+    }
+    batched_ = where.engine->batches && reachable_ && !where.capturing &&
+               !is_default_stream(where.how.stream) && batch_beats_loop(as_moved);
     facts.needs_kernel =
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
   }
@@ -47,7 +52,7 @@ class piece_cargo final : public cargo {
   }
 
   void advise_huge_pages() const override {
-    for (std::size_t i = 0; large_ && i < pieces_->size(); ++i) {
+    for (std::size_t i = 0; pieces_->sort().large() && i < pieces_->size(); ++i) {
       detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
     }
   }
@@ -56,7 +61,7 @@ class piece_cargo final : public cargo {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
     const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
     pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
-    if (!large_) {
+    if (!pieces_->sort().large()) {
       how = with_effort(how, facts.bytes + pieces_->size() * tuning::piece_cost, power);
     }
     if (is_upload()) {
@@ -116,7 +121,7 @@ class piece_cargo final : public cargo {
         }
       }
       if (run.bytes != 0) take(run);
-      run = part;
+      assign(run, part);
     });
     if (run.bytes != 0) take(run);
   }
@@ -125,21 +130,19 @@ class piece_cargo final : public cargo {
                       std::size_t bytes) const {
     const std::size_t most = warp_piece(bytes, reshaping_launch(bytes).size() / warp_size);
     const bool has_pinned_side = slot == nullptr && facts.crosses_link();
+    const bool upload = is_upload();
     memory_map::region host{};
-    list_parts(offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](byte_copy part) {
-      if (has_pinned_side) {
-        const std::byte* const pinned = is_upload() ? part.src : part.dst;
-        memory_.find(host, pinned, SIZE_MAX);
-        std::byte* const alias = pointer_to(address_of(pinned) + host.alias_shift);
-        part = is_upload() ? byte_copy{part.dst, alias, part.bytes}
-                           : byte_copy{alias, part.src, part.bytes};
-      }
-      for (std::size_t at = 0; at < part.bytes; at += most) {
-        parts_.push_back({part.dst + at, part.src + at, std::min(most, part.bytes - at)});
-        // The first launches run while the rest is listed.
-        if (parts_.size() == max_pieces_per_launch) launch_parts(stage);
-      }
-    });
+    list_parts(
+        offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
+          if (has_pinned_side) memory_.find(host, upload ? part.src : part.dst, SIZE_MAX);
+          std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : host.alias_shift));
+          std::byte* const src = pointer_to(address_of(part.src) + (upload ? host.alias_shift : 0));
+          for (std::size_t at = 0; at < part.bytes; at += most) {
+            assign(parts_.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
+            // The first launches run while the rest is listed.
+            if (parts_.size() == max_pieces_per_launch) launch_parts(stage);
+          }
+        });
     launch_parts(stage);
   }
 
@@ -151,9 +154,8 @@ class piece_cargo final : public cargo {
   }
 
   memory_map& memory_;
-  bool large_;
   bool reachable_;
-  bool batched_;
+  bool batched_ = false;
   std::shared_ptr<const piece_list> pieces_;
   mutable std::vector<byte_copy> parts_;  // Only to keep its memory from one move to the next.
 };

@@ -8,6 +8,7 @@
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/pipeline/default_engine.hpp>
 #include <cuferry/detail/pipeline/options.hpp>
+#include <cuferry/detail/plan/route.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 #include <cuferry/detail/plan/validate.hpp>
 
@@ -49,21 +50,29 @@ inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
   return try_on_idle_stream(stream, [&] { return try_enqueue(copy, stream); });
 }
 
-/// For a batch that is so short that sorting it out would cost more than it gains. It is not empty.
+/// For a batch that is so short that sorting it out would cost more than it gains. It is valid.
 inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream stream) {
   if (count > tuning::max_plain_batch) return false;
   std::array<byte_copy, tuning::max_plain_batch> list{};
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    if (pieces[i].bytes == 0 || !is_valid(pieces[i])) return false;
+    if (pieces[i].bytes == 0) return false;
     list.at(i) = as_bytes(pieces[i]);
     bytes += pieces[i].bytes;
     if (bytes >= never_staged_bytes) return false;
   }
-  // The driver's batch is slower than a loop for downloads to pageable memory.
-  const bool downloads = allocation_at(pieces->dst).kind == memory_kind::pageable;
-  const bool batched = !downloads && !is_default_stream(stream);
-  if (!batched && count > tuning::max_plain_loop) return false;
+  // The first piece stands for all. Where they are tiny, its source doesn't even matter.
+  copy_facts like{allocation_at(pieces->dst).kind, memory_kind::device, bytes, true};
+  like.driver_calls = count;
+  const bool tiny = bytes <= count * tuning::max_batched_inline && !is_default_stream(stream);
+  if (like.dst == memory_kind::device)
+    like.src = tiny ? memory_kind::pinned : allocation_at(pieces->src).kind;
+  const bool batched = !is_default_stream(stream) && batch_beats_loop(like);
+  if (!batched &&
+      (like.has(memory_kind::pageable) ? choose_path(like, route::dma, false) == path::staged
+                                       : !suits_dma(count, bytes, false))) {
+    return false;
+  }
   return try_on_idle_stream(stream, [&] {
     if (batched && batches_copies(current_context_device())) {
       return enqueue_batch(list.data(), count, stream) == CUDA_SUCCESS;

@@ -56,26 +56,40 @@ inline bool continues(const byte_copy& first, const byte_copy& second) {
          address_of(first.src) + first.bytes == address_of(second.src);
 }
 
-/// Pieces, one after another on the wire.
+/// Member by member. Compilers copy a whole struct by way of the stack, in wider loads than the
+/// stores that put it there, and waiting for those took most of a batch's planning.
+inline void assign(byte_copy& to, const byte_copy& from) {
+  to.dst = from.dst;
+  to.src = from.src;
+  to.bytes = from.bytes;
+}
+
+/// Pieces of one class, one after another on the wire.
 class piece_list {
  public:
+  explicit piece_list(piece_class of)
+      : sort_(of), staged_(of.has(memory_kind::pageable) && of.has(memory_kind::device)) {}
+
   void reserve(std::size_t count) { pieces_.reserve(count); }
 
-  /// For a piece that goes straight to its destination.
+  /// A staged piece gets the alignment of its device side, so that one which is next to the last
+  /// there is next to it on the wire too.
   void add(const byte_copy& piece) {
-    ++runs_;
-    put(piece, wire_bytes_);
+    const std::uintptr_t device =
+        address_of(sort_.dst() == memory_kind::device ? piece.dst : piece.src);
+    const std::size_t alignment = sort_.large() ? tuning::dma_alignment : 16;
+    const std::size_t offset =
+        wire_bytes_ + (staged_ ? (device - wire_bytes_) & (alignment - 1) : 0);
+    runs_ += staged_ && device == device_end_ ? 0 : 1;
+    device_end_ = device + piece.bytes;
+    bytes_ += piece.bytes;
+    wire_bytes_ = offset + piece.bytes;
+    placed& added = pieces_.emplace_back();
+    assign(added.copy, piece);
+    added.offset = offset;
   }
 
-  /// For a piece that is staged. It gets the alignment of its `device` side, so that one which is
-  /// next to the last there is next to it on the wire too.
-  void add(const byte_copy& piece, const std::byte* device) {
-    const std::size_t alignment = piece.bytes >= tuning::large_piece ? tuning::dma_alignment : 16;
-    if (address_of(device) != device_end_) ++runs_;
-    device_end_ = address_of(device) + piece.bytes;
-    put(piece, wire_bytes_ + ((address_of(device) - wire_bytes_) & (alignment - 1)));
-  }
-
+  [[nodiscard]] piece_class sort() const { return sort_; }
   [[nodiscard]] std::size_t size() const { return pieces_.size(); }
   [[nodiscard]] const byte_copy& operator[](std::size_t i) const { return pieces_[i].copy; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -106,12 +120,8 @@ class piece_list {
     std::size_t offset;
   };
 
-  void put(const byte_copy& piece, std::size_t offset) {
-    pieces_.push_back({piece, offset});
-    bytes_ += piece.bytes;
-    wire_bytes_ = offset + piece.bytes;
-  }
-
+  piece_class sort_;
+  bool staged_;
   std::vector<placed> pieces_;
   std::size_t bytes_ = 0;
   std::size_t wire_bytes_ = 0;

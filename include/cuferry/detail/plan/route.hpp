@@ -62,6 +62,16 @@ inline bool suits_dma(std::size_t parts, std::size_t bytes, bool batched) {
                       (batched ? tuning::batched_part_cost : tuning::dma_part_cost);
 }
 
+/// Whether the driver does its calls sooner as one batch. There it sends every small upload among
+/// the stream's commands, which takes long unless they are tiny.
+inline bool batch_beats_loop(const copy_facts& copy) {
+  const std::size_t each = copy.bytes / copy.driver_calls;
+  if (copy.dst != memory_kind::device) return copy.dst != memory_kind::pageable;
+  if (copy.src == memory_kind::pageable) return each <= tuning::max_batched_pageable;
+  return copy.src != memory_kind::pinned || each <= tuning::max_batched_inline ||
+         each > tuning::max_inline_pinned;
+}
+
 struct route_choice {
   route via;
   const char* reason;

@@ -16,7 +16,7 @@ inline constexpr std::size_t min_staged_download = 896 * kib;
 
 /// In the time that the driver spends on each further call or row of pageable memory, it could have
 /// copied this much.
-inline constexpr std::size_t upload_call_cost = 24 * kib;
+inline constexpr std::size_t upload_call_cost = 64 * kib;
 inline constexpr std::size_t download_call_cost = 192 * kib;
 inline constexpr std::size_t driver_row_cost = 128;
 
@@ -111,10 +111,14 @@ inline constexpr std::size_t kernel_start_cost = 320 * kib;
 inline constexpr std::size_t kernel_loss = 10;
 /// Pieces from this size travel apart from smaller ones, so that each kind takes its own route.
 inline constexpr std::size_t large_piece = 1 * mib;
-/// The driver gets a small blocking batch as it is, up to this many pieces in one call or in a
-/// loop.
+/// A batch starts once this many of its pieces are sorted.
+inline constexpr std::size_t first_sorted_pieces = 2048;
+/// The driver can get a small blocking batch as it is, up to this many pieces.
 inline constexpr std::size_t max_plain_batch = 16;
-inline constexpr std::size_t max_plain_loop = 4;
+/// The sizes of upload at which a batch turns slower than a loop, and then faster again.
+inline constexpr std::size_t max_batched_pageable = 16 * kib;
+inline constexpr std::size_t max_batched_inline = 4 * kib;
+inline constexpr std::size_t max_inline_pinned = 24 * kib;
 
 /// DMA is as fast as a kernel for rows of this width, or for fewer rows than this.
 inline constexpr std::size_t min_dma_row = 64;

@@ -65,5 +65,24 @@ inline byte_copy validated(const char* call, const segment& copy) {
   return as_bytes(copy);
 }
 
+[[noreturn]] inline void reject_piece(const char* call, std::size_t index,
+                                      const std::string& cause) {
+  reject(call, "piece " + std::to_string(index) + ": " + cause);
+}
+
+/// Checks every piece, and returns the first that is not empty, if any.
+inline const segment* validate_batch(const char* call, const segment* pieces, std::size_t count) {
+  const segment* first = nullptr;
+  std::size_t total = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (pieces[i].bytes == 0) continue;
+    if (!is_valid(pieces[i])) reject_piece(call, i, fault_of(pieces[i]));
+    total += pieces[i].bytes;
+    if (total > PTRDIFF_MAX) reject_piece(call, i, "the sum of the sizes overflows");
+    if (first == nullptr) first = pieces + i;
+  }
+  return first;
+}
+
 }  // namespace detail
 CUFERRY_NAMESPACE_END
