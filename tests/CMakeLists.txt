@@ -10,6 +10,8 @@ foreach(folder IN ITEMS api faults unit)
 endforeach()
 
 add_library(cuferry_api_tests OBJECT ${api_sources} api/per_thread_unit.cpp)
+# It is built with a flag of its own.
+set_source_files_properties(api/per_thread_unit.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
 
 cuferry_add_model_executable(model_tests model_main.cpp api/convert_test.cpp ${faults_sources} ${unit_sources})

@@ -13,14 +13,14 @@ namespace {
 namespace md = cuda::std;
 
 template <std::size_t Rank>
-using sizes = md::array<std::size_t, Rank>;
+using numbers = md::array<std::size_t, Rank>;
 
 template <class T, std::size_t Rank, class Layout = md::layout_stride>
 using view = md::mdspan<T, md::dextents<std::size_t, Rank>, Layout>;
 
 /// Strides are in elements.
 template <class T, std::size_t Rank>
-view<T, Rank> view_of(void* data, const sizes<Rank>& extents, const sizes<Rank>& strides) {
+view<T, Rank> view_of(void* data, const numbers<Rank>& extents, const numbers<Rank>& strides) {
   return {static_cast<T*>(data), {md::dextents<std::size_t, Rank>(extents), strides}};
 }
 
@@ -28,12 +28,13 @@ view<T, Rank> view_of(void* data, const sizes<Rank>& extents, const sizes<Rank>&
 template <std::size_t Rank>
 struct placement {
   std::size_t start;  ///< In elements too.
-  sizes<Rank> strides;
+  numbers<Rank> strides;
 };
 
 template <class T, std::size_t Rank>
 void copy_views(form call, const mirror& src, const placement<Rank>& from, mirror& dst,
-                const placement<Rank>& to, const sizes<Rank>& extents, const cuferry::policy& how) {
+                const placement<Rank>& to, const numbers<Rank>& extents,
+                const cuferry::policy& how) {
   const std::size_t count =
       std::accumulate(extents.begin(), extents.end(), std::size_t{1}, std::multiplies());
   for (std::size_t i = 0; i < count; ++i) {
@@ -70,7 +71,7 @@ void copy_2d(form call, mirror& dst, std::size_t dst_at, std::size_t dst_pitch, 
 
 /// Dimensions in a random order, some of them padded. Returns the elements that it spans.
 template <std::size_t Rank>
-std::size_t place_randomly(placement<Rank>& place, const sizes<Rank>& extents,
+std::size_t place_randomly(placement<Rank>& place, const numbers<Rank>& extents,
                            std::mt19937& random) {
   std::array<std::size_t, Rank> order{};
   std::iota(order.begin(), order.end(), 0);
@@ -89,7 +90,7 @@ void copy_random_views(std::mt19937& random, std::size_t longest, const cuferry:
   const std::array kinds{memory::device, memory::pageable, memory::pinned, memory::managed};
   std::array sides{kinds.at(random() % 4), random() % 4 == 0 ? kinds.at(random() % 4) : kinds[0]};
   if (random() % 2 == 0) std::swap(sides[0], sides[1]);
-  sizes<Rank> extents{};
+  numbers<Rank> extents{};
   for (std::size_t& extent : extents) extent = 1 + random() % longest;
   placement<Rank> from{};
   placement<Rank> to{};
@@ -180,10 +181,10 @@ TEST_CASE("all six faces of a grid go to and from packed buffers") {
   mirror grid(grid_on_device ? memory::device : memory::pageable, n * n * n * sizeof(double), 1);
   mirror face(grid_on_device ? memory::pageable : memory::device, n * n * sizeof(double), 2);
   const routed way(choice, cuferry::policy().with(test_engine()));
-  const sizes<3> strides{n * n, n, 1};
+  const numbers<3> strides{n * n, n, 1};
   for (std::size_t side = 0; side < 6; ++side) {
     const std::size_t axis = side / 2;
-    sizes<3> extents{n - 2, n - 2, n - 2};
+    numbers<3> extents{n - 2, n - 2, n - 2};
     extents[axis] = 1;
     const placement<3> packed{0, {extents[1] * extents[2], extents[2], 1}};
     const std::size_t inner = n * n + n + 1 + side % 2 * (n - 3) * strides[axis];
@@ -332,7 +333,7 @@ TEST_CASE("a bad shape is named, and no byte moves") {
   rejects([&] { cuferry::copy(view_of<float, 2>(device.at(0), {3, 3}, {3, 1}), in_place); },
           "overlap");
 
-  const auto views = [&](sizes<2> dst_extents, sizes<2> dst_strides, sizes<2> src_strides) {
+  const auto views = [&](numbers<2> dst_extents, numbers<2> dst_strides, numbers<2> src_strides) {
     return [=, &host, &device] {
       cuferry::copy(view_of<float, 2>(host.at(0), {3, 5}, src_strides),
                     view_of<float, 2>(device.at(0), dst_extents, dst_strides));

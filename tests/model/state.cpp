@@ -96,7 +96,7 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
   std::byte* const to = memory.resolve(dst, span(shape.dst_pitch));
   const std::byte* const from = memory.resolve(src, span(shape.src_pitch));
   if (to == nullptr || from == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (memory.find(src) == nullptr && memory.find(dst) != nullptr) {
+  if (reads_early(dst, src, shape.width * shape.height, handle)) {
     std::vector<std::byte> early(shape.width * shape.height);
     copy_rows(early.data(), from, {shape.width, shape.src_pitch, shape.width, shape.height});
     return enqueue(handle, [to, shape, bytes = std::move(early)] {
@@ -109,6 +109,16 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
     copy_rows(to, from, shape);
   });
   return status == CUDA_SUCCESS && memory.find(dst) == nullptr ? synchronize(handle) : status;
+}
+
+bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUstream handle) {
+  const allocation* const from = state().memory.find(src);
+  if (from == nullptr) return state().memory.find(dst) != nullptr;
+  const allocation* const to = state().memory.find(dst);
+  const CUstream_st* const stream = resolve(handle);
+  return from->type != kind::device && from->type != kind::managed && to != nullptr &&
+         to->type == kind::device && bytes <= 24'000 && stream != nullptr && !stream->captured &&
+         stream != &stream->context->streams.front() && stream->queue->end().reached();
 }
 
 void call::count_dma(CUstream handle, std::size_t bytes) {

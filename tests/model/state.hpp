@@ -115,6 +115,7 @@ class call {
   static std::vector<marker> ends_of(CUctx_st& context);
 
  private:
+  bool reads_early(const void* dst, const void* src, std::size_t bytes, CUstream handle);
   CUresult reach_end(CUstream handle, bool waits);
 
   std::unique_lock<std::mutex> lock_;

@@ -21,6 +21,17 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
   if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
   if (!capturing) engine.make_room(stage.stream, total / step, load.queue_entries(stage));
 
+  // The driver reads a small pinned source during the call if the stream itself is idle, even while
+  // the legacy stream has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
+  if (stage.kernels == nullptr && load.facts.may_be_read_early() && !capturing &&
+      trails_legacy_stream(stage.stream)) {
+    if (can_gate()) {
+      check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
+    } else {
+      wait_for_earlier_work(stage.stream, engine.events);
+    }
+  }
+
   const auto move_all = [&] {
     for (std::size_t at = 0; at < total; at += step) {
       const std::size_t bytes = std::min(step, total - at);

@@ -38,6 +38,11 @@ struct copy_facts {
            driver_calls == 1 && driver_rows == 0;
   }
 
+  /// Whether the driver might send a pinned source among the stream's commands.
+  [[nodiscard]] bool may_be_read_early() const {
+    return src == memory_kind::pinned && (bytes <= tuning::max_inline_upload || driver_calls > 1);
+  }
+
   /// For a copy that crosses the link.
   [[nodiscard]] direction way() const {
     return dst == memory_kind::device ? direction::upload : direction::download;
@@ -68,8 +73,8 @@ inline bool batch_beats_loop(const copy_facts& copy) {
   const std::size_t each = copy.bytes / copy.driver_calls;
   if (copy.dst != memory_kind::device) return copy.dst != memory_kind::pageable;
   if (copy.src == memory_kind::pageable) return each <= tuning::max_batched_pageable;
-  return copy.src != memory_kind::pinned || each <= tuning::max_batched_inline ||
-         each > tuning::max_inline_pinned;
+  return copy.src != memory_kind::pinned || copy.driver_calls <= 2 ||
+         each <= tuning::max_batched_inline || each > tuning::max_inline_pinned;
 }
 
 struct route_choice {

@@ -116,7 +116,7 @@ inline constexpr std::size_t first_sorted_pieces = 2048;
 /// The driver can get a small blocking batch as it is, up to this many pieces.
 inline constexpr std::size_t max_plain_batch = 16;
 /// The sizes of upload at which a batch turns slower than a loop, and then faster again.
-inline constexpr std::size_t max_batched_pageable = 16 * kib;
+inline constexpr std::size_t max_batched_pageable = 8 * kib;
 inline constexpr std::size_t max_batched_inline = 4 * kib;
 inline constexpr std::size_t max_inline_pinned = 24 * kib;
 
