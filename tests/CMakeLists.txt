@@ -1,10 +1,10 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api bad_input batch caller_state deadlock engine kernel large memcpy ordering pinned_memory policy
+set(api bad_input batch caller_state chunks deadlock engine file file_async kernel large memcpy ordering pinned_memory policy
         random range reset scheduling strided transfer)
-set(faults contention failure machine shapes)
-set(unit lane line_copy numbers plan route strides system)
+set(faults contention disk failure machine shapes)
+set(unit lane line_copy numbers plan route strides system windows)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -16,6 +16,9 @@ target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
 
 cuferry_add_model_executable(model_tests model_main.cpp api/convert_test.cpp ${faults_sources} ${unit_sources})
 target_link_libraries(model_tests PRIVATE cuferry_api_tests)
+# faults/disk_test.cpp stands between cuferry and these calls.
+target_link_options(model_tests PRIVATE
+                    LINKER:--wrap=pread,--wrap=pwrite,--wrap=fsync,--wrap=openat,--wrap=renameat)
 
 # Only nvcc builds the real convert, so its cases are compiled twice.
 list(APPEND api convert)
@@ -59,7 +62,7 @@ foreach(topic IN ITEMS deadlock random)
                        "CUDA_DEVICE_MAX_CONNECTIONS=1;CUDA_LAUNCH_BLOCKING=1")
 endforeach()
 
-foreach(way IN ITEMS return exit static fork)
+foreach(way IN ITEMS return exit static fork save kill)
   cuferry_add_test(model.lifetime.${way} model_lifetime ${way})
   cuferry_add_test(gpu.lifetime.${way} gpu_lifetime ${way})
 endforeach()

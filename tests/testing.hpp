@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "support/buffers.hpp"
+#include "support/files.hpp"
 #include "support/mirror.hpp"
 #include "support/pattern.hpp"
 #include "support/streams.hpp"

@@ -2,10 +2,12 @@
 
 // All of cuferry but its kernels, which cuferry.cuh adds. It builds with a plain host compiler.
 
+#include <cuferry/chunks.hpp>
 #include <cuferry/copy.hpp>
 #include <cuferry/core/config.hpp>
 #include <cuferry/core/cuda_category.hpp>
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/file_terms.hpp>
 #include <cuferry/core/route.hpp>
 #include <cuferry/core/segment.hpp>
 #include <cuferry/core/statistics.hpp>
@@ -13,6 +15,7 @@
 #include <cuferry/core/version.hpp>
 #include <cuferry/engine.hpp>
 #include <cuferry/explain.hpp>
+#include <cuferry/file.hpp>
 #include <cuferry/kernels.hpp>
 #include <cuferry/memcpy.hpp>
 #include <cuferry/memcpy_2d.hpp>

@@ -61,6 +61,8 @@ class engine {
             "at least 1 MiB");
     require(settings.stream_staging_bytes >= 256 * detail::kib, "stream_staging_bytes",
             settings.stream_staging_bytes, "at least 256 KiB");
+    require(settings.file_buffer_bytes >= detail::mib, "file_buffer_bytes",
+            settings.file_buffer_bytes, "at least 1 MiB");
     require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
             "from 0 to 256");
     require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");

@@ -3,7 +3,7 @@
 #include <cuferry/core/error.hpp>
 #include <cuferry/detail/access.hpp>
 #include <cuferry/detail/host/process.hpp>
-#include <cuferry/detail/pipeline/dispatch.hpp>
+#include <cuferry/detail/pipeline/in_flight.hpp>
 
 #include <chrono>
 #include <memory>
@@ -28,21 +28,27 @@ class [[nodiscard]] transfer {
   template <class Rep, class Period>
   [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> limit) {
     if (!inner_) return true;
-    if (!progress().wait_for(limit)) return false;
-    const auto ended = release();
-    if (ended->progress.failed()) throw ended->progress.failure();
+    if (!flight().wait_for(limit)) return false;
+    if (auto failure = release()->failure()) throw std::move(*failure);
     return true;
   }
 
   /// Whether `wait()` would return or throw at once.
-  [[nodiscard]] bool ready() const { return !inner_ || progress().poll(); }
+  [[nodiscard]] bool ready() const {
+    return !inner_ || flight().wait_for(detail::operation::seconds::zero());
+  }
 
   /// Lets the copy run on without the handle. Keep its buffers until its stream has passed it. If
   /// the stream fails instead, keep them until `engine::check()`, which calls the workers off.
+  /// For a file, it waits as the destructor does.
   void detach() {
     if (!inner_) return;
-    inner_->engine->detached.adopt(std::move(progress()));
-    release();
+    if (flight().rest) {
+      inner_.reset();
+    } else {
+      inner_->engine->detached.adopt(std::move(inner_->progress));
+      release();
+    }
   }
 
  private:
@@ -52,17 +58,19 @@ class [[nodiscard]] transfer {
     void operator()(detail::in_flight* flight) const {
       const detail::live_ptr<detail::in_flight> owned(flight);
       const detail::process_phase phase = detail::process::phase();
-      if (phase == detail::process_phase::running)
-        flight->engine->detached.finish(flight->progress);
       if (phase == detail::process_phase::exiting) flight->progress.abandon();
+      if (phase != detail::process_phase::running) return;
+      flight->wait_for();
+      if (const auto failure = flight->failure()) flight->engine->detached.report(*failure);
     }
   };
 
-  transfer(detail::access, std::unique_ptr<detail::in_flight> flight) : inner_(flight.release()) {}
+  transfer(detail::access, std::unique_ptr<detail::in_flight> started)
+      : inner_(started.release()) {}
 
-  [[nodiscard]] detail::operation& progress() const {
+  [[nodiscard]] detail::in_flight& flight() const {
     detail::process::refuse_forked_child();
-    return inner_->progress;
+    return *inner_;
   }
 
   detail::live_ptr<detail::in_flight> release() {

@@ -151,3 +151,19 @@ TEST_CASE("a sliced array goes up without a temporary of its size") {
   CHECK(holds_pattern(contents(device.data(), row), 1));
   CHECK(holds_pattern(contents(device.data() + row, row), 2));
 }
+
+TEST_CASE("a file's offsets don't wrap at 4 GiB, and blocking calls take only staging memory") {
+  require_memory(3_GiB);
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 512_MiB + 3);
+  const buffer back(memory::device, device.size());
+  put_pattern(back.data(), back.size(), 2);
+  const auto how = cuferry::policy().with(test_engine(32_MiB));
+  constexpr std::uint64_t offset = 4_GiB - 100_MiB - 1;
+  CHECK(peak_growth_during([&] {
+          cuferry::write_file(directory / "sparse", {{device.data(), offset, device.size()}}, how);
+          cuferry::read_file(directory / "sparse", back.data(), back.size(), offset, how);
+        }) < 40_MiB);
+  CHECK(std::filesystem::file_size(directory / "sparse") == offset + device.size());
+  CHECK(holds_pattern(contents(back), 1));
+}

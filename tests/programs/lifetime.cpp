@@ -2,15 +2,19 @@
 
 #include <cuferry/cuferry.hpp>
 
+#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <csignal>
 #include <cstdlib>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "support/buffers.hpp"
+#include "support/files.hpp"
 #include "support/pattern.hpp"
 
 namespace {
@@ -58,12 +62,55 @@ bool forked_child_is_refused_and_exits() {
   return status == 0;
 }
 
+/// Runs this program again, with a path. Returns how that ended, as `waitpid` tells.
+int status_of(const char* way, const std::filesystem::path& file) {
+  std::array<std::string, 3> words{"/proc/self/exe", way, file.string()};
+  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data(), nullptr};
+  pid_t child = 0;
+  int status = -1;
+  if (::posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0) {
+    ::waitpid(child, &status, 0);
+  }
+  return status;
+}
+
+constexpr std::size_t saved_bytes = 24_MiB;
+
+void save_and_die(const std::string& way, const char* file) {
+  static const auto* const device = new buffer(device_pattern(2, saved_bytes));
+  if (way == "save") {
+    // Nobody waits for it: `exit` runs no destructor of a local variable.
+    const cuferry::transfer saving =
+        cuferry::write_file_async(file, device->data(), saved_bytes, {});
+    std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe)
+  }
+  cuferry::file_options options;
+  options.progress = [](std::uint64_t done, std::uint64_t total) {
+    if (done >= total / 2) ::kill(::getpid(), SIGKILL);
+  };
+  cuferry::write_file(file, device->data(), saved_bytes, {}, options);
+}
+
+/// An exit lets a save finish, and a kill leaves the old file. Neither leaves anything else.
+bool ends_with_a_whole_file(const std::string& way) {
+  const scratch_directory directory;
+  const auto file = directory / "checkpoint";
+  put_file(file, pattern(1, 1000));
+  const int status = status_of(way.c_str(), file);
+  const bool saved = way == "save";
+  return status == (saved ? 0 : SIGKILL) && directory.file_count() == 1 &&
+         file_contents(file) == (saved ? pattern(2, saved_bytes) : pattern(1, 1000));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (!has_gpu()) return exit_code_without_gpu();
   const std::string way = argc > 1 ? argv[1] : "";
   if (way == "fork") return forked_child_is_refused_and_exits() ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (argc > 2) save_and_die(way, argv[2]);
+  if (way == "save" || way == "kill")
+    return ends_with_a_whole_file(way) ? EXIT_SUCCESS : EXIT_FAILURE;
   if (way == "static") {
     start_copy_into_static_buffer();
     return EXIT_SUCCESS;

@@ -32,6 +32,9 @@ struct config {
   std::function<void(const error&)> on_error = [](const error& failure) {
     std::fprintf(stderr, "%s\n", failure.what());
   };
+
+  /// The most host memory that its asynchronous saves hold together, at least 1 MiB.
+  std::size_t file_buffer_bytes = std::size_t{4} << 30;
 };
 
 CUFERRY_NAMESPACE_END

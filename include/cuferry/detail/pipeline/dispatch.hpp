@@ -4,6 +4,7 @@
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/pipeline/decision.hpp>
 #include <cuferry/detail/pipeline/direct_copy.hpp>
+#include <cuferry/detail/pipeline/in_flight.hpp>
 #include <cuferry/detail/pipeline/lag_watch.hpp>
 #include <cuferry/detail/pipeline/staged_copy.hpp>
 #include <cuferry/detail/pipeline/venue.hpp>
@@ -17,12 +18,6 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// A transfer that may not have ended yet.
-struct in_flight {
-  std::shared_ptr<engine_state> engine;
-  operation progress;
-};
-
 /// Carries out one call, as one or more cargoes in turn. If the call throws instead of getting to
 /// `finish`, all that it has enqueued finishes first.
 class dispatch {
@@ -34,7 +29,7 @@ class dispatch {
     // More than one, so that the backlog shrinks even if every call detaches its transfer.
     engine_.detached.collect(2);
     // Allocated first, because nothing may throw once the last copy is on its way.
-    if (!where.blocking) flight_ = std::make_unique<in_flight>(in_flight{where.engine, {}});
+    if (!where.blocking) flight_ = std::make_unique<in_flight>(in_flight{where.engine, {}, {}});
   }
 
   dispatch(const dispatch&) = delete;
@@ -135,7 +130,8 @@ class dispatch {
     wait_for_earlier_work(stream_, engine_.events);
     unfollowed_ = true;
     load.copy_without_staging(stream_);
-    engine_.count(load.facts.bytes, false, route::dma, reason);
+    engine_.count(load.facts.bytes, false, route::dma);
+    if (reason != fallback::none) engine_.count_fallback(reason);
     synchronize(stream_);
     unfollowed_ = false;
     return {};

@@ -7,6 +7,7 @@
 #include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/host/byte_budget.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
@@ -62,12 +63,15 @@ class engine_state {
     if (2 * steps + more_entries > tuning::max_queue_entries) wait_for_earlier_work(stream, events);
   }
 
-  void count(std::size_t bytes, bool staged, route via, fallback reason = fallback::none) {
+  void count(std::size_t bytes, bool staged, route via) {
     const std::scoped_lock lock(totals_lock_);
     ++(staged ? totals_.staged_copies : totals_.direct_copies);
     (staged ? totals_.staged_bytes : totals_.direct_bytes) += bytes;
     if (via == route::kernel) ++totals_.kernel_copies;
-    if (reason == fallback::none) return;
+  }
+
+  void count_fallback(fallback reason) {
+    const std::scoped_lock lock(totals_lock_);
     ++totals_.fallbacks;
     totals_.last_fallback = reason;
   }
@@ -97,6 +101,7 @@ class engine_state {
   bulk_register bulk;
   lag_record lags;
   turn_meter turns;
+  byte_budget file_buffers;
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
@@ -112,6 +117,7 @@ class engine_state {
         link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
         events(home, CU_EVENT_DISABLE_TIMING),
         timestamps(home),
+        file_buffers(settings.file_buffer_bytes),
         rings(home, settings, workers),
         detached(settings.on_error) {}
 

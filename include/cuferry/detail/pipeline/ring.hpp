@@ -17,6 +17,24 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+/// Adds leases toward `wanted` bytes in all, within a fair share of the pool and `limit`.
+inline void grow(std::vector<staging_pool::lease>& memory, staging_pool& pool, std::size_t wanted,
+                 std::size_t limit) {
+  std::size_t held = 0;
+  for (const auto& lease : memory) held += lease.size();
+  const std::size_t target = ring_bytes(wanted, pool.capacity() - pool.leased() + held, limit);
+  for (std::size_t most = floor_power_of_two(pool.max_lease());
+       held < target && most >= tuning::min_ring;) {
+    const std::size_t bytes = std::min(most, target - held);
+    if (auto lease = pool.try_acquire(bytes)) {
+      memory.push_back(std::move(lease));
+      held += bytes;
+    } else {
+      most = floor_power_of_two(bytes - 1);
+    }
+  }
+}
+
 /// The staging memory and flags of one busy stream. The stream runs its jobs one after another, so
 /// each has the whole ring to itself.
 struct ring {
@@ -32,19 +50,7 @@ struct ring {
 
   /// Grows toward `wanted` bytes, and returns up to that much. Earlier jobs keep to their parts.
   std::vector<ring_part> reserve(staging_pool& pool, std::size_t wanted, std::size_t limit) {
-    std::size_t held = 0;
-    for (const auto& lease : memory) held += lease.size();
-    const std::size_t target = ring_bytes(wanted, pool.capacity() - pool.leased() + held, limit);
-    for (std::size_t most = floor_power_of_two(pool.max_lease());
-         held < target && most >= tuning::min_ring;) {
-      const std::size_t bytes = std::min(most, target - held);
-      if (auto lease = pool.try_acquire(bytes)) {
-        memory.push_back(std::move(lease));
-        held += bytes;
-      } else {
-        most = floor_power_of_two(bytes - 1);
-      }
-    }
+    grow(memory, pool, wanted, limit);
     std::vector<ring_part> parts;
     parts.reserve(memory.size());
     std::size_t left = round_up(wanted, tuning::min_ring);

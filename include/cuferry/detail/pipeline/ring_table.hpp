@@ -83,6 +83,14 @@ class ring_table {
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
 
+  /// As much memory as a stream's ring would get, for a transfer that needs no gates. May be none.
+  std::vector<staging_pool::lease> lend(std::size_t wanted) {
+    idle();
+    std::vector<staging_pool::lease> memory;
+    grow(memory, pool_, wanted, stream_limit_);
+    return memory;
+  }
+
   void prepare() {
     flag_pool_.reserve();
     pin_flags();

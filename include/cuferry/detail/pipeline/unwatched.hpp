@@ -30,8 +30,10 @@ class unwatched {
   /// Waits for `abandoned`, and reports it if it fails. Throws only if memory runs out for that.
   void finish(operation& abandoned) {
     abandoned.wait_for();
-    if (!abandoned.failed()) return;
-    const error failure = abandoned.failure();
+    if (abandoned.failed()) report(abandoned.failure());
+  }
+
+  void report(const error& failure) {
     {
       const std::scoped_lock lock(mutex_);
       if (!first_failure_) first_failure_ = failure;

@@ -145,6 +145,25 @@ inline constexpr std::size_t max_known_regions = 1024;
 inline constexpr std::size_t min_pieces_for_mappings = 1024;
 inline constexpr std::size_t pageable_queries_before_mappings = 16;
 
+/// Slots for a disk or a callback. A transfer is cut into this many, within the sizes below.
+inline constexpr std::size_t least_slots = 16;
+inline constexpr std::size_t min_slot = 256 * kib;
+inline constexpr std::size_t max_read_slot = 2 * mib;
+inline constexpr std::size_t max_write_slot = 4 * mib;
+inline constexpr std::size_t max_callback_slot = 2 * mib;
+inline constexpr std::size_t callback_ring = 8 * mib;
+/// A gap between two entries is cheaper to move than a second system call, up to this size.
+inline constexpr std::size_t max_bridged_gap = 64 * kib;
+/// A smaller file is worth keeping in the page cache.
+inline constexpr std::size_t min_direct_io = 8 * mib;
+/// A disk needs requests in flight, however few the CPUs.
+inline constexpr std::size_t min_read_threads = 4;
+inline constexpr std::size_t direct_write_threads = 8;
+/// An asynchronous save takes and frees host memory in parts of this size, and this much beyond the
+/// budget if other saves hold that.
+inline constexpr std::size_t max_snapshot = 256 * mib;
+inline constexpr std::size_t max_overdraft = 16 * mib;
+
 inline constexpr std::size_t calibration_bytes = 8 * mib;
 inline constexpr int calibration_runs = 3;
 inline constexpr int max_kernel_slowdown = 2;

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cuferry/detail/host/descriptor.hpp>
+#include <cuferry/detail/host/open_file.hpp>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Puts a new file in the place of a path's, all at once or not at all.
+///
+/// The new file has no name until then, so that even a killed process leaves nothing behind. Where
+/// the file system can't do that, it has a hidden one.
+class replacement {
+ public:
+  replacement(file_label name, const std::filesystem::path& path) : label_(std::move(name)) {
+    const std::filesystem::path target = follow_links(path);
+    name_ = target.filename().string();
+    if (name_.empty()) label_.fail("creating", path.empty() ? ENOENT : EISDIR);
+    const std::string parent = target.has_parent_path() ? target.parent_path().string() : ".";
+    // Held open, because the program may change its working directory meanwhile.
+    directory_ = descriptor::open(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
+    label_.check(bool(directory_), "opening the directory of");
+    if (struct stat found{}; ::fstatat(directory_.get(), name_.c_str(), &found, 0) == 0) {
+      old_ = found;
+      // Renaming would need only the directory's permission.
+      label_.check(::faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0,
+                   "replacing");
+    } else {
+      label_.check(errno == ENOENT, "creating");
+    }
+  }
+
+  replacement(const replacement&) = delete;
+  replacement& operator=(const replacement&) = delete;
+
+  ~replacement() {
+    if (!temporary_.empty()) ::unlinkat(directory_.get(), temporary_.c_str(), 0);
+  }
+
+  /// The same for all paths that lead to this place.
+  [[nodiscard]] std::string identity() const {
+    struct stat directory{};
+    label_.check(::fstat(directory_.get(), &directory) == 0, "opening the directory of");
+    return std::to_string(directory.st_dev) + ":" + std::to_string(directory.st_ino) + "/" + name_;
+  }
+
+  descriptor create() {
+    // Until it has the old file's permissions, nobody else may open it.
+    const mode_t mode = old_ ? 0600 : 0666;
+    descriptor file = descriptor::open(directory_.get(), ".", O_TMPFILE | O_WRONLY, mode);
+    if (file && ::access(descriptor::path_of(file.get()).c_str(), F_OK) == 0) return file;
+    take_temporary_name([&](const std::string& name) {
+      descriptor named =
+          descriptor::open(directory_.get(), name, O_CREAT | O_EXCL | O_WRONLY, mode);
+      if (!named) return false;
+      file = std::move(named);
+      return true;
+    });
+    return file;
+  }
+
+  /// If it throws before the rename, the old file is as it was.
+  void commit(open_file& file, bool sync) {
+    if (old_) inherit_permissions(file.get());
+    if (sync) file.sync();
+    // Only a directory that can be read can be synced.
+    const descriptor readable = descriptor::open(directory_.get(), ".", O_RDONLY | O_DIRECTORY);
+    label_.check(bool(readable) || errno == EACCES, "opening the directory of");
+    if (temporary_.empty()) {
+      take_temporary_name([&, self = descriptor::path_of(file.get())](const std::string& name) {
+        return ::linkat(AT_FDCWD, self.c_str(), directory_.get(), name.c_str(),
+                        AT_SYMLINK_FOLLOW) == 0;
+      });
+    }
+    if (!sync) file.close();
+    label_.check(
+        ::renameat(directory_.get(), temporary_.c_str(), directory_.get(), name_.c_str()) == 0,
+        "replacing");
+    temporary_.clear();
+    if (!sync) return;
+    const int status =
+        uninterrupted([&] { return readable ? ::fsync(readable.get()) : ::syncfs(file.get()); });
+    label_.check(status == 0 || errno == EINVAL, "syncing the directory of");
+  }
+
+ private:
+  /// Also follows a link to a file that doesn't exist yet.
+  [[nodiscard]] std::filesystem::path follow_links(std::filesystem::path path) const {
+    constexpr int most_links = 40;
+    for (int links = 0; links <= most_links; ++links) {
+      std::error_code not_a_link;
+      const std::filesystem::path next = std::filesystem::read_symlink(path, not_a_link);
+      if (not_a_link) return path;
+      path = path.parent_path() / next;
+    }
+    label_.fail("following", ELOOP);
+  }
+
+  template <class Create>
+  void take_temporary_name(const Create& create) {
+    static std::atomic<unsigned> count{0};
+    for (;;) {
+      std::string name =
+          ".cuferry-" + std::to_string(::getpid()) + "-" + std::to_string(count++) + ".tmp";
+      if (create(name)) {
+        temporary_ = std::move(name);
+        return;
+      }
+      label_.check(errno == EEXIST, "creating");
+    }
+  }
+
+  void inherit_permissions(int file) const {
+    mode_t mode = old_->st_mode & ALLPERMS;
+    const bool same_group = ::fchown(file, old_->st_uid, old_->st_gid) == 0 ||
+                            ::fchown(file, static_cast<uid_t>(-1), old_->st_gid) == 0;
+    // Another group must gain nothing that everybody didn't have.
+    if (!same_group) mode &= ~mode_t{S_IRWXG} | (mode & S_IRWXO) << 3;
+
+    constexpr const char* acl = "system.posix_acl_access";
+    const std::string old_path = descriptor::path_of(directory_.get()) + "/" + name_;
+    std::string list(64 * kib, '\0');
+    if (const ssize_t size = ::getxattr(old_path.c_str(), acl, list.data(), list.size());
+        size > 0) {
+      label_.check(::fsetxattr(file, acl, list.data(), static_cast<std::size_t>(size), 0) == 0,
+                   "keeping the permissions of");
+    } else {
+      ::fremovexattr(file, acl);
+    }
+    // A file system without permissions refuses to change them, but then they are the same.
+    struct stat now{};
+    if (::fstat(file, &now) == 0 && (now.st_mode & ALLPERMS) == mode) return;
+    label_.check(::fchmod(file, mode) == 0, "keeping the permissions of");
+  }
+
+  file_label label_;
+  descriptor directory_;
+  std::string name_;
+  std::string temporary_;
+  std::optional<struct stat> old_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,143 @@
+#pragma once
+
+// The blocking file calls.
+
+#include <cuferry/core/file_terms.hpp>
+#include <cuferry/detail/host/cache_view.hpp>
+#include <cuferry/detail/host/file_writer.hpp>
+#include <cuferry/detail/host/io_team.hpp>
+#include <cuferry/detail/host/open_file.hpp>
+#include <cuferry/detail/pipeline/caller_driver.hpp>
+#include <cuferry/detail/pipeline/file_layout.hpp>
+#include <cuferry/detail/plan/windows.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A file's entries on their way through slots, a window in each.
+class staged_windows {
+ public:
+  CUFERRY_PER_BINARY staged_windows(const char* call, const options& how, const file_layout& layout,
+                                    std::size_t max_slot, std::size_t bridged)
+      : call_(call),
+        how_(how),
+        layout_(layout),
+        ring_(call, how, layout.device, layout.bytes, slot_bytes(layout.bytes, max_slot),
+              page_size()),
+        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
+
+  /// Runs `move(buffer, window)` for each window on up to `threads` threads. That comes before the
+  /// link in an upload, and after it in a download.
+  template <class Move>
+  CUFERRY_PER_BINARY void run(direction way, std::size_t threads, const file_options& settings,
+                              const Move& move) const {
+    const bool upload = way == direction::upload;
+    link_stage link(call_, how_, ring_.count(), [&](std::size_t i, std::vector<segment>& pieces) {
+      layout_.list(windows_[i], buffer(i), way, false, pieces);
+    });
+    threads = std::min({threads, ring_.count(), windows_.size()});
+    io_team disk(windows_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
+      if (upload) move(buffer(i), windows_[i]);
+      copy_host_parts(i, way);
+      if (!upload) move(buffer(i), windows_[i]);
+    });
+    std::uint64_t done = 0;
+    const auto report = [&](std::size_t i) {
+      if (settings.progress) settings.progress(done += windows_[i].payload, layout_.bytes);
+    };
+    if (upload) {
+      drive(windows_.size(), ring_.count(), disk, link, report);
+    } else {
+      drive(windows_.size(), ring_.count(), link, disk, report);
+    }
+    if (windows_.empty() && settings.progress) settings.progress(0, 0);
+  }
+
+  [[nodiscard]] std::size_t cpus() const { return ring_.engine->power.threads; }
+
+ private:
+  [[nodiscard]] std::byte* buffer(std::size_t i) const {
+    return ring_[i] + windows_[i].offset % page_size();
+  }
+
+  /// In a download it clears the gaps too, which still hold other transfers' bytes.
+  void copy_host_parts(std::size_t i, direction way) const {
+    std::byte* next = buffer(i);
+    for_each_part(layout_.entries, windows_[i], [&](const file_part& part) {
+      std::byte* const staged = buffer(i) + (part.offset - windows_[i].offset);
+      if (way == direction::upload) {
+        if (part.on_host) std::memcpy(part.data, staged, part.bytes);
+      } else {
+        std::fill(next, staged, std::byte{});
+        if (part.on_host) std::memcpy(staged, part.data, part.bytes);
+      }
+      next = staged + part.bytes;
+    });
+  }
+
+  const char* call_;
+  const options& how_;
+  const file_layout& layout_;
+  slot_ring ring_;
+  std::vector<window> windows_;
+};
+
+CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
+                                    const file_layout& layout, const options& how,
+                                    const file_options& settings) {
+  const file_label label = label_of(call, name);
+  // This waits for the stream, whose earlier work may be what writes the file.
+  const staged_windows staged(call, how, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+  open_file file = open_file::of(label, name, O_RDONLY);
+  const auto size = static_cast<std::uint64_t>(file.status().st_size);
+  if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
+
+  if (settings.direct_io && layout.bytes >= tuning::min_direct_io) file.allow_direct();
+  std::optional<cache_view> cache;
+  if (file.is_direct()) cache.emplace(file.get(), layout.end);
+  staged.run(direction::upload, std::max(staged.cpus() - 1, tuning::min_read_threads), settings,
+             [&](std::byte* buffer, const window& part) {
+               file.read(buffer, part.offset, part.bytes,
+                         cache && !cache->holds_most_of(part.offset, part.bytes));
+             });
+}
+
+inline file_writer writer_for(const char* call, const file_ref& name, const file_layout& layout,
+                              const file_options& settings) {
+  // Without a sync, the page cache takes the bytes sooner than the disk would.
+  return {label_of(call, name), name, layout.end, settings.sync,
+          settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io};
+}
+
+/// Writes through the page cache take turns on one file.
+inline std::size_t write_threads(const file_writer& file) {
+  return file.is_direct() ? tuning::direct_write_threads : 2;
+}
+
+inline std::size_t bridged_gap(const file_writer& file) {
+  return file.owns_gaps() ? tuning::max_bridged_gap : 0;
+}
+
+CUFERRY_PER_BINARY inline void save(const char* call, const file_ref& name,
+                                    const file_layout& layout, const options& how,
+                                    const file_options& settings) {
+  file_writer file = writer_for(call, name, layout, settings);
+  // This can wait for an earlier save, so it comes before taking any staging memory.
+  file.begin(layout.bytes);
+  staged_windows(call, how, layout, tuning::max_write_slot, bridged_gap(file))
+      .run(direction::download, write_threads(file), settings,
+           [&](const std::byte* buffer, const window& part) {
+             file.write(buffer, part.offset, part.bytes);
+           });
+  file.commit();
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

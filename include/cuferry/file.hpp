@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cuferry/core/file_terms.hpp>
+#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/pipeline/checkpoint.hpp>
+#include <cuferry/detail/pipeline/file_transfer.hpp>
+#include <cuferry/policy.hpp>
+#include <cuferry/transfer.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iterator>
+#include <type_traits>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Keeps the forms that take a list apart from those that take a pointer.
+template <class Entries>
+using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0);
+
+}  // namespace detail
+
+/// Writes a contiguous range of `file_entry` or `const_file_entry`, after earlier work on the
+/// stream.
+///
+/// A path gets a new file, with zeros between the entries, all at once or not at all. It keeps an
+/// old file's permissions, and a symbolic link to it. A descriptor is written in place, at the
+/// entries' offsets.
+/// @throws error with the path and the cause if the file can't be written, which leaves a path's
+/// old
+///         file as it was. Also if an entry is null or two overlap in the file.
+template <class Entries = std::initializer_list<const_file_entry>, detail::if_entries<Entries> = 0>
+CUFERRY_PER_BINARY void write_file(const file_ref& file, const Entries& entries,
+                                   const policy& how = {}, const file_options& options = {}) {
+  detail::save("write_file", file,
+               {"write_file", std::data(entries), std::size(entries), detail::direction::download},
+               detail::access::inner(how), options);
+}
+
+/// The same for one entry, at offset zero.
+CUFERRY_PER_BINARY inline void write_file(const file_ref& file, const void* src, std::size_t bytes,
+                                          const policy& how = {},
+                                          const file_options& options = {}) {
+  write_file(file, {{src, 0, bytes}}, how, options);
+}
+
+/// `write_file` for a checkpoint: the entries are read in stream order, the stream goes on as soon
+/// as they are in host memory, and the handle completes when the file is safe.
+///
+/// Past `config::file_buffer_bytes`, the call waits for the disk. No stream does. Saves to one file
+/// take effect in the order of their calls. The handle can't be detached: `detach()` waits.
+/// @throws error as `write_file` does, from the call or from `wait()`.
+template <class Entries = std::initializer_list<const_file_entry>, detail::if_entries<Entries> = 0>
+[[nodiscard]] CUFERRY_PER_BINARY transfer write_file_async(const file_ref& file,
+                                                           const Entries& entries,
+                                                           const policy& how,
+                                                           const file_options& options = {}) {
+  return detail::access::wrap<transfer>(detail::start_save(
+      "write_file_async", file,
+      {"write_file_async", std::data(entries), std::size(entries), detail::direction::download},
+      detail::access::inner(how), options));
+}
+
+[[nodiscard]] CUFERRY_PER_BINARY inline transfer write_file_async(
+    const file_ref& file, const void* src, std::size_t bytes, const policy& how,
+    const file_options& options = {}) {
+  return write_file_async(file, {{src, 0, bytes}}, how, options);
+}
+
+/// Fills a contiguous range of `file_entry` from a file, after earlier work on the stream.
+/// @throws error with the path and the cause if the file can't be opened or is too short, before
+/// any
+///         byte moves. Also if it fails or shrinks midway, which leaves the entries unspecified.
+template <class Entries = std::initializer_list<file_entry>, detail::if_entries<Entries> = 0>
+CUFERRY_PER_BINARY void read_file(const file_ref& file, const Entries& entries,
+                                  const policy& how = {}, const file_options& options = {}) {
+  static_assert(std::is_convertible_v<decltype(std::data(entries)), const file_entry*>,
+                "cuferry: the destination is read-only");
+  detail::load("read_file", file,
+               {"read_file", std::data(entries), std::size(entries), detail::direction::upload},
+               detail::access::inner(how), options);
+}
+
+CUFERRY_PER_BINARY inline void read_file(const file_ref& file, void* dst, std::size_t bytes,
+                                         std::uint64_t offset = 0, const policy& how = {},
+                                         const file_options& options = {}) {
+  read_file(file, {{dst, offset, bytes}}, how, options);
+}
+
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,132 @@
+#include <fcntl.h>
+
+#include <array>
+
+#include "testing.hpp"
+
+namespace {
+
+cuferry::engine engine_with_budget(std::size_t bytes) {
+  cuferry::config settings;
+  settings.workers = 3;
+  settings.staging_bytes = 8_MiB;
+  settings.file_buffer_bytes = bytes;
+  return cuferry::engine(settings);
+}
+
+}  // namespace
+
+TEST_CASE("a checkpoint holds what the stream had there, whatever later work overwrites") {
+  const scratch_directory directory;
+  constexpr std::size_t count = 100;
+  constexpr std::size_t each = 100'001;
+  const buffer device(memory::device, count * each);
+  const auto weights = pattern(1, device.size());
+  std::vector<std::byte> header(1000);
+  const auto engine = engine_with_budget(64_MiB);
+  engine.prepare();
+
+  held_stream held;
+  const auto how = cuferry::on(held).with(engine);
+  cuferry::copy_async(weights, device, how).detach();
+  enqueue_on_host(held.get(), [&] { fill_pattern(header, 2); });
+  std::vector<cuferry::const_file_entry> entries{{header.data(), 0, header.size()}};
+  for (std::size_t i = 0; i < count; ++i) {
+    entries.push_back({device.data() + i * each, header.size() + i * each, each});
+  }
+  auto saving = cuferry::write_file_async(directory / "step", entries, how);
+  entries.clear();
+  cuda_try(cudaMemsetAsync(device.data(), 0, device.size(), held.get()));
+  enqueue_on_host(held.get(), [&] { fill_pattern(header, 3); });
+  CHECK(held.holding());
+  CHECK_FALSE(saving.wait_for(2ms));
+  CHECK_FALSE(saving.ready());
+  CHECK(directory.file_count() == 0);
+
+  held.release();
+  saving.wait();
+  cuda_try(cudaStreamSynchronize(held.get()));
+  const auto saved = file_contents(directory / "step");
+  REQUIRE(saved.size() == header.size() + device.size());
+  CHECK(holds_pattern(saved.data(), header.size(), 2));
+  CHECK(holds_pattern(saved.data() + header.size(), device.size(), 1));
+}
+
+TEST_CASE("a checkpoint larger than its budget is whole, and a handle waits even if detached") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 9_MiB + 5);
+  const stream own;
+  auto saving = cuferry::write_file_async(directory / "step", device.data(), device.size(),
+                                          cuferry::on(own).with(engine_with_budget(1_MiB)));
+  cuda_try(cudaMemsetAsync(device.data(), 0, device.size(), own.get()));
+  if (GENERATE(true, false)) {
+    saving.detach();
+  } else {
+    saving = {};
+  }
+  CHECK((file_contents(directory / "step") == pattern(1, device.size())));
+}
+
+TEST_CASE("a held stream's checkpoint takes the budget, but holds up no other stream's") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 4_MiB);
+  const auto engine = engine_with_budget(4_MiB);
+  engine.prepare();
+  held_stream held;
+  auto first = cuferry::write_file_async(directory / "first", device.data(), device.size(),
+                                         cuferry::on(held).with(engine));
+  const stream other;
+  cuferry::write_file_async(directory / "second", device.data(), device.size(),
+                            cuferry::on(other).with(engine))
+      .wait();
+  CHECK(held.holding());
+  held.release();
+  first.wait();
+  CHECK((file_contents(directory / "first") == pattern(1, device.size())));
+  CHECK((file_contents(directory / "second") == pattern(1, device.size())));
+}
+
+TEST_CASE("saves to one file take effect in the order of their calls") {
+  const scratch_directory directory;
+  const auto path = directory / "latest";
+  const opened descriptor(path, O_WRONLY | O_CREAT);
+  const bool by_path = GENERATE(true, false);
+  const auto name = [&](const std::filesystem::path& spelling) {
+    return by_path ? cuferry::file_ref(spelling) : descriptor.get();
+  };
+  const std::array steps{device_pattern(1, 5000), device_pattern(2, 5000), device_pattern(3, 5000)};
+  const held_stream slow(30ms);
+  const stream fast;
+  auto first = cuferry::write_file_async(name(path), steps[0].data(), 5000, slow);
+  auto second =
+      cuferry::write_file_async(name(directory / "./latest"), steps[1].data(), 5000, fast);
+  const bool blocking_too = GENERATE(true, false);
+  if (blocking_too) cuferry::write_file(name(path), steps[2].data(), 5000, fast);
+  second.wait();
+  first.wait();
+  CHECK((file_contents(path) == pattern(blocking_too ? 3 : 2, 5000)));
+}
+
+TEST_CASE("a checkpoint's path is resolved during the call") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 100);
+  const auto before = std::filesystem::current_path();
+  held_stream held;
+  std::filesystem::current_path(directory.path());
+  auto saving = cuferry::write_file_async("relative", device.data(), device.size(), held);
+  std::filesystem::current_path(before);
+  held.release();
+  saving.wait();
+  CHECK((file_contents(directory / "relative") == pattern(1, 100)));
+}
+
+TEST_CASE("an empty checkpoint is an empty file, and a checkpoint takes no progress callback") {
+  const scratch_directory directory;
+  put_file(directory / "step", pattern(1, 10));
+  cuferry::write_file_async(directory / "step", nullptr, 0, {}).wait();
+  CHECK(file_contents(directory / "step").empty());
+  const cuferry::file_options options{true, [](std::uint64_t, std::uint64_t) {}};
+  CHECK_THROWS_WITH(cuferry::write_file_async(directory / "step", "x", 1, {}, options),
+                    ContainsSubstring("only the blocking calls"));
+  CHECK_THROWS_WITH(engine_with_budget(1000), ContainsSubstring("file_buffer_bytes"));
+}

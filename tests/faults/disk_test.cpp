@@ -1,0 +1,296 @@
+// Disks that are slow, full or odd. The linker sends cuferry's system calls through this file.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+
+#include "fixtures.hpp"
+#include "model/model.hpp"
+#include "testing.hpp"
+
+namespace {
+
+/// A fixture that decides how the disk behaves while it lives.
+struct odd_disk {
+  odd_disk() { current = this; }
+  odd_disk(const odd_disk&) = delete;
+  odd_disk& operator=(const odd_disk&) = delete;
+  ~odd_disk() { current = nullptr; }
+
+  /// Returns false, with `errno` set, if the call is to fail. It may shorten the call.
+  bool admits(int file, std::size_t& bytes) {
+    ++waiting;
+    const std::shared_lock running(stall);
+    --waiting;
+    const int turn = ++calls;
+    const bool direct = (::fcntl(file, F_GETFL) & O_DIRECT) != 0;
+    direct_calls += direct ? 1 : 0;
+    errno = 0;
+    if (turn >= first_failure) errno = failure;
+    if (direct && refuses_direct) errno = EINVAL;
+    if (stutters && turn % 3 == 0) errno = EINTR;
+    if (stutters) bytes = std::min(bytes, turn % 5 == 0 ? 30'001 : 64_KiB);
+    return errno == 0;
+  }
+
+  void note(const std::string& step) {
+    const std::scoped_lock lock(mutex);
+    steps += step + " ";
+  }
+
+  static inline std::atomic<odd_disk*> current{nullptr};
+
+  bool stutters = false;
+  bool refuses_direct = false;
+  bool has_unnamed_files = true;
+  bool fails_to_sync = false;
+  int first_failure = INT32_MAX;
+  int failure = ENOSPC;
+
+  std::shared_mutex stall;  ///< Hold it to stop the disk.
+  std::atomic<int> waiting{0};
+  std::atomic<int> calls{0};
+  std::atomic<int> direct_calls{0};
+  std::mutex mutex;
+  std::string steps;
+
+  const scratch_directory directory;
+  const std::filesystem::path path = directory / "file";
+};
+
+void save_as(form call, const std::filesystem::path& path, const buffer& whole,
+             const cuferry::policy& how = {}, const cuferry::file_options& options = {}) {
+  if (call == form::blocking) {
+    cuferry::write_file(path, whole.data(), whole.size(), how, options);
+  } else {
+    cuferry::write_file_async(path, whole.data(), whole.size(), how, options).wait();
+  }
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
+// misc-use-internal-linkage)
+extern "C" {
+
+ssize_t __real_pread(int, void*, std::size_t, off_t);
+ssize_t __real_pwrite(int, const void*, std::size_t, off_t);
+int __real_fsync(int);
+int __real_openat(int, const char*, int, ...);
+int __real_renameat(int, const char*, int, const char*);
+
+ssize_t __wrap_pread(int file, void* data, std::size_t bytes, off_t offset) {
+  odd_disk* const disk = odd_disk::current;
+  return disk == nullptr || disk->admits(file, bytes) ? __real_pread(file, data, bytes, offset)
+                                                      : -1;
+}
+
+ssize_t __wrap_pwrite(int file, const void* data, std::size_t bytes, off_t offset) {
+  odd_disk* const disk = odd_disk::current;
+  return disk == nullptr || disk->admits(file, bytes) ? __real_pwrite(file, data, bytes, offset)
+                                                      : -1;
+}
+
+int __wrap_fsync(int file) {
+  odd_disk* const disk = odd_disk::current;
+  if (disk == nullptr) return __real_fsync(file);
+  struct stat status{};
+  ::fstat(file, &status);
+  disk->note(S_ISDIR(status.st_mode) ? "sync-directory" : "sync-file");
+  errno = EIO;
+  return disk->fails_to_sync ? -1 : 0;
+}
+
+int __wrap_openat(int directory, const char* path, int flags, mode_t mode) {
+  const odd_disk* const disk = odd_disk::current;
+  errno = EOPNOTSUPP;
+  if (disk != nullptr && !disk->has_unnamed_files && (flags & O_TMPFILE) == O_TMPFILE) return -1;
+  return __real_openat(directory, path, flags, mode);
+}
+
+int __wrap_renameat(int from, const char* old_name, int to, const char* new_name) {
+  if (odd_disk* const disk = odd_disk::current) disk->note("rename");
+  return __real_renameat(from, old_name, to, new_name);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, misc-use-internal-linkage)
+
+TEST_CASE_METHOD(odd_disk, "short, interrupted and refused direct calls are continued") {
+  stutters = GENERATE(true, false);
+  refuses_direct = !stutters;
+  const buffer device = device_pattern(1, 8_MiB + 777);
+  save_as(GENERATE(form::blocking, form::async), path, device);
+  evict(path);
+  const guarded_buffer back(memory::device, device.size());
+  cuferry::read_file(path, back.data(), back.size());
+  CHECK(back.holds(1));
+  CHECK(calls > (stutters ? 300 : 30));
+}
+
+TEST_CASE_METHOD(odd_disk,
+                 "a save syncs the file, renames it and syncs the directory, if asked to") {
+  const bool sync = GENERATE(true, false);
+  has_unnamed_files = GENERATE(true, false);
+  save_as(GENERATE(form::blocking, form::async), path, device_pattern(1, 1000), {}, {sync});
+  CHECK(steps == (sync ? "sync-file rename sync-directory " : "rename "));
+  CHECK((file_contents(path) == pattern(1, 1000)));
+  CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE_METHOD(odd_disk,
+                 "what is cached is read from the cache, and direct I/O can be turned off") {
+  const buffer device = device_pattern(1, 9_MiB);
+  put_file(path, pattern(1, device.size()));
+  cuferry::read_file(path, device.data(), device.size());
+  evict(path);
+  cuferry::file_options cached;
+  cached.direct_io = false;
+  cuferry::read_file(path, device.data(), device.size(), 0, {}, cached);
+  save_as(form::blocking, path, device, {}, cached);
+  CHECK(direct_calls == 0);
+
+  if (::fcntl(opened(path, O_RDONLY).get(), F_SETFL, O_DIRECT) != 0) return;
+  save_as(form::blocking, path, device);
+  CHECK(direct_calls.exchange(0) > 0);
+  cuferry::read_file(path, device.data(), device.size());
+  CHECK(holds_pattern(contents(device), 1));
+}
+
+TEST_CASE_METHOD(odd_disk, "a save that fails leaves the old file and nothing else") {
+  const auto call = GENERATE(form::blocking, form::async);
+  has_unnamed_files = GENERATE(true, false);
+  first_failure = GENERATE(1, 7, INT32_MAX);
+  fails_to_sync = first_failure == INT32_MAX;
+  put_file(path, pattern(2, 1000));
+  const buffer device = device_pattern(1, 3_MiB);
+  cuferry::config settings;
+  settings.workers = 2;
+  settings.file_buffer_bytes = 1_MiB;
+  const cuferry::engine engine(settings);
+  const auto how = cuferry::policy().with(engine);
+
+  const cuferry::error thrown = error_from([&] { save_as(call, path, device, how); });
+  CHECK(thrown.code() == (fails_to_sync ? std::errc::io_error : std::errc::no_space_on_device));
+  CHECK_THAT(thrown.what(), ContainsSubstring(path.string()));
+  CHECK((file_contents(path) == pattern(2, 1000)));
+  CHECK(directory.file_count() == 1);
+  CHECK_NOTHROW(engine.check());
+
+  first_failure = INT32_MAX;
+  fails_to_sync = false;
+  save_as(call, path, device, how);
+  CHECK((file_contents(path) == pattern(1, device.size())));
+}
+
+TEST_CASE_METHOD(odd_disk,
+                 "a failed checkpoint that nobody waited for goes to on_error and check") {
+  first_failure = 1;
+  int reports = 0;
+  cuferry::config settings;
+  settings.on_error = [&](const cuferry::error&) { ++reports; };
+  const cuferry::engine engine(settings);
+  const buffer device(memory::device, 100);
+  cuferry::write_file_async(path, device.data(), 100, cuferry::policy().with(engine)).detach();
+  CHECK(reports == 1);
+  CHECK(error_from([&] { engine.check(); }).code() == std::errc::no_space_on_device);
+}
+
+TEST_CASE_METHOD(odd_disk, "a read error is named") {
+  put_file(path, pattern(1, 3_MiB));
+  first_failure = 5;
+  failure = EIO;
+  const buffer device(memory::device, 3_MiB);
+  const cuferry::error thrown = error_from([&] { cuferry::read_file(path, device.data(), 3_MiB); });
+  CHECK(thrown.code() == std::errc::io_error);
+  CHECK_THAT(thrown.what(), ContainsSubstring("reading '" + path.string()));
+}
+
+TEST_CASE_METHOD(odd_disk, "a stalled disk holds up no stream and no other transfer") {
+  enum class work { read, write, checkpoint };
+  const work kind = GENERATE(work::read, work::write, work::checkpoint);
+  put_file(path, pattern(1, 6_MiB));
+  const buffer device = device_pattern(1, 6_MiB);
+  const buffer other = device_pattern(2, 2_MiB);
+  std::vector<std::byte> back(other.size());
+  cuferry::config settings;
+  settings.workers = 1;
+  settings.file_buffer_bytes = 2_MiB;
+  const cuferry::engine engine(settings);
+  const stream own;
+  const auto how = cuferry::on(own).with(engine);
+
+  std::unique_lock stalled(stall);
+  auto caller = std::async(std::launch::async, [&] {
+    if (kind == work::read) return cuferry::read_file(path, device.data(), device.size(), 0, how);
+    save_as(kind == work::write ? form::blocking : form::async, path, device, how);
+  });
+  while (waiting == 0) std::this_thread::sleep_for(1ms);
+  CHECK(caller.wait_for(50ms) == std::future_status::timeout);
+  // The checkpoint has copied as much as its budget, and no more.
+  if (kind == work::checkpoint) CHECK(engine.stats().staged_bytes == 2_MiB);
+  cuferry::copy_async(other, back, how).detach();
+  cuda_try(cudaDeviceSynchronize());
+  CHECK(holds_pattern(back, 2));
+  stalled.unlock();
+  caller.get();
+  CHECK((file_contents(path) == pattern(1, 6_MiB)));
+}
+
+TEST_CASE("whichever CUDA call fails, a file call is right or throws, and the old file is whole") {
+  const scratch_directory directory;
+  const auto path = directory / "file";
+  const int kind = GENERATE(0, 1, 2);
+  const buffer device(memory::device, 600_KiB);
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine(1_MiB, 2));
+  int nth = 0;
+  do {
+    CAPTURE(kind, ++nth);
+    put_file(path, pattern(2, device.size()));
+    put_pattern(device.data(), device.size(), 1);
+    model::fail_call(nth);
+    try {
+      if (kind == 2) cuferry::read_file(path, device.data(), device.size(), 0, how);
+      if (kind != 2) save_as(kind == 0 ? form::blocking : form::async, path, device, how, {false});
+      if (model::failed_call().empty()) model::fail_call(0);
+      CHECK((file_contents(path) == contents(device)));
+    } catch (const cuferry::error& thrown) {
+      CHECK(thrown.code() == cuda_code(cudaErrorUnknown));
+      CHECK(holds_pattern(file_contents(path), 2));
+    }
+    CHECK(directory.file_count() == 1);
+  } while (!model::failed_call().empty());
+  CHECK(nth > 10);
+}
+
+TEST_CASE_METHOD(faulting_device, "after a GPU fault a checkpoint fails, and leaves the old file") {
+  const scratch_directory directory;
+  put_file(directory / "file", pattern(2, 1000));
+  const buffer device(memory::device, 3_MiB);
+  const held_stream held;
+  auto saving = cuferry::write_file_async(directory / "file", device.data(), device.size(), held);
+  model::raise_fault();
+  CHECK(error_from([&] { saving.wait(); }).code() == cuda_code(cudaErrorIllegalAddress));
+  CHECK((file_contents(directory / "file") == pattern(2, 1000)));
+}
+
+TEST_CASE_METHOD(changed_machine, "files work where pinning is refused or streams can't be gated") {
+  const bool gates = GENERATE(true, false);
+  model::settings().wait_values = gates;
+  if (gates) model::settings().pin_limit = model::registered_bytes();
+  const scratch_directory directory;
+  const auto engine = test_engine();
+  const auto how = cuferry::policy().with(engine);
+  const buffer device = device_pattern(1, 3_MiB);
+  const guarded_buffer back(memory::device, device.size());
+  save_as(GENERATE(form::blocking, form::async), directory / "file", device, how);
+  cuferry::read_file(directory / "file", back.data(), back.size(), 0, how);
+  CHECK(back.holds(1));
+  if (gates) CHECK(engine.stats().last_fallback == cuferry::fallback::pinning_refused);
+}
