@@ -7,8 +7,9 @@ target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
 
 add_executable(
   cuferry_benchmarks
-  batches.cpp conversions.cu copies.cpp cub_batch.cu fresh_memory.cpp harness.cpp latency.cpp
-  main.cpp overhead.cpp scheduling.cpp sharing.cpp strided.cpp throughput.cpp traffic.cpp)
+  batches.cpp conversions.cu copies.cpp cub_batch.cu disk.cpp files.cpp fresh_memory.cpp harness.cpp
+  latency.cpp main.cpp overhead.cpp scheduling.cpp sharing.cpp strided.cpp throughput.cpp
+  traffic.cpp)
 target_link_libraries(cuferry_benchmarks PRIVATE cuferry_support cuferry_support_kernels
                                                  benchmark::benchmark CUDA::cublas)
 add_dependencies(cuferry_benchmarks first_copy)

@@ -82,5 +82,6 @@ void add_sharing_cases();
 void add_batch_cases();
 void add_strided_cases();
 void add_conversion_cases();
+void add_file_cases();
 
 }  // namespace bench

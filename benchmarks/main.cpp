@@ -31,6 +31,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_batch_cases();
   bench::add_strided_cases();
   bench::add_conversion_cases();
+  bench::add_file_cases();
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   benchmark::Shutdown();
 

@@ -1,9 +1,21 @@
-foreach(name IN ITEMS 1_one_call 2_stream_order 3_own_engine)
-  add_executable(${name} ${name}.cpp)
+foreach(name IN ITEMS 1_one_call 2_stream_order 3_own_engine 5_kv_cache_offload 6_halo_exchange
+                      7_safetensors)
+  add_library(${name}_code OBJECT ${name}.cpp)
+  target_link_libraries(${name}_code PUBLIC cuferry_development)
+  add_executable(${name} $<TARGET_OBJECTS:${name}_code>)
   target_link_libraries(${name} PRIVATE cuferry_development)
-  cuferry_add_model_executable(${name}_on_model ${name}.cpp)
+  cuferry_add_model_executable(${name}_on_model $<TARGET_OBJECTS:${name}_code>)
   add_test(NAME example.${name} COMMAND ${name}_on_model)
 endforeach()
+
+# It is skipped where Python lacks safetensors.
+find_program(CUFERRY_PYTHON python3)
+if(CUFERRY_PYTHON)
+  add_test(NAME example.7_safetensors.python
+           COMMAND ${CUFERRY_PYTHON} ${PROJECT_SOURCE_DIR}/tests/programs/check_safetensors.py
+                   $<TARGET_FILE:7_safetensors_on_model>)
+  set_tests_properties(example.7_safetensors.python PROPERTIES SKIP_RETURN_CODE 4)
+endif()
 
 # It shows times, which only a GPU can give.
 add_executable(4_small_copy_passes 4_small_copy_passes.cu)

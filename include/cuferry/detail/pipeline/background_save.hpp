@@ -45,8 +45,7 @@ class background_save final : public errand {
  public:
   background_save(const char* call, const file_ref& name, const file_layout& layout,
                   const file_options& settings)
-      // NOLINTNEXTLINE(modernize-make-unique): that would need a move
-      : file_(new file_writer(writer_for(call, name, layout, settings))),
+      : file_(writer_for(call, name, layout, settings)),
         bridged_gap_(detail::bridged_gap(*file_)),
         bytes_(layout.bytes) {
     process::watch_main_thread();

@@ -15,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -109,11 +110,13 @@ CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
              });
 }
 
-inline file_writer writer_for(const char* call, const file_ref& name, const file_layout& layout,
-                              const file_options& settings) {
+inline std::unique_ptr<file_writer> writer_for(const char* call, const file_ref& name,
+                                               const file_layout& layout,
+                                               const file_options& settings) {
   // Without a sync, the page cache takes the bytes sooner than the disk would.
-  return {label_of(call, name), name, layout.end, settings.sync,
-          settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io};
+  const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
+  return std::make_unique<file_writer>(label_of(call, name), name, layout.end, settings.sync,
+                                       direct);
 }
 
 /// Writes through the page cache take turns on one file.
@@ -128,7 +131,8 @@ inline std::size_t bridged_gap(const file_writer& file) {
 CUFERRY_PER_BINARY inline void save(const char* call, const file_ref& name,
                                     const file_layout& layout, const options& how,
                                     const file_options& settings) {
-  file_writer file = writer_for(call, name, layout, settings);
+  const auto owned = writer_for(call, name, layout, settings);
+  file_writer& file = *owned;
   // This can wait for an earlier save, so it comes before taking any staging memory.
   file.begin(layout.bytes);
   staged_windows(call, how, layout, tuning::max_write_slot, bridged_gap(file))
