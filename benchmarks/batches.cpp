@@ -179,6 +179,7 @@ void add_never_slower(way towards, memory kind, std::size_t count, std::size_t b
     pieces.verify();
     const auto times = race(state, {pieces.ours(), pieces.loop(), pieces.batch_call()}, rounds > 1);
     const double rival = std::min(times[1], times[2]);
+    state.counters["loop_us"] = times[1] * 1e6;
     state.counters["rival_us"] = rival * 1e6;
     report_rate(state, "cuferry", pieces.bytes(), times[0]);
     score(state, "of_rivals_time", times[0] / rival, at_most(1.1));

@@ -118,7 +118,7 @@ void add_save(std::size_t bytes, int rounds) {
 }
 
 void add_load(std::size_t bytes, int cold_rounds) {
-  add_case("file/load/" + size_name(bytes), 5, [=](benchmark::State& state) {
+  add_case("file/load/" + size_name(bytes), bytes > 1_GiB ? 5 : 21, [=](benchmark::State& state) {
     const model weights(bytes);
     const auto whole = weights.tensors(1);
     cuferry::write_file(weights.file, whole);

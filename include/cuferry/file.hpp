@@ -22,15 +22,13 @@ using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0
 
 }  // namespace detail
 
-/// Writes a contiguous range of `file_entry` or `const_file_entry`, after earlier work on the
-/// stream.
+/// Writes a contiguous range of entries to a file, after earlier work on the stream.
 ///
-/// A path gets a new file, with zeros between the entries, all at once or not at all. It keeps an
-/// old file's permissions, and a symbolic link to it. A descriptor is written in place, at the
-/// entries' offsets.
+/// A path gets a new file, with zeros between the entries, all at once or not at all. The old one's
+/// permissions are kept, and so are symbolic links to it. A descriptor is written in place.
 /// @throws error with the path and the cause if the file can't be written, which leaves a path's
-/// old
-///         file as it was. Also if an entry is null or two overlap in the file.
+///         old file as it was. If only syncing the directory fails, the new one is in its place.
+///         Also if an entry is null, or two overlap in the file.
 template <class Entries = std::initializer_list<const_file_entry>, detail::if_entries<Entries> = 0>
 CUFERRY_PER_BINARY void write_file(const file_ref& file, const Entries& entries,
                                    const policy& how = {}, const file_options& options = {}) {
@@ -71,8 +69,7 @@ template <class Entries = std::initializer_list<const_file_entry>, detail::if_en
 
 /// Fills a contiguous range of `file_entry` from a file, after earlier work on the stream.
 /// @throws error with the path and the cause if the file can't be opened or is too short, before
-/// any
-///         byte moves. Also if it fails or shrinks midway, which leaves the entries unspecified.
+///         any byte moves. Also if it fails or shrinks midway, which leaves the memory unspecified.
 template <class Entries = std::initializer_list<file_entry>, detail::if_entries<Entries> = 0>
 CUFERRY_PER_BINARY void read_file(const file_ref& file, const Entries& entries,
                                   const policy& how = {}, const file_options& options = {}) {
@@ -88,5 +85,16 @@ CUFERRY_PER_BINARY inline void read_file(const file_ref& file, void* dst, std::s
                                          const file_options& options = {}) {
   read_file(file, {{dst, offset, bytes}}, how, options);
 }
+
+// A pointer to entries and their count would pass for memory and its size. Pass the range instead.
+template <class Void>
+void write_file(const file_ref&, const basic_file_entry<Void>*, std::size_t, const policy& = {},
+                const file_options& = {}) = delete;
+template <class Void>
+void write_file_async(const file_ref&, const basic_file_entry<Void>*, std::size_t, const policy&,
+                      const file_options& = {}) = delete;
+template <class Void>
+void read_file(const file_ref&, basic_file_entry<Void>*, std::size_t, std::uint64_t = 0,
+               const policy& = {}, const file_options& = {}) = delete;
 
 CUFERRY_NAMESPACE_END

@@ -130,3 +130,62 @@ TEST_CASE("an empty checkpoint is an empty file, and a checkpoint takes no progr
                     ContainsSubstring("only the blocking calls"));
   CHECK_THROWS_WITH(engine_with_budget(1000), ContainsSubstring("file_buffer_bytes"));
 }
+
+TEST_CASE("a checkpoint's descriptor may be closed, and its number reused") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 5000);
+  held_stream held;
+  auto saving = cuferry::write_file_async(opened(directory / "step", O_WRONLY | O_CREAT).get(),
+                                          device.data(), device.size(), held);
+  const opened unrelated(directory / "log", O_WRONLY | O_CREAT);
+  held.release();
+  saving.wait();
+  CHECK((file_contents(directory / "step") == pattern(1, 5000)));
+  CHECK(file_contents(directory / "log").empty());
+}
+
+TEST_CASE("shards of one descriptor don't wait for each other") {
+  const scratch_directory directory;
+  const opened file(directory / "shards", O_WRONLY | O_CREAT);
+  const buffer device = device_pattern(1, 200);
+  const cuferry::file_entry head{device.data(), 0, 100};
+  const cuferry::file_entry tail{device.data() + 100, 100, 100};
+  held_stream held;
+  auto first = cuferry::write_file_async(file.get(), {head}, held);
+  cuferry::write_file(file.get(), {tail}, stream());
+  CHECK(held.holding());
+  held.release();
+  first.wait();
+  CHECK((file_contents(directory / "shards") == pattern(1, 200)));
+}
+
+TEST_CASE("a checkpoint keeps the permissions that the old file has last") {
+  const scratch_directory directory;
+  const auto path = directory / "step";
+  const buffer device(memory::device, 100);
+  put_file(path, {});
+  held_stream held;
+  auto saving = cuferry::write_file_async(path, device.data(), device.size(), held);
+  std::filesystem::permissions(path, std::filesystem::perms::owner_all);
+  held.release();
+  saving.wait();
+  CHECK(std::filesystem::status(path).permissions() == std::filesystem::perms::owner_all);
+}
+
+TEST_CASE("with 64 checkpoints pending, the next call waits for its own") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 100);
+  const auto engine = engine_with_budget(64_MiB);
+  engine.prepare();
+  const auto save = [&](std::size_t number, const cuferry::policy& where) {
+    return cuferry::write_file_async(directory / std::to_string(number), device.data(), 100,
+                                     where.with(engine), {false});
+  };
+  std::vector<cuferry::transfer> pending(64);
+  const held_stream held;
+  for (std::size_t i = 0; i < pending.size(); ++i) pending[i] = save(i, held);
+  const stream other;
+  const auto last = save(64, other);
+  CHECK(directory.file_count() == 1);
+  CHECK(held.holding());
+}

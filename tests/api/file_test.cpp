@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <random>
 
@@ -368,4 +369,51 @@ TEST_CASE("bad entries and descriptors are rejected before anything is written")
   });
   CHECK((file_contents(file) == pattern(1, 100)));
   CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE("a save is never written in place, however it races with other saves") {
+  const scratch_directory directory;
+  const fs::path file = directory / "contended";
+  const auto whole = pattern(1, 200);
+  const auto other = pattern(2, 100);
+  put_file(file, whole);
+  std::atomic<bool> over{false};
+  auto renaming = std::async(std::launch::async, [&] {
+    while (!over) {
+      put_file(directory / "next", whole);
+      fs::rename(directory / "next", file);
+    }
+  });
+  cuferry::file_options cancelled{false};
+  bool intact = true;
+  cancelled.progress = [&](std::uint64_t, std::uint64_t) {
+    intact = intact && file_contents(file) == whole;
+    throw std::logic_error("cancelled");
+  };
+  for (int i = 0; i < 1000; ++i) {
+    CHECK_THROWS_AS(cuferry::write_file(file, other.data(), 100, {}, cancelled), std::logic_error);
+  }
+  over = true;
+  renaming.get();
+  CHECK(intact);
+}
+
+TEST_CASE("a path to a file without a name is written in place") {
+  const scratch_directory directory;
+  const opened file(directory / "gone", O_RDWR | O_CREAT);
+  fs::remove(directory / "gone");
+  const std::string path = "/proc/self/fd/" + std::to_string(file.get());
+  cuferry::write_file(path, pattern(1, 100).data(), 100);
+  CHECK((file_contents(path) == pattern(1, 100)));
+  CHECK(directory.file_count() == 0);
+}
+
+TEST_CASE("a progress callback that saves to the same file gets an error instead of a hang") {
+  const scratch_directory directory;
+  cuferry::file_options options;
+  options.progress = [&](std::uint64_t, std::uint64_t) {
+    cuferry::write_file(directory / "file", "b", 1);
+  };
+  check_fails(std::errc::resource_deadlock_would_occur, directory / "file",
+              [&] { cuferry::write_file(directory / "file", "a", 1, {}, options); });
 }

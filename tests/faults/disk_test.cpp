@@ -138,7 +138,8 @@ TEST_CASE_METHOD(odd_disk,
   const bool sync = GENERATE(true, false);
   has_unnamed_files = GENERATE(true, false);
   save_as(GENERATE(form::blocking, form::async), path, device_pattern(1, 1000), {}, {sync});
-  CHECK(steps == (sync ? "sync-file rename sync-directory " : "rename "));
+  const std::string once_named = has_unnamed_files ? "sync-file " : "";
+  CHECK(steps == (sync ? "sync-file " + once_named + "rename sync-directory " : "rename "));
   CHECK((file_contents(path) == pattern(1, 1000)));
   CHECK(directory.file_count() == 1);
 }

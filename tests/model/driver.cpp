@@ -361,7 +361,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<stream_create>("cuStreamCreate"),
       reliable<stream_destroy>("cuStreamDestroy"),
       fallible<stream_context>("cuStreamGetCtx"),
-      fallible<stream_flags>("cuStreamGetFlags"),
+      reliable<stream_flags>("cuStreamGetFlags"),
       fallible<stream_id>("cuStreamGetId"),
       fallible<stream_is_capturing>("cuStreamIsCapturing"),
       fallible<stream_mem_ops>("cuStreamBatchMemOp"),

@@ -16,6 +16,7 @@
 #include "support/buffers.hpp"
 #include "support/files.hpp"
 #include "support/pattern.hpp"
+#include "support/streams.hpp"
 
 namespace {
 
@@ -25,6 +26,20 @@ using namespace support;
 std::optional<cuferry::engine> global_engine;
 cuferry::pinned_buffer global_buffer;
 cuferry::transfer global_transfer;
+int lost_saves = 0;
+
+/// Waits for a save after cuferry has stopped. If that throws, the status tells of the lost saves.
+struct late_waiter {
+  ~late_waiter() {
+    try {
+      saving.wait();
+    } catch (const std::exception&) {
+      std::_Exit(10 + lost_saves);
+    }
+  }
+
+  cuferry::transfer saving;
+} last_wait;
 
 void start_copies() {
   // Leaked on purpose: freeing them would wait for the copies.
@@ -76,19 +91,31 @@ int status_of(const char* way, const std::filesystem::path& file) {
 
 constexpr std::size_t saved_bytes = 24_MiB;
 
+/// Ends the process as `way` says.
 void save_and_die(const std::string& way, const char* file) {
-  static const auto* const device = new buffer(device_pattern(2, saved_bytes));
-  if (way == "save") {
-    // Nobody waits for it: `exit` runs no destructor of a local variable.
-    const cuferry::transfer saving =
-        cuferry::write_file_async(file, device->data(), saved_bytes, {});
-    std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe)
-  }
-  cuferry::file_options options;
-  options.progress = [](std::uint64_t done, std::uint64_t total) {
-    if (done >= total / 2) ::kill(::getpid(), SIGKILL);
+  cuferry::config settings;
+  settings.on_error = [](const cuferry::error& lost) {
+    if (lost.code() == std::errc::operation_canceled) ++lost_saves;
   };
-  cuferry::write_file(file, device->data(), saved_bytes, {}, options);
+  global_engine.emplace(settings);
+  const auto save = [&](std::uint64_t key, cudaStream_t where) {
+    const auto* const device = new buffer(device_pattern(key, saved_bytes));
+    return cuferry::write_file_async(file, device->data(), saved_bytes,
+                                     cuferry::on(where).with(*global_engine));
+  };
+  if (way == "kill") {
+    cuferry::file_options options;
+    options.progress = [](std::uint64_t done, std::uint64_t total) {
+      if (done >= total / 2) ::kill(::getpid(), SIGKILL);
+    };
+    cuferry::write_file(file, device_pattern(2, saved_bytes).data(), saved_bytes, {}, options);
+  }
+  const stream own;
+  // A stream that never goes on loses its save, but not the later one to the same file.
+  std::optional<held_stream> stuck;
+  if (way == "stuck") last_wait.saving = save(3, stuck.emplace().get());
+  std::thread([&] { global_transfer = save(2, own.get()); }).join();
+  std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe)
 }
 
 /// An exit lets a save finish, and a kill leaves the old file. Neither leaves anything else.
@@ -97,9 +124,10 @@ bool ends_with_a_whole_file(const std::string& way) {
   const auto file = directory / "checkpoint";
   put_file(file, pattern(1, 1000));
   const int status = status_of(way.c_str(), file);
-  const bool saved = way == "save";
-  return status == (saved ? 0 : SIGKILL) && directory.file_count() == 1 &&
-         file_contents(file) == (saved ? pattern(2, saved_bytes) : pattern(1, 1000));
+  if (directory.file_count() != 1) return false;
+  if (way == "kill") return status == SIGKILL && file_contents(file) == pattern(1, 1000);
+  return WIFEXITED(status) && WEXITSTATUS(status) == (way == "stuck" ? 11 : 0) &&
+         file_contents(file) == pattern(2, saved_bytes);
 }
 
 }  // namespace
@@ -109,7 +137,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::string way = argc > 1 ? argv[1] : "";
   if (way == "fork") return forked_child_is_refused_and_exits() ? EXIT_SUCCESS : EXIT_FAILURE;
   if (argc > 2) save_and_die(way, argv[2]);
-  if (way == "save" || way == "kill")
+  if (way == "save" || way == "stuck" || way == "kill")
     return ends_with_a_whole_file(way) ? EXIT_SUCCESS : EXIT_FAILURE;
   if (way == "static") {
     start_copy_into_static_buffer();

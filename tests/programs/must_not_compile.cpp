@@ -2,6 +2,12 @@
 
 #include <cuferry/copy.hpp>
 
+#ifdef DIFFERENT_RANKS
+#include <cuda/std/mdspan>
+#elif defined(POINTER_TO_ENTRIES)
+#include <cuferry/file.hpp>
+#endif
+
 #include <string>
 #include <vector>
 
@@ -20,5 +26,10 @@ void misuse(std::vector<float>& floats, const std::vector<float>& constant) {
   cuferry::copy_async(std::vector<float>(3), floats, {}).detach();
 #elif defined(TEMPORARY_DESTINATION)
   cuferry::copy_async(floats, std::vector<float>(3), {}).detach();
+#elif defined(DIFFERENT_RANKS)
+  cuferry::copy(cuda::std::mdspan(constant.data(), 2, 3), floats);
+#elif defined(POINTER_TO_ENTRIES)
+  std::vector<cuferry::file_entry> entries;
+  cuferry::write_file("model", entries.data(), entries.size());
 #endif
 }

@@ -36,6 +36,11 @@ struct basic_file_entry {
   Void* data;
   std::uint64_t offset;
   std::size_t bytes;
+
+  template <class Const, std::enable_if_t<std::is_same_v<Const, const void>, int> = 0>
+  operator basic_file_entry<Const>() const {
+    return {data, offset, bytes};
+  }
 };
 
 using file_entry = basic_file_entry<void>;

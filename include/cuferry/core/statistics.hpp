@@ -18,7 +18,8 @@ enum class fallback {
 };
 
 /// An engine's totals since it was made. Copies count when they are enqueued. A blocking copy that
-/// cuferry can't speed up reaches no engine if it has the default policy.
+/// cuferry can't speed up reaches no engine if it has the default policy, and its stream is the
+/// legacy one or is non-blocking and idle.
 struct statistics {
   std::uint64_t staged_copies = 0;
   std::uint64_t staged_bytes = 0;

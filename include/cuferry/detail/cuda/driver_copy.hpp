@@ -14,16 +14,20 @@ namespace detail {
 
 /// Waits for all that the stream's next copy would follow.
 inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
-  unsigned flags = 0;
-  if (stream != CU_STREAM_LEGACY) check(driver().stream_flags(stream, &flags), "querying a stream");
-  if (stream == CU_STREAM_LEGACY || (flags & CU_STREAM_NON_BLOCKING) != 0) {
+  if (!trails_legacy_stream(stream)) {
     synchronize(stream);
     return;
   }
-  // This stream also follows the legacy one, which synchronising it would skip while it is idle.
   const auto reached = events.take();
   record(reached, stream);
   check(driver().event_synchronize(reached.get()), "waiting for a stream");
+}
+
+/// Whether that would have to wait.
+inline bool has_earlier_work(CUstream stream, event_pool& events) {
+  const auto reached = events.take();
+  record(reached, stream);
+  return driver().event_query(reached.get()) != CUDA_SUCCESS;
 }
 
 /// `cudaMemcpy` and a sync on the legacy stream, with as little else as can be. Returns false, for

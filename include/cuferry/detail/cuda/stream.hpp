@@ -29,29 +29,26 @@ inline bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/// False too if a capture involves the stream, which a query would ruin.
-inline bool has_drained(CUstream stream) {
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  return driver().stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
-         capture == CU_STREAM_CAPTURE_STATUS_NONE && driver().stream_query(stream) == CUDA_SUCCESS;
-}
-
-/// Whether the stream's next work may have to wait for the legacy stream's, which neither a query
-/// nor a sync of the stream itself shows. Its context must be current.
+/// Whether the stream also follows the legacy one's work, which neither a query nor a sync of it
+/// shows while it is idle. Asking the legacy stream could ruin a capture that another thread
+/// starts.
 inline bool trails_legacy_stream(CUstream stream) {
   if (stream == CU_STREAM_LEGACY) return false;
   unsigned flags = 0;
-  if (driver().stream_flags(stream, &flags) != CUDA_SUCCESS) return true;
-  return (flags & CU_STREAM_NON_BLOCKING) == 0 && !has_drained(CU_STREAM_LEGACY);
+  return driver().stream_flags(stream, &flags) != CUDA_SUCCESS ||
+         (flags & CU_STREAM_NON_BLOCKING) == 0;
 }
 
 /// Whether work that is enqueued now would follow nothing. False too if that can't be told.
 inline bool is_idle(CUstream stream) {
+  const driver_api& api = driver();
   CUcontext current = nullptr;
   CUcontext own = nullptr;
-  return driver().context_current(&current) == CUDA_SUCCESS && current != nullptr &&
-         has_drained(stream) && driver().stream_context(stream, &own) == CUDA_SUCCESS &&
-         own == current && !trails_legacy_stream(stream);
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return api.context_current(&current) == CUDA_SUCCESS && current != nullptr &&
+         !trails_legacy_stream(stream) && api.stream_context(stream, &own) == CUDA_SUCCESS &&
+         own == current && api.stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE && api.stream_query(stream) == CUDA_SUCCESS;
 }
 
 inline void synchronize(CUstream stream) {

@@ -43,6 +43,12 @@ class descriptor {
     return opened;
   }
 
+  static descriptor duplicate(int number) {
+    descriptor copy;
+    copy.number_ = ::fcntl(number, F_DUPFD_CLOEXEC, 0);
+    return copy;
+  }
+
   /// A path that leads to the open file, even if it has no name.
   static std::string path_of(int number) { return "/proc/self/fd/" + std::to_string(number); }
 
@@ -61,10 +67,12 @@ struct file_label {
   const char* call;
   std::string name;
 
-  [[noreturn]] void fail(const std::string& doing, int cause) const {
-    throw error(cause, std::generic_category(),
-                std::string("cuferry::") + call + ": " + doing + " " + name);
+  [[nodiscard]] error failure(const std::string& doing, int cause) const {
+    return {cause, std::generic_category(),
+            std::string("cuferry::") + call + ": " + doing + " " + name};
   }
+
+  [[noreturn]] void fail(const std::string& doing, int cause) const { throw failure(doing, cause); }
 
   /// For a system call that has just set `errno` unless it `succeeded`.
   void check(bool succeeded, const char* doing) const {

@@ -18,44 +18,54 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+struct save_terms {
+  std::uint64_t start;  ///< Of the first entry in the file.
+  std::uint64_t end;    ///< Of the last.
+  std::uint64_t bytes;  ///< In all of them.
+  bool sync;
+  bool direct;
+  bool blocking;
+};
+
 /// One save. It replaces a path's file, and writes to a descriptor or a device in place.
 class file_writer {
  public:
-  /// Nothing is written past `end`. Throws what can be known now, and changes no file yet.
-  file_writer(const file_label& label, const file_ref& file, std::uint64_t end, bool sync,
-              bool direct)
-      : replaced_(is_replaceable(file) ? std::make_unique<replacement>(label, *file.path())
-                                       : nullptr),
+  /// Throws what can be known now, and changes no file yet.
+  file_writer(const file_label& label, const file_ref& file, const save_terms& terms)
+      : terms_(terms),
+        replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
         file_(replaced_ ? open_file(label, replaced_->create(), O_WRONLY)
                         : open_file::of(label, file, O_WRONLY)),
-        turn_(replaced_ ? replaced_->identity() : identity_of(file_.status())),
-        end_(end),
-        sync_(sync) {
+        turn_(label, target(), terms.blocking) {
+    if (!terms.blocking) file_.outlive_callers_descriptor();
     // Writing past the limit would raise a signal.
     rlimit limit{};
-    if (file_.is_regular() && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur) {
-      label.fail("writing " + std::to_string(end) + " bytes, above the file-size limit, to", EFBIG);
+    if (file_.is_regular() && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+        terms.end > limit.rlim_cur) {
+      label.fail("writing " + std::to_string(terms.end) + " bytes, above the file-size limit, to",
+                 EFBIG);
     }
-    if (direct && replaced_) file_.allow_direct();
+    if (terms.direct && replaced_) file_.allow_direct();
   }
 
-  [[noreturn]] void fail(const char* doing, int cause) const { file_.label.fail(doing, cause); }
-
-  /// Whether the bytes between the entries are ours to fill, with zeros.
-  [[nodiscard]] bool owns_gaps() const { return replaced_ != nullptr; }
+  /// Whether it makes a new file, in which the bytes between the entries are zeros.
+  [[nodiscard]] bool replaces() const { return replaced_ != nullptr; }
 
   [[nodiscard]] bool is_direct() const { return file_.is_direct(); }
 
-  /// Comes before the first write. `bytes` of them will follow.
-  void begin(std::uint64_t bytes) const {
+  /// `begin` does this if it writes in place, and otherwise `commit`.
+  void wait_for_earlier_saves() const { turn_.wait(); }
+
+  /// Comes before the first write.
+  void begin() const {
     if (!replaced_) {
-      turn_.wait();
+      wait_for_earlier_saves();
     } else if (is_direct()) {
       // Direct writes run side by side only within the file's size.
-      const auto size = static_cast<off_t>(end_);
+      const auto size = static_cast<off_t>(terms_.end);
       const int status = uninterrupted([&] {
-        return bytes >= end_ / 2 ? ::fallocate(file_.get(), 0, 0, size)
-                                 : ::ftruncate(file_.get(), size);
+        return terms_.bytes >= terms_.end / 2 ? ::fallocate(file_.get(), 0, 0, size)
+                                              : ::ftruncate(file_.get(), size);
       });
       file_.label.check(status == 0 || (errno != ENOSPC && errno != EDQUOT), "making room for");
     }
@@ -64,35 +74,28 @@ class file_writer {
   /// Thread-safe. `buffer` is as `open_file` needs it.
   void write(const std::byte* buffer, std::uint64_t offset, std::size_t bytes) const {
     file_.write(buffer, offset, bytes);
-    if (sync_ && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
+    if (terms_.sync && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
   }
 
   void commit() {
     if (replaced_) {
-      turn_.wait();
-      replaced_->commit(file_, sync_);
-    } else if (sync_) {
+      wait_for_earlier_saves();
+      replaced_->commit(file_, terms_.sync);
+    } else if (terms_.sync) {
       file_.sync();
     }
   }
 
  private:
-  /// A path through `/proc` can lead to a file that has no name.
-  static bool is_replaceable(const file_ref& file) {
-    struct stat found{};
-    return file.path() != nullptr && (::stat(file.path()->c_str(), &found) != 0 ||
-                                      (S_ISREG(found.st_mode) && found.st_nlink > 0));
+  [[nodiscard]] save_target target() const {
+    if (replaced_) return replaced_->target();
+    return {file_.status().st_dev, file_.status().st_ino, "", terms_.start, terms_.end};
   }
 
-  static std::string identity_of(const struct stat& file) {
-    return std::to_string(file.st_dev) + ":" + std::to_string(file.st_ino);
-  }
-
+  save_terms terms_;
   std::unique_ptr<replacement> replaced_;
   open_file file_;
   save_turn turn_;
-  std::uint64_t end_;
-  bool sync_;
 };
 
 }  // namespace detail

@@ -46,7 +46,8 @@ class open_file {
     examine();
   }
 
-  /// Uses the caller's descriptor as it is. Closing another would release its record locks.
+  /// Uses the caller's descriptor as it is where it can, because closing another for the same file
+  /// releases the process's record locks.
   open_file(file_label name, int borrowed, int access)
       : label(std::move(name)), buffered_(borrowed), access_(access) {
     examine();
@@ -84,6 +85,16 @@ class open_file {
     if (!owned_ || is_direct() || !is_regular()) return;
     owned_direct_ = descriptor::open(AT_FDCWD, descriptor::path_of(buffered_), access_ | O_DIRECT);
     direct_ = owned_direct_.get();
+  }
+
+  /// Once the caller has closed its descriptor, that number could mean any other file.
+  void outlive_callers_descriptor() {
+    for (auto [number, owner] : {std::pair{&buffered_, &owned_}, {&direct_, &owned_direct_}}) {
+      if (*number < 0 || *owner) continue;
+      *owner = descriptor::duplicate(*number);
+      label.check(bool(*owner), "duplicating");
+      *number = owner->get();
+    }
   }
 
   [[noreturn]] void fail_as_short(std::uint64_t size, std::uint64_t needed) const {

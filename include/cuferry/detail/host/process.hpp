@@ -39,7 +39,7 @@ CUFERRY_PER_BINARY inline void keep_binary_loaded() {
 class process {
  public:
   struct exit_actions {
-    std::function<void()> settle;  ///< Lets work finish, if the main thread exits.
+    std::function<void()> settle;  ///< Lets work finish. It may run twice.
     std::function<void()> stop;
   };
   using exit_hook = std::list<exit_actions>::iterator;
@@ -87,6 +87,7 @@ class process {
     ::pthread_atfork(nullptr, nullptr, [] { phase_variable() = process_phase::forked; });
     std::atexit([] {
       if (!running()) return;
+      watch().run_hooks(&exit_actions::settle);
       phase_variable() = process_phase::exiting;
       watch().run_hooks(&exit_actions::stop);
     });

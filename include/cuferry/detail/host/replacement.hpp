@@ -2,6 +2,7 @@
 
 #include <cuferry/detail/host/descriptor.hpp>
 #include <cuferry/detail/host/open_file.hpp>
+#include <cuferry/detail/host/save_order.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,6 +13,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -25,22 +27,35 @@ namespace detail {
 /// the file system can't do that, it has a hidden one.
 class replacement {
  public:
-  replacement(file_label name, const std::filesystem::path& path) : label_(std::move(name)) {
-    const std::filesystem::path target = follow_links(path);
+  /// Null if the path leads to something that can't be replaced: a device, or by way of `/proc` a
+  /// file that has no name.
+  static std::unique_ptr<replacement> of(const file_label& label,
+                                         const std::filesystem::path& path) {
+    // The kernel follows the links first, because it may forbid that.
+    struct stat found{};
+    const bool exists = ::stat(path.c_str(), &found) == 0;
+    label.check(exists || errno == ENOENT, "opening");
+    if (exists && !S_ISREG(found.st_mode)) return nullptr;
+    const std::filesystem::path target = follow_links(label, path);
+    // A link count of zero alone may just be another save's rename.
+    const bool nameless = exists && found.st_nlink == 0 && target != path &&
+                          target.native().find(" (deleted)") != std::string::npos;
+    return nameless ? nullptr : std::make_unique<replacement>(label, target);
+  }
+
+  /// `target` is no symbolic link.
+  replacement(file_label name, const std::filesystem::path& target) : label_(std::move(name)) {
     name_ = target.filename().string();
-    if (name_.empty()) label_.fail("creating", path.empty() ? ENOENT : EISDIR);
+    if (name_.empty()) label_.fail("creating", target.empty() ? ENOENT : EISDIR);
     const std::string parent = target.has_parent_path() ? target.parent_path().string() : ".";
     // Held open, because the program may change its working directory meanwhile.
     directory_ = descriptor::open(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
     label_.check(bool(directory_), "opening the directory of");
-    if (struct stat found{}; ::fstatat(directory_.get(), name_.c_str(), &found, 0) == 0) {
-      old_ = found;
-      // Renaming would need only the directory's permission.
-      label_.check(::faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0,
-                   "replacing");
-    } else {
-      label_.check(errno == ENOENT, "creating");
-    }
+    look_at_old_file();
+    // Renaming would need only the directory's permission.
+    label_.check(
+        ::faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0 || errno == ENOENT,
+        "replacing");
   }
 
   replacement(const replacement&) = delete;
@@ -51,10 +66,10 @@ class replacement {
   }
 
   /// The same for all paths that lead to this place.
-  [[nodiscard]] std::string identity() const {
+  [[nodiscard]] save_target target() const {
     struct stat directory{};
     label_.check(::fstat(directory_.get(), &directory) == 0, "opening the directory of");
-    return std::to_string(directory.st_dev) + ":" + std::to_string(directory.st_ino) + "/" + name_;
+    return {directory.st_dev, directory.st_ino, name_};
   }
 
   descriptor create() {
@@ -74,6 +89,7 @@ class replacement {
 
   /// If it throws before the rename, the old file is as it was.
   void commit(open_file& file, bool sync) {
+    look_at_old_file();
     if (old_) inherit_permissions(file.get());
     if (sync) file.sync();
     // Only a directory that can be read can be synced.
@@ -84,6 +100,8 @@ class replacement {
         return ::linkat(AT_FDCWD, self.c_str(), directory_.get(), name.c_str(),
                         AT_SYMLINK_FOLLOW) == 0;
       });
+      // Some file systems keep no record of a file that has no name, even if it is synced.
+      if (sync) file.sync();
     }
     if (!sync) file.close();
     label_.check(
@@ -98,7 +116,7 @@ class replacement {
 
  private:
   /// Also follows a link to a file that doesn't exist yet.
-  [[nodiscard]] std::filesystem::path follow_links(std::filesystem::path path) const {
+  static std::filesystem::path follow_links(const file_label& label, std::filesystem::path path) {
     constexpr int most_links = 40;
     for (int links = 0; links <= most_links; ++links) {
       std::error_code not_a_link;
@@ -106,7 +124,13 @@ class replacement {
       if (not_a_link) return path;
       path = path.parent_path() / next;
     }
-    label_.fail("following", ELOOP);
+    label.fail("following", ELOOP);
+  }
+
+  void look_at_old_file() {
+    struct stat found{};
+    if (::fstatat(directory_.get(), name_.c_str(), &found, 0) == 0 && S_ISREG(found.st_mode))
+      old_ = found;
   }
 
   template <class Create>

@@ -43,16 +43,19 @@ struct snapshot {
 /// Destroying it before `close` abandons the save, once the snapshots' copies have ended.
 class background_save final : public errand {
  public:
-  background_save(const char* call, const file_ref& name, const file_layout& layout,
-                  const file_options& settings)
-      : file_(writer_for(call, name, layout, settings)),
+  /// The engine must outlive it.
+  background_save(engine_state& engine, file_label label, const file_ref& name,
+                  const save_terms& terms)
+      : engine_(engine),
+        label_(std::move(label)),
+        file_(std::make_unique<file_writer>(label_, name, terms)),
         bridged_gap_(detail::bridged_gap(*file_)),
-        bytes_(layout.bytes) {
+        place_(engine.pending_saves.try_take(1)) {
     process::watch_main_thread();
-    exit_hook_ = process_.add_exit_hook({[this] { settle(); }, [this] { leave_cuda(); }});
+    exit_hook_ = process_.add_exit_hook({[this] { settle(); }, [this] { stop(); }});
     try {
       if (process::running()) thread_ = start_threads(1, [this] { run(); });
-      if (thread_.empty()) file_->fail("starting a thread for", EAGAIN);
+      if (thread_.empty()) label_.fail("starting a thread for", EAGAIN);
     } catch (...) {
       process_.remove_exit_hook(exit_hook_);
       throw;
@@ -60,7 +63,8 @@ class background_save final : public errand {
   }
 
   ~background_save() override {
-    change([&] { abandoned_ = !closed_; });
+    if (!closed_) stopped_ = true;
+    change([&] { closed_ = true; });
     thread_.front().join();
     process_.remove_exit_hook(exit_hook_);
   }
@@ -86,9 +90,11 @@ class background_save final : public errand {
     return unwritten_;
   }
 
-  /// There will be no more snapshots.
+  /// There will be no more snapshots. If the engine has too many saves pending, each with a thread
+  /// and open files, it waits for this one.
   void close() {
     change([&] { closed_ = true; });
+    if (!has_place_) wait_for(operation::seconds::max());
   }
 
   bool wait_for(operation::seconds limit) override {
@@ -99,9 +105,14 @@ class background_save final : public errand {
     return true;
   }
 
-  [[nodiscard]] std::optional<error> failure() const override { return failure_; }
+  [[nodiscard]] std::optional<error> failure() override {
+    const std::scoped_lock lock(mutex_);
+    return failure_;
+  }
 
  private:
+  using clock = backoff::clock;
+
   template <class Change>
   void change(const Change& apply) {
     const std::scoped_lock lock(mutex_);
@@ -109,35 +120,56 @@ class background_save final : public errand {
     changed_.notify_all();
   }
 
-  /// Runs `step` unless the save has failed.
+  void fail(const error& cause) {
+    change([&] {
+      if (!failure_ && !ended_) failure_ = cause;
+      stopped_ = true;
+    });
+  }
+
+  /// Runs `step` unless the save has stopped.
   template <class Step>
   void attempt(const Step& step) {
     try {
-      if (!failure_ && !abandoned_) step();
+      if (!stopped_) step();
     } catch (const error& thrown) {
-      change([&] { failure_ = thrown; });
+      fail(thrown);
     } catch (const std::bad_alloc&) {
-      change([&] { failure_.emplace(ENOMEM, std::generic_category(), "cuferry: saving a file"); });
+      fail(label_.failure("saving", ENOMEM));
     }
   }
 
+  /// For a wait that depends on a stream, and so might never end.
+  template <class Wait>
+  void held_up(const Wait& wait) {
+    held_up_since_ = clock::now();
+    wait();
+    held_up_since_ = clock::time_point::max();
+  }
+
   void run() {
-    attempt([&] { file_->begin(bytes_); });
+    const auto take_turn = [&] { held_up([&] { file_->wait_for_earlier_saves(); }); };
+    attempt([&] {
+      if (!file_->replaces()) take_turn();
+      file_->begin();
+    });
     for (std::list<snapshot> next = take(); !next.empty(); next = take()) {
-      for (awaited& copy : next.front().copies) await(copy);
+      for (awaited& copy : next.front().copies) held_up([&] { await(copy); });
       attempt([&] { write(next.front()); });
       next.clear();
       change([&] { --unwritten_; });
     }
+    attempt(take_turn);
     attempt([&] { file_->commit(); });
     file_.reset();
+    place_.reset();
     change([&] { ended_ = true; });
   }
 
   /// Empty once no more will come.
   std::list<snapshot> take() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !queue_.empty() || closed_ || abandoned_; });
+    changed_.wait(lock, [&] { return !queue_.empty() || closed_; });
     std::list<snapshot> next;
     if (!queue_.empty()) next.splice(next.end(), queue_, queue_.begin());
     return next;
@@ -145,8 +177,8 @@ class background_save final : public errand {
 
   /// Waits for it even if the save has failed, because it reads the caller's memory.
   void await(awaited& copy) {
-    awaiting_since_ = backoff::clock::now();
     for (backoff idle(std::chrono::seconds(0));; idle.pause()) {
+      if (stopped_) file_.reset();  // Later saves to the file need not wait.
       std::unique_lock in_cuda(in_cuda_);
       if (!process::running()) {
         // Workers may still be writing to the snapshot, so this thread must keep it.
@@ -156,9 +188,8 @@ class background_save final : public errand {
       if (!copy.ready()) continue;
       attempt([&] { copy.wait(); });
       copy = {};
-      break;
+      return;
     }
-    awaiting_since_ = backoff::clock::time_point::max();
   }
 
   void write(const snapshot& taken) const {
@@ -171,38 +202,50 @@ class background_save final : public errand {
     for (std::size_t i = 0; i < count; ++i) disk.wait(i);
   }
 
-  /// Lets the save finish as the main thread exits, unless a stream keeps it waiting.
+  /// Lets the save finish as the process exits, unless a stream keeps it waiting.
   void settle() {
-    const auto start = backoff::clock::now();
-    const auto is_stuck = [&] {
-      return backoff::clock::now() - std::max(start, awaiting_since_.load()) > exit_patience;
-    };
-    while (!wait_for(std::chrono::milliseconds(10)) && closed_ && !is_stuck()) {
+    const auto start = clock::now();
+    while (!wait_for(std::chrono::milliseconds(10))) {
+      const auto since = closed_ ? std::max(start, held_up_since_.load()) : start;
+      if (clock::now() - since <= exit_patience && !stopped_) continue;
+      fail(exit_error());
+      return;
     }
   }
 
-  /// The process's phase has changed, so after this the thread makes no more CUDA calls.
-  void leave_cuda() {
+  /// The process's phase has changed. After this, the thread makes no more CUDA calls, and nobody
+  /// waits for it.
+  void stop() {
+    fail(exit_error());
     for (backoff wait; wait.waited() < exit_patience; wait.pause()) {
-      if (std::unique_lock(in_cuda_, std::try_to_lock)) return;
+      if (std::unique_lock(in_cuda_, std::try_to_lock)) break;
     }
+    change([&] { ended_ = true; });
+    if (const auto cause = failure()) engine_.detached.report(*cause);
   }
 
+  [[nodiscard]] error exit_error() const {
+    return label_.failure("the process exited before it had saved", ECANCELED);
+  }
+
+  engine_state& engine_;
+  const file_label label_;
   std::unique_ptr<file_writer> file_;  // The thread's own, once it has started.
   const std::size_t bridged_gap_;
-  const std::uint64_t bytes_;
+  byte_budget::share place_;  // Likewise.
+  const bool has_place_ = place_ != nullptr;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<snapshot> queue_;
   std::size_t unwritten_ = 0;
   std::atomic<bool> closed_{false};
-  std::atomic<bool> abandoned_{false};
+  std::atomic<bool> stopped_{false};  // It has failed or was abandoned.
   bool ended_ = false;
-  std::optional<error> failure_;  // Only the thread writes it.
+  std::optional<error> failure_;
 
   std::mutex in_cuda_;
-  std::atomic<backoff::clock::time_point> awaiting_since_{backoff::clock::time_point::max()};
+  std::atomic<clock::time_point> held_up_since_{clock::time_point::max()};
   process& process_ = process::watch();
   process::exit_hook exit_hook_;
   std::vector<std::thread> thread_;

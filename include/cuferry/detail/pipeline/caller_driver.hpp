@@ -47,8 +47,9 @@ class slot_ring {
   /// `size`. They hold at least `least` each.
   CUFERRY_PER_BINARY slot_ring(const char* call, const options& how, int device, std::size_t wanted,
                                std::size_t size, std::size_t least = 1) {
-    const venue where(call, how, mode::blocking, device, false);
+    const venue where(call, how, mode::blocking, device, true);
     if (where.capturing) where.refuse_capture();
+    where.wait_for_callers_stream();
     engine = where.engine;
     wait_for_earlier_work(how.stream, engine->events);
 
@@ -62,8 +63,10 @@ class slot_ring {
       }
     }
     if (!slots_.empty()) return;
-    engine->count_fallback(engine->rings.pool().refused() ? fallback::pinning_refused
-                                                          : fallback::pool_exhausted);
+    if (leases_.empty()) {
+      engine->count_fallback(engine->rings.pool().refused() ? fallback::pinning_refused
+                                                            : fallback::pool_exhausted);
+    }
     leases_.clear();
     size_ = round_up(std::max(size, least), page_size());
     unpinned_ = map_buffer(2 * size_);
@@ -92,14 +95,19 @@ class slot_ring {
 template <class List>
 class link_stage {
  public:
-  link_stage(const char* call, const options& how, std::size_t depth, List list)
-      : call_(call), how_(how), list_(std::move(list)), flights_(depth) {}
+  link_stage(const char* call, const options& how, const slot_ring& ring, List list)
+      : call_(call),
+        how_(how),
+        home_(ring.engine->owner),
+        list_(std::move(list)),
+        flights_(ring.count()) {}
 
   static bool runs_inline() { return false; }
 
   CUFERRY_PER_BINARY void start(std::size_t number) {
     pieces_.clear();
     list_(number, pieces_);
+    const context_scope scope(home_);
     at(number) =
         submit_batch(call_, pieces_.data(), pieces_.size(), cudaMemcpyDefault, how_, mode::async);
   }
@@ -112,6 +120,7 @@ class link_stage {
 
   const char* call_;
   const options& how_;
+  context home_;
   List list_;
   std::vector<segment> pieces_;
   std::vector<awaited> flights_;
@@ -168,7 +177,7 @@ CUFERRY_PER_BINARY void drive_chunks(const char* call, direction way, const void
   const std::size_t step = round_down(ring.slot_size(), element);
   const auto chunk_bytes = [&](std::size_t i) { return std::min(step, bytes - i * step); };
 
-  link_stage link(call, how, ring.count(), [&](std::size_t i, std::vector<segment>& pieces) {
+  link_stage link(call, how, ring, [&](std::size_t i, std::vector<segment>& pieces) {
     std::byte* const part = pointer_to(address_of(data) + i * step);
     pieces.push_back(upload ? segment{part, ring[i], chunk_bytes(i)}
                             : segment{ring[i], part, chunk_bytes(i)});

@@ -64,7 +64,8 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> start_save(const char* call
   if (where.capturing) where.refuse_capture();
   byte_budget& budget = where.engine->file_buffers;
   auto flight = std::make_unique<in_flight>(in_flight{where.engine, {}, {}});
-  auto save = std::make_unique<background_save>(call, name, layout, settings);
+  auto save = std::make_unique<background_save>(*where.engine, label_of(call, name), name,
+                                                terms_of(layout, settings, mode::async));
 
   const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);

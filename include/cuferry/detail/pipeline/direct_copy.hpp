@@ -24,7 +24,7 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
   // The driver reads a small pinned source during the call if the stream itself is idle, even while
   // the legacy stream has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
   if (stage.kernels == nullptr && load.facts.may_be_read_early() && !capturing &&
-      trails_legacy_stream(stage.stream)) {
+      trails_legacy_stream(stage.stream) && has_earlier_work(stage.stream, engine.events)) {
     if (can_gate()) {
       check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
     } else {

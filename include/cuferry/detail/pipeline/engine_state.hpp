@@ -102,6 +102,7 @@ class engine_state {
   lag_record lags;
   turn_meter turns;
   byte_budget file_buffers;
+  byte_budget pending_saves{tuning::max_pending_saves};
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 

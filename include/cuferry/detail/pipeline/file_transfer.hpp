@@ -15,7 +15,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -40,7 +39,7 @@ class staged_windows {
   CUFERRY_PER_BINARY void run(direction way, std::size_t threads, const file_options& settings,
                               const Move& move) const {
     const bool upload = way == direction::upload;
-    link_stage link(call_, how_, ring_.count(), [&](std::size_t i, std::vector<segment>& pieces) {
+    link_stage link(call_, how_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
       layout_.list(windows_[i], buffer(i), way, false, pieces);
     });
     threads = std::min({threads, ring_.count(), windows_.size()});
@@ -110,13 +109,15 @@ CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
              });
 }
 
-inline std::unique_ptr<file_writer> writer_for(const char* call, const file_ref& name,
-                                               const file_layout& layout,
-                                               const file_options& settings) {
+inline save_terms terms_of(const file_layout& layout, const file_options& settings, mode wait) {
   // Without a sync, the page cache takes the bytes sooner than the disk would.
   const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
-  return std::make_unique<file_writer>(label_of(call, name), name, layout.end, settings.sync,
-                                       direct);
+  return {layout.entries.empty() ? 0 : layout.entries.front().offset,
+          layout.end,
+          layout.bytes,
+          settings.sync,
+          direct,
+          wait == mode::blocking};
 }
 
 /// Writes through the page cache take turns on one file.
@@ -125,16 +126,15 @@ inline std::size_t write_threads(const file_writer& file) {
 }
 
 inline std::size_t bridged_gap(const file_writer& file) {
-  return file.owns_gaps() ? tuning::max_bridged_gap : 0;
+  return file.replaces() ? tuning::max_bridged_gap : 0;
 }
 
 CUFERRY_PER_BINARY inline void save(const char* call, const file_ref& name,
                                     const file_layout& layout, const options& how,
                                     const file_options& settings) {
-  const auto owned = writer_for(call, name, layout, settings);
-  file_writer& file = *owned;
+  file_writer file(label_of(call, name), name, terms_of(layout, settings, mode::blocking));
   // This can wait for an earlier save, so it comes before taking any staging memory.
-  file.begin(layout.bytes);
+  file.begin();
   staged_windows(call, how, layout, tuning::max_write_slot, bridged_gap(file))
       .run(direction::download, write_threads(file), settings,
            [&](const std::byte* buffer, const window& part) {

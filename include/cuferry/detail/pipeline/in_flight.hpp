@@ -22,7 +22,7 @@ class errand {
   virtual bool wait_for(operation::seconds limit) = 0;
 
   /// For one that has ended.
-  [[nodiscard]] virtual std::optional<error> failure() const = 0;
+  [[nodiscard]] virtual std::optional<error> failure() = 0;
 };
 
 /// A transfer that may not have ended yet: an operation, or else an errand.

@@ -163,6 +163,8 @@ inline constexpr std::size_t direct_write_threads = 8;
 /// budget if other saves hold that.
 inline constexpr std::size_t max_snapshot = 256 * mib;
 inline constexpr std::size_t max_overdraft = 16 * mib;
+/// Each has a thread, and up to three open files.
+inline constexpr std::size_t max_pending_saves = 64;
 
 inline constexpr std::size_t calibration_bytes = 8 * mib;
 inline constexpr int calibration_runs = 3;
