@@ -100,7 +100,8 @@ target_link_libraries(cuferry_compiles PRIVATE cuferry_development)
 
 function(cuferry_add_misuse_test macro message)
   string(TOLOWER "compile.${macro}" name)
-  get_target_property(cccl libcudacxx::libcudacxx INTERFACE_INCLUDE_DIRECTORIES)
+  # CUDA 13 keeps CCCL in a folder of its own.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
   set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
   list(TRANSFORM toolkit PREPEND -I)
   cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro} ${toolkit}
