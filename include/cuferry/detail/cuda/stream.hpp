@@ -39,8 +39,9 @@ inline bool trails_legacy_stream(CUstream stream) {
          (flags & CU_STREAM_NON_BLOCKING) == 0;
 }
 
-/// Whether work that is enqueued now would follow nothing. False too if that can't be told.
-inline bool is_idle(CUstream stream) {
+/// Whether the stream is the current context's, follows only its own work and is not being
+/// captured. False too if that can't be told.
+inline bool is_simple(CUstream stream) {
   const driver_api& api = driver();
   CUcontext current = nullptr;
   CUcontext own = nullptr;
@@ -48,7 +49,7 @@ inline bool is_idle(CUstream stream) {
   return api.context_current(&current) == CUDA_SUCCESS && current != nullptr &&
          !trails_legacy_stream(stream) && api.stream_context(stream, &own) == CUDA_SUCCESS &&
          own == current && api.stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
-         capture == CU_STREAM_CAPTURE_STATUS_NONE && api.stream_query(stream) == CUDA_SUCCESS;
+         capture == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 inline void synchronize(CUstream stream) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/cuda/scratch.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/pipeline/device_stage.hpp>
 #include <cuferry/detail/plan/tuning.hpp>

@@ -29,13 +29,16 @@ CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait) {
   return !one_copy_engine_seen() || registered_kernels() == nullptr;
 }
 
-/// Runs `enqueue` and waits, if the stream is idle. On a busy one, the driver would read a pageable
-/// source too early, and hold up other threads while it waits for a download. Returns false, for
-/// the caller to find the cause or another way, if the driver doesn't take it as it is.
+/// Runs `enqueue` and waits. Returns false, for the caller to find the cause or another way, if the
+/// driver doesn't take it as it is.
+///
+/// If there may be pageable memory, the stream must be idle. On a busy one the driver would read a
+/// source too early, and hold up other threads while it waits for a download.
 template <class Enqueue>
-bool try_on_idle_stream(CUstream stream, const Enqueue& enqueue) {
+bool try_with_driver(CUstream stream, bool maybe_pageable, const Enqueue& enqueue) {
   const relaxed_capture relaxed;
-  if (!is_idle(stream)) return false;
+  if (!is_simple(stream)) return false;
+  if (maybe_pageable && driver().stream_query(stream) != CUDA_SUCCESS) return false;
   const bool enqueued = enqueue();
   return driver().stream_synchronize(stream) == CUDA_SUCCESS && enqueued;
 }
@@ -47,7 +50,7 @@ inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
 
 inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
   if (stream == CU_STREAM_LEGACY) return try_legacy_copy(copy);
-  return try_on_idle_stream(stream, [&] { return try_enqueue(copy, stream); });
+  return try_with_driver(stream, true, [&] { return try_enqueue(copy, stream); });
 }
 
 /// For a batch that is so short that sorting it out would cost more than it gains. It is valid.
@@ -62,18 +65,23 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
     if (bytes >= never_staged_bytes) return false;
   }
   // The first piece stands for all. Where they are tiny, its source doesn't even matter.
-  copy_facts like{allocation_at(pieces->dst).kind, memory_kind::device, bytes, true};
-  like.driver_calls = count;
+  const allocation dst = allocation_at(pieces->dst);
   const bool tiny = bytes <= count * tuning::max_batched_inline && !is_default_stream(stream);
-  if (like.dst == memory_kind::device)
-    like.src = tiny ? memory_kind::pinned : allocation_at(pieces->src).kind;
+  allocation src{{}, dst.kind == memory_kind::device ? memory_kind::pinned : memory_kind::device};
+  if (dst.kind == memory_kind::device && !tiny) src = allocation_at(pieces->src);
+  const bool all_known = std::all_of(pieces, pieces + count, [&](const segment& each) {
+    return dst.range.contains(address_of(each.dst)) && src.range.contains(address_of(each.src));
+  });
+
+  copy_facts like{dst.kind, src.kind, bytes, true};
+  like.driver_calls = count;
   const bool batched = !is_default_stream(stream) && batch_beats_loop(like);
   if (!batched &&
       (like.has(memory_kind::pageable) ? choose_path(like, route::dma, false) == path::staged
                                        : !suits_dma(count, bytes, false))) {
     return false;
   }
-  return try_on_idle_stream(stream, [&] {
+  return try_with_driver(stream, !all_known, [&] {
     if (batched && batches_copies(current_context_device())) {
       return enqueue_batch(list.data(), count, stream) == CUDA_SUCCESS;
     }

@@ -73,8 +73,8 @@ inline bool batch_beats_loop(const copy_facts& copy) {
   const std::size_t each = copy.bytes / copy.driver_calls;
   if (copy.dst != memory_kind::device) return copy.dst != memory_kind::pageable;
   if (copy.src == memory_kind::pageable) return each <= tuning::max_batched_pageable;
-  return copy.src != memory_kind::pinned || copy.driver_calls <= 2 ||
-         each <= tuning::max_batched_inline || each > tuning::max_inline_pinned;
+  return copy.src != memory_kind::pinned || each <= tuning::max_batched_inline ||
+         each > tuning::max_inline_pinned;
 }
 
 struct route_choice {
