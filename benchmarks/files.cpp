@@ -145,7 +145,7 @@ void add_load(std::size_t bytes, int cold_rounds) {
     report_rate(state, "plain", bytes, plain);
     report_rate(state, "uncached", bytes, quantile(cold, 0.5));
     report_rate(state, "disk", bytes, quantile(disk, 0.5));
-    state.counters["of_link"] = times[2] * static_cast<double>(bytes / 1_GiB) / times[0];
+    state.counters["of_link"] = times[2] * static_cast<double>(bytes >> 30) / times[0];
     score(state, "times_plain", plain / times[0], at_least(4));
     score(state, "tensors_apart", std::max(times[1] / times[0], times[0] / times[1]), at_most(1.1));
     score(state, "uncached_of_disk", quantile(disk, 0.5) / quantile(cold, 0.5), at_least(0.9));

@@ -38,7 +38,6 @@ void add_case(const std::string& name, int rounds, std::function<void(benchmark:
       state.SkipWithError(failure.what());
     }
   };
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library keeps it
   benchmark::RegisterBenchmark(name.c_str(), guarded)
       ->Iterations(rounds)
       ->UseManualTime()

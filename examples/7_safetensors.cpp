@@ -20,7 +20,7 @@ struct matrix {
   std::string name;
   std::size_t rows;
   std::size_t columns;
-  cuda::std::span<float> device{};
+  cuda::std::span<float> device;
 };
 
 /// Element `index` of tensor `number`.
@@ -59,7 +59,7 @@ cuferry::file_options with_progress_bar(const char* label) {
 int main(int argc, char** argv) try {
   const char* const path = argc > 1 ? argv[1] : "model.safetensors";
   std::vector<matrix> model{
-      {"embedding", 4001, 768}, {"layer.bias", 1, 768}, {"layer.weight", 768, 768}};
+      {"embedding", 4001, 768, {}}, {"layer.bias", 1, 768, {}}, {"layer.weight", 768, 768, {}}};
   for (std::size_t number = 0; number < model.size(); ++number) {
     const std::size_t count = model[number].rows * model[number].columns;
     void* memory = nullptr;

@@ -20,6 +20,13 @@ target_link_libraries(model_tests PRIVATE cuferry_api_tests)
 target_link_options(model_tests PRIVATE
                     LINKER:--wrap=pread,--wrap=pwrite,--wrap=fsync,--wrap=openat,--wrap=renameat)
 
+# Most of a file's build time is the library's inline code, so files share a translation unit.
+set_target_properties(
+  cuferry_api_tests model_tests
+  PROPERTIES UNITY_BUILD ON
+             UNITY_BUILD_BATCH_SIZE 10
+             UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+
 # Only nvcc builds the real convert, so its cases are compiled twice.
 list(APPEND api convert)
 add_executable(gpu_tests gpu_main.cpp api/convert_on_gpu.cu)

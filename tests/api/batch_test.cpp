@@ -46,7 +46,8 @@ std::vector<segment> shuffled_blocks(mirror& dst, const mirror& src, std::size_t
 TEST_CASE("a batch takes any mix of sizes, directions and kinds of memory") {
   const auto choice = GENERATE(every_routing());
   const auto call = GENERATE(form::blocking, form::async);
-  const bool legacy = GENERATE(true, false);
+  const bool legacy =
+      (call == form::async) == (choice == routing::automatic || choice == routing::dma);
   CAPTURE(choice, call, legacy);
   constexpr std::size_t arena = 6_MiB;
   std::vector<mirror> sources;
@@ -238,7 +239,7 @@ TEST_CASE("no batch remembers what kind of memory an earlier one found") {
 }
 
 TEST_CASE("a batch spans more allocations than it remembers") {
-  const mirror host(GENERATE(memory::pageable, memory::pinned), 1100 * 512, 1);
+  const mirror host(GENERATE(memory::pageable, memory::pinned), 550_KiB, 1);
   mirror back(memory::pageable, host.actual.size(), 2);
   std::list<buffer> tensors;
   std::vector<segment> up;

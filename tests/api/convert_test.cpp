@@ -164,7 +164,7 @@ TEST_CASE("one type on both sides is a copy, and an empty range is a no-op") {
   const std::vector<float> host{1.5F, -2.0F};
   const buffer device(memory::device, 8);
   cuferry::convert(host, elements<float>(device.data(), 2));
-  CHECK(std::memcmp(contents(device).data(), host.data(), 8) == 0);
+  CHECK(std::memcmp(contents(device).data(), static_cast<const void*>(host.data()), 8) == 0);
   cuferry::convert(std::vector<double>(), elements<float>(nullptr, 0));
 }
 

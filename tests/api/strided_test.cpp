@@ -247,8 +247,8 @@ TEST_CASE("a strided copy returns at once behind a held stream, and keeps its pl
 TEST_CASE("DMA runs along the longest dimension, so that its calls fit the stream's queue") {
   const auto [from, to] = GENERATE(table<memory, memory>(
       {{memory::pageable, memory::device}, {memory::pinned, memory::pinned}}));
-  const mirror src(from, 50'000 * 2, 1);
-  mirror dst(to, 50'000 * 16, 2);
+  const mirror src(from, 100'000, 1);
+  mirror dst(to, 800'000, 2);
   for (std::size_t i = 0; i < 100'000; ++i) dst.expect(i / 2 * 16 + i % 2 * 2, src, i, 1);
   const auto engine = test_engine(4_MiB);
   engine.prepare();
@@ -352,7 +352,7 @@ TEST_CASE("a bad shape is named, and no byte moves") {
 
 TEST_CASE("a source may repeat its elements") {
   const mirror host(GENERATE(memory::pageable, memory::pinned), 4000, 1);
-  mirror device(memory::device, 200 * 4000, 2);
+  mirror device(memory::device, 800'000, 2);
   const routed way(GENERATE(routing::automatic, routing::no_kernels), {});
   copy_views<float, 2>(form::async, host, {0, {0, 1}}, device, {0, {1000, 1}}, {200, 1000},
                        way.how);

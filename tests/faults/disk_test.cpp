@@ -75,8 +75,7 @@ void save_as(form call, const std::filesystem::path& path, const buffer& whole,
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
-// misc-use-internal-linkage)
+// NOLINTBEGIN(*-identifier*, misc-use-internal-linkage)
 extern "C" {
 
 ssize_t __real_pread(int, void*, std::size_t, off_t);
@@ -119,7 +118,7 @@ int __wrap_renameat(int from, const char* old_name, int to, const char* new_name
   return __real_renameat(from, old_name, to, new_name);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTEND(*-identifier*, misc-use-internal-linkage)
 
 TEST_CASE_METHOD(odd_disk, "short, interrupted and refused direct calls are continued") {
   stutters = GENERATE(true, false);
@@ -228,8 +227,11 @@ TEST_CASE_METHOD(odd_disk, "a stalled disk holds up no stream and no other trans
 
   std::unique_lock stalled(stall);
   auto caller = std::async(std::launch::async, [&] {
-    if (kind == work::read) return cuferry::read_file(path, device.data(), device.size(), 0, how);
-    save_as(kind == work::write ? form::blocking : form::async, path, device, how);
+    if (kind == work::read) {
+      cuferry::read_file(path, device.data(), device.size(), 0, how);
+    } else {
+      save_as(kind == work::write ? form::blocking : form::async, path, device, how);
+    }
   });
   while (waiting == 0) std::this_thread::sleep_for(1ms);
   CHECK(caller.wait_for(50ms) == std::future_status::timeout);

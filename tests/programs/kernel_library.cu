@@ -7,8 +7,8 @@
 #include <array>
 
 /// Whether this library's kernels take bytes to floats at `device` and back.
-bool ROUND_TRIP(
-    float* device) {  // NOLINT(misc-use-internal-linkage, readability-identifier-naming)
+// NOLINTNEXTLINE(misc-use-internal-linkage, readability-identifier-naming)
+bool ROUND_TRIP(float* device) {
   const std::array<char, 3> bytes{1, 2, 3};
   std::array<float, 3> back{};
   cuferry::convert(bytes, cuda::std::span<float>(device, 3));

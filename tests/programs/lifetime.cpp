@@ -98,9 +98,9 @@ void save_and_die(const std::string& way, const char* file) {
     if (lost.code() == std::errc::operation_canceled) ++lost_saves;
   };
   global_engine.emplace(settings);
+  const std::array models{device_pattern(2, saved_bytes), device_pattern(3, saved_bytes)};
   const auto save = [&](std::uint64_t key, cudaStream_t where) {
-    const auto* const device = new buffer(device_pattern(key, saved_bytes));
-    return cuferry::write_file_async(file, device->data(), saved_bytes,
+    return cuferry::write_file_async(file, models.at(key - 2).data(), saved_bytes,
                                      cuferry::on(where).with(*global_engine));
   };
   if (way == "kill") {
@@ -108,7 +108,7 @@ void save_and_die(const std::string& way, const char* file) {
     options.progress = [](std::uint64_t done, std::uint64_t total) {
       if (done >= total / 2) ::kill(::getpid(), SIGKILL);
     };
-    cuferry::write_file(file, device_pattern(2, saved_bytes).data(), saved_bytes, {}, options);
+    cuferry::write_file(file, models[0].data(), saved_bytes, {}, options);
   }
   const stream own;
   // A stream that never goes on loses its save, but not the later one to the same file.

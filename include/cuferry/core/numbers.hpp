@@ -149,15 +149,17 @@ CUFERRY_HOST_DEVICE To float_to_integer(bits_t<From> bits) {
   const bool negative = bits >> from::sign_position != 0;
 
   const word places = lesser<word>(whole - lesser<word>(exponent, whole - 1), from::fraction + 2);
-  word rounded = shift_rounding(significand, places);
+  word rounded = shift_rounding(significand, places);  // NOLINT(misc-const-correctness)
   if constexpr (digits<To> > from::fraction) {
     const word gained = (exponent - whole) % (8 * sizeof(word));
     rounded = exponent >= whole ? significand << gained : rounded;
   }
   constexpr word most = highest<To>;
-  const word limit = negative ? (std::is_signed_v<To> ? most + 1 : 0) : most;
+  constexpr word most_negative = std::is_signed_v<To> ? most + 1 : 0;
+  const word limit = negative ? most_negative : most;
   const word size = exponent >= from::bias + digits<To> ? limit : lesser(rounded, limit);
-  return static_cast<To>(magnitude > word{from::infinity} ? 0 : (negative ? 0 - size : size));
+  if (magnitude > word{from::infinity}) return 0;
+  return static_cast<To>(negative ? 0 - size : size);
 }
 
 template <class Integer>

@@ -82,19 +82,17 @@ strided_copy between(const char* call, const Src& src, Dst& dst) {
   const from_view from{src};
   const to_view to{dst};
   strides shape{sizeof(typename to_view::element), {}};
-  bool empty = false;
   if constexpr (to_view::rank > 0) {
     for (std::size_t r = 0; r < to_view::rank; ++r) {
       const std::size_t extent = to.extent(r);
       if (from.extent(r) != extent) {
         reject_dimension(call, r, size_mismatch(from.extent(r), extent));
       }
-      empty = empty || extent == 0;
       shape.dims.push_back({extent, byte_stride(call, r, extent, to.stride(r), shape.width),
                             byte_stride(call, r, extent, from.stride(r), shape.width)});
     }
   }
-  if (empty) return {nullptr, nullptr, std::move(shape)};
+  if (shape.rows() == 0) return {nullptr, nullptr, std::move(shape)};
   return {to.data(), from.data(), std::move(shape)};
 }
 

@@ -32,7 +32,7 @@ inline void enqueue_copy(const row_copy& rows, CUstream stream) {
     for (std::size_t row = 0; row < rows.height; ++row) enqueue_copy(rows.row(row), stream);
     return;
   }
-  CUDA_MEMCPY2D copy{};
+  CUDA_MEMCPY2D copy{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   copy.dstMemoryType = copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
   copy.dstDevice = address_of(rows.dst);
   copy.dstPitch = rows.dst_pitch;

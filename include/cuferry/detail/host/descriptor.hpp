@@ -52,7 +52,7 @@ class descriptor {
   /// A path that leads to the open file, even if it has no name.
   static std::string path_of(int number) { return "/proc/self/fd/" + std::to_string(number); }
 
-  explicit operator bool() const { return number_ >= 0; }
+  [[nodiscard]] bool is_open() const { return number_ >= 0; }
   [[nodiscard]] int get() const { return number_; }
 
   /// Returns false, with `errno` set, if an earlier write turns out to have failed.

@@ -62,14 +62,14 @@ class open_file {
     // What isn't aligned can't go through it.
     direct_ = borrowed;
     owned_ = descriptor::open(AT_FDCWD, descriptor::path_of(borrowed), access);
-    label.check(bool(owned_), "reopening");
+    label.check(owned_.is_open(), "reopening");
     buffered_ = owned_.get();
   }
 
   static open_file of(const file_label& label, const file_ref& file, int access) {
     if (file.path() == nullptr) return {label, file.descriptor(), access};
     descriptor opened = descriptor::open(AT_FDCWD, file.path()->string(), access);
-    label.check(bool(opened), "opening");
+    label.check(opened.is_open(), "opening");
     return {label, std::move(opened), access};
   }
 
@@ -82,7 +82,7 @@ class open_file {
 
   /// Does nothing for the caller's descriptor, or where the file system refuses.
   void allow_direct() {
-    if (!owned_ || is_direct() || !is_regular()) return;
+    if (!owned_.is_open() || is_direct() || !is_regular()) return;
     owned_direct_ = descriptor::open(AT_FDCWD, descriptor::path_of(buffered_), access_ | O_DIRECT);
     direct_ = owned_direct_.get();
   }
@@ -90,9 +90,9 @@ class open_file {
   /// Once the caller has closed its descriptor, that number could mean any other file.
   void outlive_callers_descriptor() {
     for (auto [number, owner] : {std::pair{&buffered_, &owned_}, {&direct_, &owned_direct_}}) {
-      if (*number < 0 || *owner) continue;
+      if (*number < 0 || owner->is_open()) continue;
       *owner = descriptor::duplicate(*number);
-      label.check(bool(*owner), "duplicating");
+      label.check(owner->is_open(), "duplicating");
       *number = owner->get();
     }
   }

@@ -50,7 +50,7 @@ class replacement {
     const std::string parent = target.has_parent_path() ? target.parent_path().string() : ".";
     // Held open, because the program may change its working directory meanwhile.
     directory_ = descriptor::open(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
-    label_.check(bool(directory_), "opening the directory of");
+    label_.check(directory_.is_open(), "opening the directory of");
     look_at_old_file();
     // Renaming would need only the directory's permission.
     label_.check(
@@ -76,11 +76,11 @@ class replacement {
     // Until it has the old file's permissions, nobody else may open it.
     const mode_t mode = old_ ? 0600 : 0666;
     descriptor file = descriptor::open(directory_.get(), ".", O_TMPFILE | O_WRONLY, mode);
-    if (file && ::access(descriptor::path_of(file.get()).c_str(), F_OK) == 0) return file;
+    if (file.is_open() && ::access(descriptor::path_of(file.get()).c_str(), F_OK) == 0) return file;
     take_temporary_name([&](const std::string& name) {
       descriptor named =
           descriptor::open(directory_.get(), name, O_CREAT | O_EXCL | O_WRONLY, mode);
-      if (!named) return false;
+      if (!named.is_open()) return false;
       file = std::move(named);
       return true;
     });
@@ -90,11 +90,11 @@ class replacement {
   /// If it throws before the rename, the old file is as it was.
   void commit(open_file& file, bool sync) {
     look_at_old_file();
-    if (old_) inherit_permissions(file.get());
+    if (old_) inherit_permissions(file.get(), *old_);
     if (sync) file.sync();
     // Only a directory that can be read can be synced.
     const descriptor readable = descriptor::open(directory_.get(), ".", O_RDONLY | O_DIRECTORY);
-    label_.check(bool(readable) || errno == EACCES, "opening the directory of");
+    label_.check(readable.is_open() || errno == EACCES, "opening the directory of");
     if (temporary_.empty()) {
       take_temporary_name([&, self = descriptor::path_of(file.get())](const std::string& name) {
         return ::linkat(AT_FDCWD, self.c_str(), directory_.get(), name.c_str(),
@@ -109,8 +109,8 @@ class replacement {
         "replacing");
     temporary_.clear();
     if (!sync) return;
-    const int status =
-        uninterrupted([&] { return readable ? ::fsync(readable.get()) : ::syncfs(file.get()); });
+    const int status = uninterrupted(
+        [&] { return readable.is_open() ? ::fsync(readable.get()) : ::syncfs(file.get()); });
     label_.check(status == 0 || errno == EINVAL, "syncing the directory of");
   }
 
@@ -147,10 +147,10 @@ class replacement {
     }
   }
 
-  void inherit_permissions(int file) const {
-    mode_t mode = old_->st_mode & ALLPERMS;
-    const bool same_group = ::fchown(file, old_->st_uid, old_->st_gid) == 0 ||
-                            ::fchown(file, static_cast<uid_t>(-1), old_->st_gid) == 0;
+  void inherit_permissions(int file, const struct stat& old) const {
+    mode_t mode = old.st_mode & ALLPERMS;
+    const bool same_group = ::fchown(file, old.st_uid, old.st_gid) == 0 ||
+                            ::fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
     // Another group must gain nothing that everybody didn't have.
     if (!same_group) mode &= ~mode_t{S_IRWXG} | (mode & S_IRWXO) << 3;
 

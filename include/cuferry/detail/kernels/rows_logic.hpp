@@ -81,15 +81,20 @@ CUFERRY_HOST_DEVICE void copy_units(const kernel_rows& rows, std::size_t index) 
 inline CUFERRY_HOST_DEVICE void copy_rows_as_thread(const kernel_rows& rows, std::size_t index) {
   switch (rows.unit) {
     case 1:
-      return copy_units<std::uint8_t>(rows, index);
+      copy_units<std::uint8_t>(rows, index);
+      break;
     case 2:
-      return copy_units<std::uint16_t>(rows, index);
+      copy_units<std::uint16_t>(rows, index);
+      break;
     case 4:
-      return copy_units<std::uint32_t>(rows, index);
+      copy_units<std::uint32_t>(rows, index);
+      break;
     case 8:
-      return copy_units<std::uint64_t>(rows, index);
+      copy_units<std::uint64_t>(rows, index);
+      break;
     default:
-      return copy_units<wide_word>(rows, index);
+      copy_units<wide_word>(rows, index);
+      break;
   }
 }
 

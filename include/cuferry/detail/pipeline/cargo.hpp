@@ -60,9 +60,9 @@ class cargo {
   [[nodiscard]] bool is_upload() const { return facts.way() == direction::upload; }
 
   /// For a kernel that scatters or converts, and would like that many threads.
-  [[nodiscard]] launch_shape reshaping_launch(std::size_t threads) const {
+  [[nodiscard]] launch_shape reshaping_launch(std::size_t wanted) const {
     return shape_for(
-        threads, max_reshaping_threads,
+        wanted, max_reshaping_threads,
         facts.crosses_link() ? tuning::max_reshaping_blocks : tuning::max_on_device_blocks);
   }
 };

@@ -55,8 +55,8 @@ class convert_cargo final : public cargo {
     }
     const std::size_t host_bytes = count_ * host_size();
     const bool untouched = !is_upload() && needs_populating(dst_, host_bytes);
-    pace how = with_effort(choose_pace(facts.way(), facts.bytes, untouched, power),
-                           facts.bytes + host_bytes, power);
+    const pace how = with_effort(choose_pace(facts.way(), facts.bytes, untouched, power),
+                                 facts.bytes + host_bytes, power);
     return {how, round_down(dma_lead(device()), device_size()),
             [types = types_, host = host(), upload = is_upload(), untouched](
                 caching lines, std::size_t offset, std::byte* slot, std::size_t bytes) {

@@ -136,7 +136,8 @@ class piece_cargo final : public cargo {
         offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
           if (has_pinned_side) memory_.find(host, upload ? part.src : part.dst, SIZE_MAX);
           std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : host.alias_shift));
-          std::byte* const src = pointer_to(address_of(part.src) + (upload ? host.alias_shift : 0));
+          const std::byte* const src =
+              pointer_to(address_of(part.src) + (upload ? host.alias_shift : 0));
           for (std::size_t at = 0; at < part.bytes; at += most) {
             assign(parts_.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
             // The first launches run while the rest is listed.
