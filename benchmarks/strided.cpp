@@ -124,8 +124,7 @@ void add_rows(way towards) {
                         kind == memory::pinned && width >= 64 ? 21 : 3, never_slower);
       }
     }
-    // The faces of a 258^3 grid of doubles on the device. Those across the third axis are one
-    // range.
+    // The faces of a 258^3 grid of doubles on the device. The z faces are contiguous.
     constexpr std::size_t edge = 258;
     constexpr std::size_t line = edge * sizeof(double);
     add_against_raw("face/x", {towards, kind, sizeof(double), edge * edge, sizeof(double), line},

@@ -12,7 +12,7 @@
 namespace {
 
 using support::number_type;
-using converter = void (*)(std::byte*, const std::byte*, std::size_t);
+using host_loop = void (*)(std::byte*, const std::byte*, std::size_t);
 
 /// Rounds downward and, where the CPU can, flushes subnormal numbers to zero.
 template <class Action>
@@ -29,8 +29,8 @@ void in_hostile_mode(const Action& action) {
   CHECK(left == FE_DOWNWARD);
 }
 
-void check_pair(const number_type& to, const number_type& from, converter portable,
-                converter vectorised) {
+void check_pair(const number_type& to, const number_type& from, host_loop portable,
+                host_loop vectorised) {
   CAPTURE(to.size, to.is_signed, to.fraction_bits, from.size, from.is_signed, from.fraction_bits);
   const auto& before = support::hard_numbers(from);
   const std::size_t count = before.size() / from.size;

@@ -35,8 +35,7 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
   const auto move_all = [&] {
     for (std::size_t at = 0; at < total; at += step) {
       const std::size_t bytes = std::min(step, total - at);
-      // The copy engine stays with a stream that has a copy ready; a satisfied wait makes it let
-      // go.
+      // The copy engine stays with a stream that has a copy ready. This makes it let go.
       if (yield_bytes != 0 && engine.turns.is_over(stage.stream, bytes, yield_bytes) &&
           can_gate()) {
         check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
