@@ -49,15 +49,15 @@ TEST_CASE("a pinned_buffer over 4 GiB is copied whole, by either route") {
   require_memory(10_GiB);
   cuferry::pinned_buffer host(4_GiB + 4097);
   const buffer device(memory::device, host.size());
-  const auto by_kernel = cuferry::policy().via(cuferry::route::kernel);
+  const auto forced = cuferry::policy().via(cuferry::route::kernel);
   fill_pattern(host, 1);
   cuferry::copy(host, device, cuferry::policy().background());
   fill_pattern(host, 0);
-  cuferry::copy_async(device, host, by_kernel).wait();
+  cuferry::copy_async(device, host, forced).wait();
   CHECK(holds_pattern(host, 1));
 
   fill_pattern(host, 2);
-  cuferry::copy(host, device, by_kernel);
+  cuferry::copy(host, device, forced);
   fill_pattern(host, 0);
   cuferry::copy_async(device, host, {}).wait();
   CHECK(holds_pattern(host, 2));
