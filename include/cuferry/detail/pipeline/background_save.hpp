@@ -54,8 +54,10 @@ class background_save final : public errand {
     process::watch_main_thread();
     exit_hook_ = process_.add_exit_hook({[this] { settle(); }, [this] { stop(); }});
     try {
-      if (process::running()) thread_ = start_threads(1, [this] { run(); });
-      if (thread_.empty()) label_.fail("starting a thread for", EAGAIN);
+      auto started = start_threads(process::running() ? 1 : 0, [this] { run(); });
+      if (started.empty()) label_.fail("starting a thread for", EAGAIN);
+      // At exit, nobody would join it.
+      started.front().detach();
     } catch (...) {
       process_.remove_exit_hook(exit_hook_);
       throw;
@@ -65,7 +67,10 @@ class background_save final : public errand {
   ~background_save() override {
     if (!closed_) stopped_ = true;
     change([&] { closed_ = true; });
-    thread_.front().join();
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [&] { return thread_has_left_; });
+    }
     process_.remove_exit_hook(exit_hook_);
   }
 
@@ -163,7 +168,7 @@ class background_save final : public errand {
     attempt([&] { file_->commit(); });
     file_.reset();
     place_.reset();
-    change([&] { ended_ = true; });
+    change([&] { ended_ = thread_has_left_ = true; });
   }
 
   /// Empty once no more will come.
@@ -242,13 +247,13 @@ class background_save final : public errand {
   std::atomic<bool> closed_{false};
   std::atomic<bool> stopped_{false};  // It has failed or was abandoned.
   bool ended_ = false;
+  bool thread_has_left_ = false;
   std::optional<error> failure_;
 
   std::mutex in_cuda_;
   std::atomic<clock::time_point> held_up_since_{clock::time_point::max()};
   process& process_ = process::watch();
   process::exit_hook exit_hook_;
-  std::vector<std::thread> thread_;
 };
 
 }  // namespace detail
