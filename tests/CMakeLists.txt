@@ -79,8 +79,11 @@ target_link_libraries(gpu_first_launch PRIVATE cuferry_support cuferry_support_k
 cuferry_add_test(gpu.first_launch gpu_first_launch)
 set_tests_properties(gpu.first_launch PROPERTIES ENVIRONMENT CUDA_MODULE_LOADING=LAZY)
 
-# A forked child lacks the threads that own the parent's memory, which would look like a leak.
-set_tests_properties(model.lifetime.fork PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+# What outlives cuferry's exit handler is leaked on purpose, and a forked child lacks the threads
+# that own the parent's memory.
+foreach(way IN ITEMS return exit fork save)
+  set_tests_properties(model.lifetime.${way} PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+endforeach()
 
 foreach(name IN ITEMS first_library second_library)
   add_library(${name} SHARED programs/library.cpp)

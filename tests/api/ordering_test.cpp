@@ -191,17 +191,19 @@ TEST_CASE("each thread's default stream has a ring of its own") {
   CHECK(holds_pattern(contents(theirs), 1));
 }
 
-TEST_CASE("a small pinned upload on an idle stream follows the legacy stream's work") {
+TEST_CASE("a small pinned upload on an idle stream follows the streams that it is ordered with") {
   const auto call = GENERATE(form::blocking, form::async);
   const std::size_t bytes = GENERATE(1000U, 20'000U);
   const stream own(cudaStreamDefault);
+  cudaStream_t earlier = cudaStreamLegacy;
   cudaStream_t where = GENERATE(false, true) ? own.get() : cudaStreamPerThread;
+  if (GENERATE(false, true)) std::swap(earlier, where);
   const buffer produced = device_pattern(2, bytes);
   const buffer host(memory::pinned, bytes);
   const buffer device(memory::device, bytes);
   fill_pattern(host, 1);
-  const hold delay(cudaStreamLegacy, 10ms);
-  cuferry::copy_async(produced, host, cudaStreamLegacy).detach();
+  const hold delay(earlier, 10ms);
+  cuferry::copy_async(produced, host, earlier).detach();
   copy_as(call, device.data(), host.data(), bytes, where);
   CHECK(holds_pattern(contents(device), 2));
 }

@@ -5,7 +5,8 @@
 // The model has two devices. Its streams are threads with seeded random delays and a finite queue.
 // Host code that touches its device memory faults. As on a real driver, a free waits for every
 // stream while it holds a lock that every call takes, and a pageable upload reads its source early.
-// So does a small pinned one on an idle stream, whatever the legacy stream has yet to do.
+// So does a small pinned one on an idle stream, whatever the streams that it follows have yet to
+// do.
 
 #include <cuda_runtime_api.h>
 

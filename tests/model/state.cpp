@@ -118,7 +118,7 @@ bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUst
   const CUstream_st* const stream = resolve(handle);
   return from->type != kind::device && from->type != kind::managed && to != nullptr &&
          to->type == kind::device && bytes <= 24'000 && stream != nullptr && !stream->captured &&
-         stream != &stream->context->streams.front() && stream->queue->end().reached();
+         stream->queue->end().reached();
 }
 
 void call::count_dma(CUstream handle, std::size_t bytes) {

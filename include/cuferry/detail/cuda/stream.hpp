@@ -39,8 +39,8 @@ inline bool trails_legacy_stream(CUstream stream) {
          (flags & CU_STREAM_NON_BLOCKING) == 0;
 }
 
-/// Whether the stream is the current context's, follows only its own work and is not being
-/// captured. False too if that can't be told.
+/// Whether the stream is the current context's, is not being captured, and a query of it tells of
+/// all the work that it follows. False too if that can't be told.
 inline bool is_simple(CUstream stream) {
   const driver_api& api = driver();
   CUcontext current = nullptr;

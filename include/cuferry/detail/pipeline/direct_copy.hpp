@@ -22,9 +22,9 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
   if (!capturing) engine.make_room(stage.stream, total / step, load.queue_entries(stage));
 
   // The driver reads a small pinned source during the call if the stream itself is idle, even while
-  // the legacy stream has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
+  // one that it follows has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
   if (stage.kernels == nullptr && load.facts.may_be_read_early() && !capturing &&
-      trails_legacy_stream(stage.stream) && has_earlier_work(stage.stream, engine.events)) {
+      may_follow_others(stage.stream, engine.events)) {
     if (can_gate()) {
       check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
     } else {

@@ -38,7 +38,9 @@ template <class Enqueue>
 bool try_with_driver(CUstream stream, bool maybe_pageable, const Enqueue& enqueue) {
   const relaxed_capture relaxed;
   if (!is_simple(stream)) return false;
-  if (maybe_pageable && driver().stream_query(stream) != CUDA_SUCCESS) return false;
+  // The legacy stream is also quick to read a pinned source, whatever other streams have yet to do.
+  const bool must_be_idle = maybe_pageable || stream == CU_STREAM_LEGACY;
+  if (must_be_idle && driver().stream_query(stream) != CUDA_SUCCESS) return false;
   const bool enqueued = enqueue();
   return driver().stream_synchronize(stream) == CUDA_SUCCESS && enqueued;
 }
@@ -64,11 +66,12 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
     bytes += pieces[i].bytes;
     if (bytes >= never_staged_bytes) return false;
   }
-  // The first piece stands for all. Where they are tiny, its source doesn't even matter.
+  // The first piece stands for all. Where they are tiny uploads, its source doesn't even matter.
   const allocation dst = allocation_at(pieces->dst);
   const bool tiny = bytes <= count * tuning::max_batched_inline && !is_default_stream(stream);
   allocation src{{}, dst.kind == memory_kind::device ? memory_kind::pinned : memory_kind::device};
-  if (dst.kind == memory_kind::device && !tiny) src = allocation_at(pieces->src);
+  if (dst.kind == memory_kind::device ? !tiny : dst.kind != memory_kind::pageable)
+    src = allocation_at(pieces->src);
   const bool all_known = std::all_of(pieces, pieces + count, [&](const segment& each) {
     return dst.range.contains(address_of(each.dst)) && src.range.contains(address_of(each.src));
   });
