@@ -1,8 +1,9 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api bad_input batch caller_state chunks deadlock engine file file_async kernel large memcpy ordering pinned_memory policy
-        random range reset scheduling strided transfer)
+set(api bad_input batch caller_state chunks deadlock engine file file_async file_errors file_replace
+        kernel large memcpy ordering pinned_memory policy random range reset scheduling strided
+        transfer)
 set(faults contention disk failure machine shapes)
 set(unit lane line_copy numbers plan route strides system windows)
 foreach(folder IN ITEMS api faults unit)
@@ -24,7 +25,7 @@ target_link_options(model_tests PRIVATE
 set_target_properties(
   cuferry_api_tests model_tests
   PROPERTIES UNITY_BUILD ON
-             UNITY_BUILD_BATCH_SIZE 10
+             UNITY_BUILD_BATCH_SIZE 11
              UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 
 # Only nvcc builds the real convert, so its cases are compiled twice.

@@ -1,54 +1,15 @@
+// The bytes that files and memory end up with.
+
 #include <fcntl.h>
-#include <sys/fsuid.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <random>
 
-#include "testing.hpp"
-
-namespace {
-
-namespace fs = std::filesystem;
-
-template <class Entries>
-void write_as(form call, const cuferry::file_ref& file, const Entries& entries,
-              const cuferry::policy& how = {}, const cuferry::file_options& options = {}) {
-  if (call == form::blocking) {
-    cuferry::write_file(file, entries, how, options);
-  } else {
-    cuferry::write_file_async(file, entries, how, options).wait();
-  }
-}
-
-void write_as(form call, const cuferry::file_ref& file, const buffer& whole) {
-  write_as(call, file, std::array{cuferry::file_entry{whole.data(), 0, whole.size()}});
-}
-
-template <class Action>
-void check_fails(std::errc cause, const fs::path& file, const Action& action) {
-  const cuferry::error thrown = error_from(action);
-  CHECK(thrown.code() == cause);
-  CHECK_THAT(thrown.what(), ContainsSubstring(file.string()) &&
-                                ContainsSubstring(std::make_error_code(cause).message()));
-}
-
-/// Takes root's privileges over files from this thread.
-struct as_ordinary_user {
-  as_ordinary_user() { ::setfsuid(::geteuid() == 0 ? 65534 : ::geteuid()); }
-  as_ordinary_user(const as_ordinary_user&) = delete;
-  as_ordinary_user& operator=(const as_ordinary_user&) = delete;
-  ~as_ordinary_user() { ::setfsuid(::geteuid()); }
-};
-
-}  // namespace
+#include "file_testing.hpp"
 
 TEST_CASE("a file holds the bytes, at any size, alignment and kind of memory") {
   const scratch_directory directory;
@@ -179,48 +140,6 @@ TEST_CASE("file calls follow earlier work on their stream, for host entries too"
   CHECK(holds_pattern(contents(device), 2));
 }
 
-TEST_CASE("a save keeps the old file's permissions, and symbolic links to it") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const scratch_directory directory;
-  const buffer device = device_pattern(1, 5000);
-  fs::create_directory(directory / "inner");
-  const fs::path target = directory / "inner" / std::string(255, 'x');
-  fs::create_symlink(target.filename(), directory / "inner" / "near");
-  fs::create_symlink("inner/near", directory / "far");
-
-  const mode_t mask = ::umask(027);
-  write_as(call, directory / "far", device);
-  ::umask(mask);
-  CHECK(fs::status(target).permissions() == static_cast<fs::perms>(0640));
-
-  put_file(target, pattern(2, 9000));
-  fs::permissions(target, static_cast<fs::perms>(0604));
-  const bool given_away = ::chown(target.c_str(), 1234, 4321) == 0;
-  write_as(call, directory / "far", device);
-  CHECK(fs::is_symlink(directory / "far"));
-  CHECK(fs::is_symlink(directory / "inner" / "near"));
-  CHECK((file_contents(target) == pattern(1, 5000)));
-  struct stat status{};
-  ::stat(target.c_str(), &status);
-  CHECK((status.st_mode & ALLPERMS) == 0604);
-  CHECK((!given_away || (status.st_uid == 1234 && status.st_gid == 4321)));
-}
-
-TEST_CASE("a save keeps the old file's access control list") {
-  const scratch_directory directory;
-  const fs::path file = directory / "shared";
-  put_file(file, {});
-  // Version 2; then the owner may write, user 1234 and the mask may read, and the rest nothing.
-  const std::array<std::uint32_t, 11> list{2,   0x60001, ~0U, 0x40002, 1234, 0x4,
-                                           ~0U, 0x40010, ~0U, 0x20,    ~0U};
-  constexpr const char* name = "system.posix_acl_access";
-  if (::setxattr(file.c_str(), name, list.data(), sizeof list, 0) != 0) return;
-  cuferry::write_file(file, "new", 3);
-  std::array<std::uint32_t, 11> kept{};
-  ::getxattr(file.c_str(), name, kept.data(), sizeof kept);
-  CHECK(kept == list);
-}
-
 TEST_CASE("progress rises to the total on the caller's thread, and throwing from it cancels") {
   const scratch_directory directory;
   const fs::path file = directory / "model";
@@ -250,170 +169,4 @@ TEST_CASE("progress rises to the total on the caller's thread, and throwing from
                   std::logic_error);
   CHECK((file_contents(file) == pattern(1, device.size())));
   CHECK(directory.file_count() == 1);
-}
-
-TEST_CASE("a missing file, a directory and a short file are named, and no byte moves") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const scratch_directory directory;
-  const mirror device(memory::device, 1_MiB, 1);
-  const auto read = [&](const fs::path& file, std::uint64_t offset = 0) {
-    return [&, file, offset] { cuferry::read_file(file, device.at(0), 1_MiB, offset); };
-  };
-  const auto write = [&](const fs::path& file) {
-    return [&, file] { write_as(call, file, device.actual); };
-  };
-  const fs::path missing = directory / "no such" / "file";
-  const fs::path file = directory / "short";
-  const fs::path loop = directory / "loop";
-  put_file(file, pattern(2, 1_MiB));
-  fs::create_symlink(loop, loop);
-  check_fails(std::errc::no_such_file_or_directory, missing, read(missing));
-  check_fails(std::errc::no_such_file_or_directory, missing, write(missing));
-  check_fails(std::errc::no_such_file_or_directory, "", write(""));
-  check_fails(std::errc::is_a_directory, directory.path(), read(directory.path()));
-  check_fails(std::errc::is_a_directory, directory.path(), write(directory.path()));
-  check_fails(std::errc::is_a_directory, directory / "new/", write(directory / "new/"));
-  check_fails(std::errc::too_many_symbolic_link_levels, loop, write(loop));
-  check_fails(std::errc::no_message_available, file, read(file, 1));
-  CHECK_THROWS_WITH(read(file, 1)(), ContainsSubstring("1048577") && ContainsSubstring("1048576"));
-  CHECK(device.first_wrong() == -1);
-  CHECK(directory.file_count() == 2);
-}
-
-TEST_CASE("a file that shrinks while it is read is an error, not a signal") {
-  const scratch_directory directory;
-  const fs::path file = directory / "shrinking";
-  put_file(file, pattern(1, 12_MiB));
-  if (GENERATE(true, false)) evict(file);
-  const buffer device(memory::device, 12_MiB);
-  const auto how = cuferry::policy().with(test_engine(2_MiB));
-  cuferry::file_options options;
-  options.progress = [&](std::uint64_t, std::uint64_t) { fs::resize_file(file, 6_MiB + 1); };
-  check_fails(std::errc::no_message_available, file,
-              [&] { cuferry::read_file(file, device.data(), device.size(), 0, how, options); });
-  CHECK(round_trips(form::async, 1_MiB, how));
-}
-
-TEST_CASE("without permission nothing is read, replaced or created") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const buffer device = device_pattern(1, 1000);
-  write_as(call, scratch_directory() / "warms the engine", device);
-  const as_ordinary_user user;
-  const scratch_directory directory;
-  const fs::path file = directory / "protected";
-  put_file(file, pattern(2, 1000));
-  fs::permissions(file, fs::perms::none);
-  check_fails(std::errc::permission_denied, file,
-              [&] { cuferry::read_file(file, device.data(), 1000); });
-  fs::permissions(file, fs::perms::owner_read);
-  check_fails(std::errc::permission_denied, file, [&] { write_as(call, file, device); });
-  fs::permissions(directory.path(), fs::perms::owner_read | fs::perms::owner_exec);
-  check_fails(std::errc::permission_denied, directory / "new",
-              [&] { write_as(call, directory / "new", device); });
-  CHECK((file_contents(file) == pattern(2, 1000)));
-  CHECK(directory.file_count() == 1);
-}
-
-TEST_CASE("a file-size limit is an error, not a signal, and a file may reach it") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const scratch_directory directory;
-  const fs::path file = directory / "limited";
-  const buffer device = device_pattern(1, 9_MiB + 2);
-  const buffer smaller = device_pattern(2, 9_MiB + 1);
-  rlimit usual{};
-  ::getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit lowered{smaller.size(), usual.rlim_max};
-  ::setrlimit(RLIMIT_FSIZE, &lowered);
-  CHECK_NOTHROW(write_as(call, file, smaller));
-  check_fails(std::errc::file_too_large, file, [&] { write_as(call, file, device); });
-  ::setrlimit(RLIMIT_FSIZE, &usual);
-  CHECK((file_contents(file) == pattern(2, smaller.size())));
-  CHECK(directory.file_count() == 1);
-}
-
-TEST_CASE("a path to something other than a file is never replaced") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const scratch_directory directory;
-  const fs::path pipe = directory / "pipe";
-  const buffer device = device_pattern(1, 1000);
-  REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
-  check_fails(std::errc::invalid_seek, pipe,
-              [&] { cuferry::read_file(pipe, device.data(), 1000); });
-  check_fails(std::errc::no_such_device_or_address, pipe, [&] { write_as(call, pipe, device); });
-  CHECK(fs::is_fifo(pipe));
-}
-
-TEST_CASE("bad entries and descriptors are rejected before anything is written") {
-  const auto call = GENERATE(form::blocking, form::async);
-  const scratch_directory directory;
-  const fs::path file = directory / "kept";
-  put_file(file, pattern(1, 100));
-  const buffer device(memory::device, 4_KiB);
-  const auto rejects = [&](const cuferry::file_ref& where, cuferry::file_entry second,
-                           const char* cause) {
-    const std::array entries{cuferry::file_entry{device.data(), 0, 10}, second};
-    CHECK_THROWS_WITH(write_as(call, where, entries), ContainsSubstring(cause));
-  };
-  rejects(file, {nullptr, 10, 5}, "entry 1 is null");
-  rejects(file, {device.data(), 9, 5}, "offsets 0 and 9 overlap");
-  rejects(file, {device.data(), UINT64_MAX - 2, 5}, "past the largest possible file");
-  rejects(file, {device.data(), 10, 64_MiB}, "its allocation ends after");
-  rejects(file.string() + std::string(1, '\0') + "x", {}, "null byte");
-  rejects(opened(file, O_WRONLY | O_APPEND).get(), {}, "O_APPEND");
-  rejects(opened(file, O_RDONLY).get(), {}, "kept");
-  rejects(-1, {}, "descriptor -1");
-  const stream own;
-  const graph captured(own.get(), [&] {
-    CHECK_THROWS_AS(write_as(call, file, std::array{cuferry::file_entry{device.data(), 0, 9}}, own),
-                    cuferry::error);
-  });
-  CHECK((file_contents(file) == pattern(1, 100)));
-  CHECK(directory.file_count() == 1);
-}
-
-TEST_CASE("a save is never written in place, however it races with other saves") {
-  const scratch_directory directory;
-  const fs::path file = directory / "contended";
-  const auto whole = pattern(1, 200);
-  const auto other = pattern(2, 100);
-  put_file(file, whole);
-  std::atomic<bool> over{false};
-  auto renaming = std::async(std::launch::async, [&] {
-    while (!over) {
-      put_file(directory / "next", whole);
-      fs::rename(directory / "next", file);
-    }
-  });
-  cuferry::file_options cancelled{false};
-  bool intact = true;
-  cancelled.progress = [&](std::uint64_t, std::uint64_t) {
-    intact = intact && file_contents(file) == whole;
-    throw std::logic_error("cancelled");
-  };
-  for (int i = 0; i < 1000; ++i) {
-    CHECK_THROWS_AS(cuferry::write_file(file, other.data(), 100, {}, cancelled), std::logic_error);
-  }
-  over = true;
-  renaming.get();
-  CHECK(intact);
-}
-
-TEST_CASE("a path to a file without a name is written in place") {
-  const scratch_directory directory;
-  const opened file(directory / "gone", O_RDWR | O_CREAT);
-  fs::remove(directory / "gone");
-  const std::string path = "/proc/self/fd/" + std::to_string(file.get());
-  cuferry::write_file(path, pattern(1, 100).data(), 100);
-  CHECK((file_contents(path) == pattern(1, 100)));
-  CHECK(directory.file_count() == 0);
-}
-
-TEST_CASE("a progress callback that saves to the same file gets an error instead of a hang") {
-  const scratch_directory directory;
-  cuferry::file_options options;
-  options.progress = [&](std::uint64_t, std::uint64_t) {
-    cuferry::write_file(directory / "file", "b", 1);
-  };
-  check_fails(std::errc::resource_deadlock_would_occur, directory / "file",
-              [&] { cuferry::write_file(directory / "file", "a", 1, {}, options); });
 }

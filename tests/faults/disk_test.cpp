@@ -10,9 +10,9 @@
 #include <shared_mutex>
 #include <string>
 
+#include "file_testing.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "testing.hpp"
 
 namespace {
 
@@ -63,15 +63,6 @@ struct odd_disk {
   const scratch_directory directory;
   const std::filesystem::path path = directory / "file";
 };
-
-void save_as(form call, const std::filesystem::path& path, const buffer& whole,
-             const cuferry::policy& how = {}, const cuferry::file_options& options = {}) {
-  if (call == form::blocking) {
-    cuferry::write_file(path, whole.data(), whole.size(), how, options);
-  } else {
-    cuferry::write_file_async(path, whole.data(), whole.size(), how, options).wait();
-  }
-}
 
 }  // namespace
 
@@ -124,7 +115,7 @@ TEST_CASE_METHOD(odd_disk, "short, interrupted and refused direct calls are cont
   stutters = GENERATE(true, false);
   refuses_direct = !stutters;
   const buffer device = device_pattern(1, 8_MiB + 777);
-  save_as(GENERATE(form::blocking, form::async), path, device);
+  write_as(GENERATE(form::blocking, form::async), path, device);
   evict(path);
   const guarded_buffer back(memory::device, device.size());
   cuferry::read_file(path, back.data(), back.size());
@@ -136,7 +127,7 @@ TEST_CASE_METHOD(odd_disk,
                  "a save syncs the file, renames it and syncs the directory, if asked to") {
   const bool sync = GENERATE(true, false);
   has_unnamed_files = GENERATE(true, false);
-  save_as(GENERATE(form::blocking, form::async), path, device_pattern(1, 1000), {}, {sync});
+  write_as(GENERATE(form::blocking, form::async), path, device_pattern(1, 1000), {}, {sync});
   const std::string once_named = has_unnamed_files ? "sync-file " : "";
   CHECK(steps == (sync ? "sync-file " + once_named + "rename sync-directory " : "rename "));
   CHECK((file_contents(path) == pattern(1, 1000)));
@@ -152,11 +143,11 @@ TEST_CASE_METHOD(odd_disk,
   cuferry::file_options cached;
   cached.direct_io = false;
   cuferry::read_file(path, device.data(), device.size(), 0, {}, cached);
-  save_as(form::blocking, path, device, {}, cached);
+  write_as(form::blocking, path, device, {}, cached);
   CHECK(direct_calls == 0);
 
   if (::fcntl(opened(path, O_RDONLY).get(), F_SETFL, O_DIRECT) != 0) return;
-  save_as(form::blocking, path, device);
+  write_as(form::blocking, path, device);
   CHECK(direct_calls.exchange(0) > 0);
   cuferry::read_file(path, device.data(), device.size());
   CHECK(holds_pattern(contents(device), 1));
@@ -175,7 +166,7 @@ TEST_CASE_METHOD(odd_disk, "a save that fails leaves the old file and nothing el
   const cuferry::engine engine(settings);
   const auto how = cuferry::policy().with(engine);
 
-  const cuferry::error thrown = error_from([&] { save_as(call, path, device, how); });
+  const cuferry::error thrown = error_from([&] { write_as(call, path, device, how); });
   CHECK(thrown.code() == (fails_to_sync ? std::errc::io_error : std::errc::no_space_on_device));
   CHECK_THAT(thrown.what(), ContainsSubstring(path.string()));
   CHECK((file_contents(path) == pattern(2, 1000)));
@@ -184,7 +175,7 @@ TEST_CASE_METHOD(odd_disk, "a save that fails leaves the old file and nothing el
 
   first_failure = INT32_MAX;
   fails_to_sync = false;
-  save_as(call, path, device, how);
+  write_as(call, path, device, how);
   CHECK((file_contents(path) == pattern(1, device.size())));
 }
 
@@ -230,7 +221,7 @@ TEST_CASE_METHOD(odd_disk, "a stalled disk holds up no stream and no other trans
     if (kind == work::read) {
       cuferry::read_file(path, device.data(), device.size(), 0, how);
     } else {
-      save_as(kind == work::write ? form::blocking : form::async, path, device, how);
+      write_as(kind == work::write ? form::blocking : form::async, path, device, how);
     }
   });
   while (waiting == 0) std::this_thread::sleep_for(1ms);
@@ -260,7 +251,7 @@ TEST_CASE("whichever CUDA call fails, a file call is right or throws, and the ol
     model::fail_call(nth);
     try {
       if (kind == 2) cuferry::read_file(path, device.data(), device.size(), 0, how);
-      if (kind != 2) save_as(kind == 0 ? form::blocking : form::async, path, device, how, {false});
+      if (kind != 2) write_as(kind == 0 ? form::blocking : form::async, path, device, how, {false});
       if (model::failed_call().empty()) model::fail_call(0);
       CHECK((file_contents(path) == contents(device)));
     } catch (const cuferry::error& thrown) {
@@ -292,7 +283,7 @@ TEST_CASE_METHOD(changed_machine, "files work where pinning is refused or stream
   const auto how = cuferry::policy().with(engine);
   const buffer device = device_pattern(1, 3_MiB);
   const guarded_buffer back(memory::device, device.size());
-  save_as(GENERATE(form::blocking, form::async), directory / "file", device, how);
+  write_as(GENERATE(form::blocking, form::async), directory / "file", device, how);
   cuferry::read_file(directory / "file", back.data(), back.size(), 0, how);
   CHECK(back.holds(1));
   if (gates) CHECK(engine.stats().last_fallback == cuferry::fallback::pinning_refused);
