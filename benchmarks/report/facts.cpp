@@ -1,0 +1,116 @@
+#include "facts.hpp"
+
+#include <cuferry/detail/host/cpu_budget.hpp>
+#include <cuferry/detail/host/pci.hpp>
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <vector>
+
+#include "support/buffers.hpp"
+
+namespace report {
+namespace {
+
+template <class T>
+std::optional<T> first_in(const std::string& path) {
+  T value{};
+  if (std::ifstream(path) >> value) return value;
+  return std::nullopt;
+}
+
+/// Reads a speed such as "16.0 GT/s PCIe".
+std::optional<int> generation_in(const std::string& path) {
+  constexpr std::array gigatransfers{2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0};
+  const auto* const found =
+      std::find(gigatransfers.begin(), gigatransfers.end(), first_in<double>(path).value_or(0));
+  if (found == gigatransfers.end()) return std::nullopt;
+  return static_cast<int>(found - gigatransfers.begin()) + 1;
+}
+
+/// Reads a list such as "0-3,8".
+std::vector<std::size_t> list_in(const std::string& path) {
+  std::vector<std::size_t> members;
+  std::ifstream file(path);
+  for (std::size_t first = 0; file >> first; file.ignore()) {
+    std::size_t last = first;
+    if (file.peek() == '-') file.ignore() >> last;
+    while (first <= last) members.push_back(first++);
+  }
+  return members;
+}
+
+numa_facts read_numa(const std::string& pci_address, cpu_set_t allowed, const std::string& root) {
+  const std::string folder = root + "/sys/devices/system/node/";
+  numa_facts numa;
+  if (const auto nodes = list_in(folder + "online"); !nodes.empty()) {
+    numa.nodes = static_cast<int>(nodes.size());
+  }
+  const int node = cuferry::detail::pci_device(pci_address, root).numa_node();
+  if (node < 0) return numa;
+  numa.gpu_node = node;
+  const auto near = list_in(folder + "node" + std::to_string(node) + "/cpulist");
+  for (const std::size_t cpu : near) CPU_CLR(cpu, &allowed);
+  if (!near.empty()) numa.far_cpus = CPU_COUNT(&allowed);
+  return numa;
+}
+
+/// The choice that is marked in "always [madvise] never".
+std::optional<std::string> read_huge_pages(const std::string& root) {
+  std::ifstream file(root + "/sys/kernel/mm/transparent_hugepage/enabled");
+  std::string mode;
+  if (std::getline(file, mode, '[') && std::getline(file, mode, ']')) return mode;
+  return std::nullopt;
+}
+
+/// The tightest limit of this process's cgroup and its ancestors, which /proc/meminfo ignores.
+std::size_t read_memory_limit(const std::string& root) {
+  std::size_t limit = SIZE_MAX;
+  std::ifstream memberships(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const bool v1 = line.find(":memory:") != std::string::npos;
+    if (!v1 && line.rfind("0::", 0) != 0) continue;
+    std::filesystem::path folder = root + (v1 ? "/sys/fs/cgroup/memory" : "/sys/fs/cgroup");
+    for (const auto& part : std::filesystem::path(line.substr(line.find(":/") + 1))) {
+      folder /= part.relative_path();
+      const auto file = folder / (v1 ? "memory.limit_in_bytes" : "memory.max");
+      limit = std::min(limit, first_in<std::size_t>(file).value_or(SIZE_MAX));
+    }
+  }
+  return limit;
+}
+
+}  // namespace
+
+std::optional<link_facts> read_link(const std::string& pci_address, const std::string& root) {
+  const std::string folder = root + "/sys/bus/pci/devices/" + pci_address + "/";
+  const auto rate = cuferry::detail::pci_device(pci_address, root).link_rate();
+  const auto lanes = first_in<int>(folder + "current_link_width");
+  if (!rate || !lanes) return std::nullopt;
+  auto max_lanes = first_in<int>(folder + "max_link_width");
+  // Linux gives 255 for a width that it doesn't know.
+  if (max_lanes < *lanes || max_lanes > 32) max_lanes.reset();
+  return link_facts{*lanes, max_lanes, generation_in(folder + "current_link_speed"),
+                    generation_in(folder + "max_link_speed"), *rate};
+}
+
+facts read_facts(const gpu_facts& gpu, const std::string& root) {
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  const int quota = cuferry::detail::cgroup_quota(root);
+  return {gpu,
+          read_link(gpu.pci_address, root),
+          {CPU_COUNT(&allowed), quota == INT_MAX ? std::nullopt : std::optional(quota),
+           cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(root)},
+          read_numa(gpu.pci_address, allowed, root),
+          read_huge_pages(root),
+          std::min(support::available_bytes(), read_memory_limit(root))};
+}
+
+}  // namespace report

@@ -1,0 +1,3 @@
+// Gives the program cuferry's kernels.
+
+#include <cuferry/cuferry.cuh>

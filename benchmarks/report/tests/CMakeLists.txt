@@ -1,0 +1,20 @@
+set(topics arguments diagnosis facts measure output timing)
+list(TRANSFORM topics APPEND _test.cpp OUTPUT_VARIABLE sources)
+
+cuferry_add_model_executable(report_tests ${sources})
+target_include_directories(report_tests PRIVATE ..)
+target_link_libraries(report_tests PRIVATE cuferry_report_code Catch2::Catch2WithMain)
+# measure_test.cpp makes these calls misbehave.
+target_link_options(report_tests PRIVATE LINKER:--wrap=cudaMallocHost,--wrap=cudaMemcpy)
+set_target_properties(
+  report_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE
+                                         "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+
+foreach(topic IN LISTS topics)
+  add_test(NAME report.${topic} COMMAND report_tests --filenames-as-tags "[#${topic}_test]")
+  set_tests_properties(report.${topic} PROPERTIES TIMEOUT 300)
+endforeach()
+
+add_test(NAME report.program COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:cuferry-report> -P
+                                     ${CMAKE_CURRENT_SOURCE_DIR}/program.cmake)
+set_tests_properties(report.program PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
