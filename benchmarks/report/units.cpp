@@ -50,7 +50,7 @@ std::string rate_text(double bytes_a_second) { return number_text(bytes_a_second
 
 std::string number_text(double value) {
   int decimals = 0;
-  for (double scaled = value; scaled < 99.95 && decimals < 3; scaled *= 10) ++decimals;
+  while (decimals < 3 && value * std::pow(10, decimals) < 99.95) ++decimals;
   std::ostringstream out;
   out << std::fixed << std::setprecision(decimals) << value;
   return out.str();
