@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/pipeline/caller_driver.hpp>
 #include <cuferry/detail/range.hpp>
 #include <cuferry/policy.hpp>
@@ -19,11 +19,12 @@ CUFERRY_NAMESPACE_BEGIN
 template <class Src, class Sink>
 CUFERRY_PER_BINARY void download_chunks(const Src& src, Sink&& sink, const policy& how = {}) {
   using element = detail::element_t<const Src>;
-  detail::drive_chunks("download_chunks", detail::direction::download, std::data(src),
-                       detail::size_in_bytes("download_chunks", src), sizeof(element),
-                       detail::access::inner(how), [&](const std::byte* slot, std::size_t count) {
-                         sink(reinterpret_cast<const element*>(slot), count);
-                       });
+  const char* const call = "download_chunks";
+  detail::call_blocking(call, how, detail::drive_chunks, detail::direction::download,
+                        detail::data_of(src), detail::size_in_bytes(call, src), sizeof(element),
+                        [&](const std::byte* slot, std::size_t count) {
+                          detail::call_back(sink, reinterpret_cast<const element*>(slot), count);
+                        });
 }
 
 /// The reverse: `source(T* data, std::size_t count)` must fill each chunk of `dst`, in order. It
@@ -32,10 +33,12 @@ template <class Source, class Dst>
 CUFERRY_PER_BINARY void upload_chunks(Source&& source, Dst&& dst, const policy& how = {}) {
   using element = detail::element_t<Dst>;
   detail::require_writable<detail::access_t<Dst>>();
-  detail::drive_chunks(
-      "upload_chunks", detail::direction::upload, std::data(dst),
-      detail::size_in_bytes("upload_chunks", dst), sizeof(element), detail::access::inner(how),
-      [&](std::byte* slot, std::size_t count) { source(reinterpret_cast<element*>(slot), count); });
+  const char* const call = "upload_chunks";
+  detail::call_blocking(call, how, detail::drive_chunks, detail::direction::upload,
+                        detail::data_of(dst), detail::size_in_bytes(call, dst), sizeof(element),
+                        [&](std::byte* slot, std::size_t count) {
+                          detail::call_back(source, reinterpret_cast<element*>(slot), count);
+                        });
 }
 
 CUFERRY_NAMESPACE_END

@@ -3,7 +3,7 @@
 // Include it through <cuferry/cuferry.cuh>, which registers the kernels.
 
 #include <cuferry/core/numbers.hpp>
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/host/convert_loop.hpp>
 #include <cuferry/detail/kernels/convert.cuh>
 #include <cuferry/detail/pipeline/convert_cargo.hpp>
@@ -13,16 +13,14 @@
 #include <cuferry/transfer.hpp>
 
 #include <iterator>
-#include <memory>
 #include <type_traits>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 template <class Src, class Dst>
-CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_convert(const char* call, const Src& src,
-                                                             Dst& dst, const options& how,
-                                                             mode wait) {
+CUFERRY_PER_BINARY owned<in_flight> submit_convert(const char* call, const Src& src, Dst& dst,
+                                                   const options& how, mode wait) {
   using from = element_t<const Src>;
   using to = element_t<Dst>;
   static_assert(is_number<from> && is_number<to>,
@@ -31,12 +29,12 @@ CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_convert(const char* call, c
   require_same_size(call, src, dst);
   const std::size_t src_bytes = size_in_bytes(call, src);
   if constexpr (std::is_same_v<from, to>) {
-    return submit(call, std::data(dst), std::data(src), src_bytes, how, wait);
+    return submit(call, data_of(dst), data_of(src), src_bytes, how, wait);
   } else {
     const conversion types{sizeof(to), sizeof(from), convert_on_host<to, from>,
                            launch_conversion<to, from>};
-    return submit_conversion(call, std::data(dst), size_in_bytes(call, dst), std::data(src),
-                             src_bytes, types, how, wait);
+    return submit_conversion(call, data_of(dst), size_in_bytes(call, dst), data_of(src), src_bytes,
+                             types, how, wait);
   }
 }
 
@@ -52,15 +50,18 @@ namespace calls {
 /// @throws error as `copy` does.
 template <class Src, class Dst>
 CUFERRY_PER_BINARY void convert(const Src& src, Dst&& dst, const policy& how = {}) {
-  detail::submit_convert("convert", src, dst, detail::access::inner(how), detail::mode::blocking);
+  detail::call_blocking("convert", how, detail::submit_convert<Src, std::remove_reference_t<Dst>>,
+                        src, dst);
 }
 
 /// `convert` in stream order, as `memcpy_async` is. A temporary container does not compile.
 template <class Src, class Dst>
 [[nodiscard]] CUFERRY_PER_BINARY transfer convert_async(Src&& src, Dst&& dst, const policy& how) {
   detail::require_lasting<Src, Dst>();
-  return detail::access::wrap<transfer>(detail::submit_convert(
-      "convert_async", src, dst, detail::access::inner(how), detail::mode::async));
+  return detail::call_async("convert_async", how,
+                            detail::submit_convert<std::remove_cv_t<std::remove_reference_t<Src>>,
+                                                   std::remove_reference_t<Dst>>,
+                            src, dst);
 }
 
 }  // namespace calls

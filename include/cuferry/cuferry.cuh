@@ -1,11 +1,12 @@
 #pragma once
 
-// All of cuferry, with its kernels and `convert`. Including it in one .cu file gives them to the
-// whole executable or shared library.
+// All of cuferry, with its kernels, `convert` and `to_device`. Including it in one .cu file gives
+// them to the whole executable or shared library.
 
 #include <cuferry/convert.cuh>
 #include <cuferry/cuferry.hpp>
 #include <cuferry/detail/kernels/table.cuh>
+#include <cuferry/thrust.cuh>
 
 CUFERRY_NAMESPACE_BEGIN
 

@@ -12,6 +12,7 @@
 #include <cuferry/core/segment.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/core/traits.hpp>
+#include <cuferry/core/transfer_report.hpp>
 #include <cuferry/core/version.hpp>
 #include <cuferry/engine.hpp>
 #include <cuferry/explain.hpp>
@@ -21,7 +22,10 @@
 #include <cuferry/memcpy_2d.hpp>
 #include <cuferry/memcpy_batch.hpp>
 #include <cuferry/memory/host_array.hpp>
+#include <cuferry/memory/pinned_allocator.hpp>
 #include <cuferry/memory/pinned_buffer.hpp>
+#include <cuferry/memory/pinned_pool.hpp>
+#include <cuferry/memory/scoped_pin.hpp>
 #include <cuferry/memory/staging_pool.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/to_host.hpp>

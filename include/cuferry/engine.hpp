@@ -32,8 +32,12 @@ class engine {
   /// Pins all the staging memory and starts the workers now, so that no later call has to. With
   /// kernels, and no bulk or staged copy in flight, it also measures them, which waits for the
   /// device.
-  /// @throws error if the system refuses to pin. The engine still works, with what it has.
-  CUFERRY_PER_BINARY void prepare() const { state().prepare(detail::registered_kernels()); }
+  /// @throws error if the system refuses to pin, or to start any thread. The engine still works,
+  /// with what it has.
+  CUFERRY_PER_BINARY void prepare() const {
+    detail::with_errors_only("engine::prepare",
+                             [&] { state().prepare(detail::registered_kernels()); });
+  }
 
   /// Throws the first failure that nobody waited for since the last `check()`. It doesn't wait.
   void check() const {
@@ -54,8 +58,8 @@ class engine {
                                                     const detail::kernel_table* kernels) {
     const auto require = [](bool valid, const char* name, auto value, const char* range) {
       if (valid) return;
-      detail::reject("engine", std::string("config::") + name + " is " + std::to_string(value) +
-                                   ", but must be " + range);
+      detail::reject("engine", detail::text("config::%s is %s, but must be %s", name,
+                                            std::to_string(value).c_str(), range));
     };
     require(settings.staging_bytes >= detail::mib, "staging_bytes", settings.staging_bytes,
             "at least 1 MiB");
@@ -66,12 +70,14 @@ class engine {
     require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
             "from 0 to 256");
     require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");
-    return detail::engine_state::make(detail::context::of_device(settings.device), settings,
-                                      kernels);
+    return detail::with_errors_only("engine", [&] {
+      return detail::engine_state::make(detail::context::of_device(settings.device), settings,
+                                        kernels);
+    });
   }
 
   [[nodiscard]] detail::engine_state& state() const {
-    detail::process::refuse_forked_child();
+    detail::process::refuse_forked_child(inner_->phase());
     return *inner_;
   }
 
@@ -82,8 +88,9 @@ class engine {
 /// library has its own, with the default `config`.
 /// @throws error if there is no such device.
 [[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device) {
-  return detail::access::wrap<engine>(
-      detail::default_engine_for(detail::context::of_device(device)));
+  return detail::access::wrap<engine>(detail::with_errors_only("default_engine", [&] {
+    return detail::default_engine_for(detail::context::of_device(device));
+  }));
 }
 
 CUFERRY_NAMESPACE_END

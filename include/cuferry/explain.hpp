@@ -11,6 +11,23 @@
 
 CUFERRY_NAMESPACE_BEGIN
 
+namespace detail {
+
+CUFERRY_PER_BINARY inline explanation explain_copy(const char* call, const segment& copy,
+                                                   const options& how) {
+  if (copy.bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
+  validated(call, copy);
+  const memory_info to = inspect(copy.dst, copy.bytes);
+  const memory_info from = inspect(copy.src, copy.bytes);
+  const venue where(call, how, mode::blocking, device_of(to, from), has_pageable(to, from));
+  const flat_cargo load(where, to, from);
+  const decision plan = decide(where, load);
+  return {plan.via, plan.way_there == path::staged && load.local,
+          copy.bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
+}
+
+}  // namespace detail
+
 /// Tells how `memcpy` would run now, and why, without copying or waiting for the stream.
 ///
 /// `memcpy_async` differs only for small pageable copies, which it always stages. The answer for an
@@ -19,16 +36,9 @@ CUFERRY_NAMESPACE_BEGIN
 [[nodiscard]] CUFERRY_PER_BINARY inline explanation explain(void* dst, const void* src,
                                                             std::size_t bytes,
                                                             const policy& how = {}) {
-  if (bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
-  detail::validated("explain", {dst, src, bytes});
-  const detail::memory_info to = detail::inspect(dst, bytes);
-  const detail::memory_info from = detail::inspect(src, bytes);
-  const detail::venue where("explain", detail::access::inner(how), detail::mode::blocking,
-                            detail::device_of(to, from), detail::has_pageable(to, from));
-  const detail::flat_cargo load(where, to, from);
-  const detail::decision plan = detail::decide(where, load);
-  return {plan.via, plan.way_there == detail::path::staged && load.local,
-          bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
+  return detail::with_errors_only("explain", [&] {
+    return detail::explain_copy("explain", {dst, src, bytes}, detail::access::inner(how));
+  });
 }
 
 CUFERRY_NAMESPACE_END

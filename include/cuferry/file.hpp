@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/core/file_terms.hpp>
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/pipeline/checkpoint.hpp>
 #include <cuferry/detail/pipeline/file_transfer.hpp>
 #include <cuferry/policy.hpp>
@@ -20,6 +20,24 @@ namespace detail {
 template <class Entries>
 using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0);
 
+template <class Entries>
+CUFERRY_PER_BINARY owned<in_flight> submit_write(const char* call, const file_ref& file,
+                                                 const Entries& entries,
+                                                 const file_options& settings, const options& how,
+                                                 mode wait) {
+  const file_layout layout(call, std::data(entries), std::size(entries), direction::download);
+  if (wait == mode::async) return start_save(call, file, layout, how, settings);
+  save(call, file, layout, how, settings);
+  return nullptr;
+}
+
+template <class Entries>
+CUFERRY_PER_BINARY void submit_read(const char* call, const file_ref& file, const Entries& entries,
+                                    const file_options& settings, const options& how, mode) {
+  load(call, file, {call, std::data(entries), std::size(entries), direction::upload}, how,
+       settings);
+}
+
 }  // namespace detail
 
 /// Writes a contiguous range of entries to a file, after earlier work on the stream.
@@ -32,9 +50,7 @@ using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0
 template <class Entries = std::initializer_list<const_file_entry>, detail::if_entries<Entries> = 0>
 CUFERRY_PER_BINARY void write_file(const file_ref& file, const Entries& entries,
                                    const policy& how = {}, const file_options& options = {}) {
-  detail::save("write_file", file,
-               {"write_file", std::data(entries), std::size(entries), detail::direction::download},
-               detail::access::inner(how), options);
+  detail::call_blocking("write_file", how, detail::submit_write<Entries>, file, entries, options);
 }
 
 /// The same for one entry, at offset zero.
@@ -55,10 +71,8 @@ template <class Entries = std::initializer_list<const_file_entry>, detail::if_en
                                                            const Entries& entries,
                                                            const policy& how,
                                                            const file_options& options = {}) {
-  return detail::access::wrap<transfer>(detail::start_save(
-      "write_file_async", file,
-      {"write_file_async", std::data(entries), std::size(entries), detail::direction::download},
-      detail::access::inner(how), options));
+  return detail::call_async("write_file_async", how, detail::submit_write<Entries>, file, entries,
+                            options);
 }
 
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer write_file_async(
@@ -75,9 +89,7 @@ CUFERRY_PER_BINARY void read_file(const file_ref& file, const Entries& entries,
                                   const policy& how = {}, const file_options& options = {}) {
   static_assert(std::is_convertible_v<decltype(std::data(entries)), const file_entry*>,
                 "cuferry: the destination is read-only");
-  detail::load("read_file", file,
-               {"read_file", std::data(entries), std::size(entries), detail::direction::upload},
-               detail::access::inner(how), options);
+  detail::call_blocking("read_file", how, detail::submit_read<Entries>, file, entries, options);
 }
 
 CUFERRY_PER_BINARY inline void read_file(const file_ref& file, void* dst, std::size_t bytes,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/pipeline/flat_cargo.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
@@ -20,7 +20,7 @@ namespace calls {
 ///         nothing is written then. Also if the copy fails, which leaves `dst` unspecified.
 CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t bytes,
                                       const policy& how = {}) {
-  detail::submit("memcpy", dst, src, bytes, detail::access::inner(how), detail::mode::blocking);
+  detail::call_blocking("memcpy", how, detail::submit, dst, src, bytes);
 }
 
 /// Copies `bytes` from `src` to `dst` in stream order, and returns without waiting.
@@ -32,8 +32,7 @@ CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t by
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_async(void* dst, const void* src,
                                                               std::size_t bytes,
                                                               const policy& how) {
-  return detail::access::wrap<transfer>(detail::submit(
-      "memcpy_async", dst, src, bytes, detail::access::inner(how), detail::mode::async));
+  return detail::call_async("memcpy_async", how, detail::submit, dst, src, bytes);
 }
 
 }  // namespace calls

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/pipeline/strided_cargo.hpp>
-#include <cuferry/detail/plan/validate_strides.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
@@ -18,19 +17,16 @@ CUFERRY_NAMESPACE_BEGIN
 CUFERRY_PER_BINARY inline void memcpy_2d(void* dst, std::size_t dst_pitch, const void* src,
                                          std::size_t src_pitch, std::size_t width,
                                          std::size_t height, const policy& how = {}) {
-  detail::submit_strided("memcpy_2d", dst, src,
-                         detail::pitched("memcpy_2d", width, {height, dst_pitch, src_pitch}),
-                         detail::access::inner(how), detail::mode::blocking);
+  detail::call_blocking("memcpy_2d", how, detail::submit_2d, dst, src, width,
+                        detail::dimension{height, dst_pitch, src_pitch});
 }
 
 /// `memcpy_2d` in stream order, as `memcpy_async` is.
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_2d_async(
     void* dst, std::size_t dst_pitch, const void* src, std::size_t src_pitch, std::size_t width,
     std::size_t height, const policy& how) {
-  return detail::access::wrap<transfer>(detail::submit_strided(
-      "memcpy_2d_async", dst, src,
-      detail::pitched("memcpy_2d_async", width, {height, dst_pitch, src_pitch}),
-      detail::access::inner(how), detail::mode::async));
+  return detail::call_async("memcpy_2d_async", how, detail::submit_2d, dst, src, width,
+                            detail::dimension{height, dst_pitch, src_pitch});
 }
 
 CUFERRY_NAMESPACE_END

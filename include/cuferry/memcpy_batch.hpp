@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/core/segment.hpp>
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/pipeline/batch.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
@@ -24,17 +24,16 @@ CUFERRY_NAMESPACE_BEGIN
 template <class Segments = std::initializer_list<segment>>
 CUFERRY_PER_BINARY void memcpy_batch(const Segments& pieces, const policy& how = {},
                                      cudaMemcpyKind kind = cudaMemcpyDefault) {
-  detail::submit_batch("memcpy_batch", std::data(pieces), std::size(pieces), kind,
-                       detail::access::inner(how), detail::mode::blocking);
+  detail::call_blocking("memcpy_batch", how, detail::submit_batch, std::data(pieces),
+                        std::size(pieces), kind);
 }
 
 /// `memcpy_batch` in stream order, as `memcpy_async` is. The list itself is free again on return.
 template <class Segments = std::initializer_list<segment>>
 [[nodiscard]] CUFERRY_PER_BINARY transfer memcpy_batch_async(
     const Segments& pieces, const policy& how, cudaMemcpyKind kind = cudaMemcpyDefault) {
-  return detail::access::wrap<transfer>(
-      detail::submit_batch("memcpy_batch_async", std::data(pieces), std::size(pieces), kind,
-                           detail::access::inner(how), detail::mode::async));
+  return detail::call_async("memcpy_batch_async", how, detail::submit_batch, std::data(pieces),
+                            std::size(pieces), kind);
 }
 
 CUFERRY_NAMESPACE_END

@@ -2,21 +2,11 @@
 
 #include <cuferry/core/route.hpp>
 #include <cuferry/detail/access.hpp>
+#include <cuferry/detail/cuda/stream_argument.hpp>
 #include <cuferry/detail/pipeline/options.hpp>
 #include <cuferry/engine.hpp>
 
 #include <cuda_runtime_api.h>
-
-#include <type_traits>
-#include <utility>
-
-// What stream 0 means depends on each translation unit's flags. As a template argument it is part
-// of the symbol's name, so the linker can't hand one unit the other's meaning.
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-#define CUFERRY_PER_THREAD_STREAM true
-#else
-#define CUFERRY_PER_THREAD_STREAM false
-#endif
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -27,10 +17,7 @@ class policy {
   policy(cudaStream_t stream = nullptr) : policy(stream, PerThread) {}
 
   /// From `cuda::stream_ref`, or anything else whose `get()` gives a stream.
-  template <
-      class Stream, bool PerThread = CUFERRY_PER_THREAD_STREAM,
-      std::enable_if_t<std::is_same_v<decltype(std::declval<const Stream&>().get()), cudaStream_t>,
-                       int> = 0>
+  template <class Stream, bool PerThread = CUFERRY_PER_THREAD_STREAM, detail::if_stream<Stream> = 0>
   policy(const Stream& stream) : policy(stream.get(), PerThread) {}
 
   /// For a small copy that must not wait behind bulk: this engine's, or anybody's. It has staging
@@ -59,12 +46,19 @@ class policy {
   /// The advice stays on that memory, and can't be taken back.
   [[nodiscard]] policy huge_pages() const { return changed(&detail::options::huge_pages, true); }
 
+  /// Spares an `_async` call its two timestamps, and so `transfer::report` gives no time.
+  [[nodiscard]] policy untimed() const { return changed(&detail::options::timed, false); }
+
+  /// Names the transfer in Nsight. The text must outlive the calls that get this policy.
+  [[nodiscard]] policy labelled(const char* label) const {
+    return changed(&detail::options::label, label);
+  }
+
  private:
   friend detail::access;
 
   policy(cudaStream_t stream, bool per_thread) {
-    if (stream == nullptr) stream = per_thread ? cudaStreamPerThread : cudaStreamLegacy;
-    inner_.stream = stream;
+    inner_.stream = detail::explicit_stream(stream, per_thread);
   }
 
   template <class T>

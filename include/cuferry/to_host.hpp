@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/access.hpp>
+#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/pipeline/flat_cargo.hpp>
 #include <cuferry/detail/range.hpp>
@@ -11,6 +11,23 @@
 #include <iterator>
 
 CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+template <class Src>
+CUFERRY_PER_BINARY host_array<element_t<const Src>> submit_to_host(const char* call, const Src& src,
+                                                                   const options& how, mode wait) {
+  const std::size_t bytes = size_in_bytes(call, src);
+  if (bytes == 0) return {};
+  validate_side(call, "source", data_of(src), bytes);
+  if (side_kind(inspect(data_of(src), bytes)) != memory_kind::device) {
+    reject(call, "the source is in host memory already; use copy");
+  }
+  host_array<element_t<const Src>> result(std::size(src));
+  submit(call, result.data(), data_of(src), bytes, how, wait);
+  return result;
+}
+
+}  // namespace detail
 
 /// Copies a range of device or managed memory into new host memory, after earlier work on the
 /// stream. It is the fastest way to get there, because the new memory can use huge pages.
@@ -18,17 +35,7 @@ CUFERRY_NAMESPACE_BEGIN
 template <class Src>
 [[nodiscard]] CUFERRY_PER_BINARY host_array<detail::element_t<const Src>> to_host(
     const Src& src, const policy& how = {}) {
-  const std::size_t bytes = detail::size_in_bytes("to_host", src);
-  if (bytes == 0) return {};
-  detail::validate_side("to_host", "source", std::data(src), bytes);
-  const auto kind = detail::inspect(std::data(src), bytes).kind;
-  if (kind != detail::memory_kind::device && kind != detail::memory_kind::managed) {
-    detail::reject("to_host", "the source is in host memory already; use copy");
-  }
-  host_array<detail::element_t<const Src>> result(std::size(src));
-  detail::submit("to_host", result.data(), std::data(src), bytes, detail::access::inner(how),
-                 detail::mode::blocking);
-  return result;
+  return detail::call_blocking("to_host", how, detail::submit_to_host<Src>, src);
 }
 
 CUFERRY_NAMESPACE_END

@@ -1,13 +1,21 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/transfer_report.hpp>
 #include <cuferry/detail/access.hpp>
+#include <cuferry/detail/cuda/trace.hpp>
 #include <cuferry/detail/host/process.hpp>
 #include <cuferry/detail/pipeline/in_flight.hpp>
 
 #include <chrono>
-#include <memory>
 #include <utility>
+
+// nvcc would warn of every assignment to one. The calls that return one have the attribute too.
+#ifdef __NVCC__
+#define CUFERRY_NODISCARD_TYPE
+#else
+#define CUFERRY_NODISCARD_TYPE [[nodiscard]]
+#endif
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -16,11 +24,11 @@ CUFERRY_NAMESPACE_BEGIN
 /// Destroying or overwriting the handle waits for the copy, so one declared after its buffers keeps
 /// them safe. A failure found that way goes to `config::on_error` and `engine::check()`. An empty
 /// handle stands for a copy that is complete, or was captured into a graph.
-class [[nodiscard]] transfer {
+class CUFERRY_NODISCARD_TYPE transfer {
  public:
   transfer() = default;
 
-  /// Waits for this copy, but not for later work on its stream, and leaves the handle empty.
+  /// Waits for this copy, but not for later work on its stream.
   /// @throws error if the copy failed. Nothing touches its buffers afterwards either way.
   void wait() { static_cast<void>(wait_for(detail::operation::seconds::max())); }
 
@@ -28,9 +36,19 @@ class [[nodiscard]] transfer {
   template <class Rep, class Period>
   [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> limit) {
     if (!inner_) return true;
+    const detail::trace_range range("%s", "wait");
     if (!flight().wait_for(limit)) return false;
-    if (auto failure = release()->failure()) throw std::move(*failure);
+    const auto ended = release();
+    if (auto failure = ended->failure()) throw std::move(*failure);
+    report_ = ended->report();
     return true;
+  }
+
+  /// Waits as `wait()` does, and tells the copy's bytes, route and time. They are zero for one that
+  /// failed, was detached or was captured.
+  [[nodiscard]] transfer_report report() {
+    wait();
+    return report_;
   }
 
   /// Whether `wait()` would return or throw at once.
@@ -46,7 +64,8 @@ class [[nodiscard]] transfer {
     if (flight().rest) {
       inner_.reset();
     } else {
-      inner_->engine->detached.adopt(std::move(inner_->progress));
+      detail::with_errors_only(
+          "transfer::detach", [&] { inner_->engine->detached.adopt(std::move(inner_->progress)); });
       release();
     }
   }
@@ -56,28 +75,30 @@ class [[nodiscard]] transfer {
 
   struct finish {
     void operator()(detail::in_flight* flight) const {
-      const detail::live_ptr<detail::in_flight> owned(flight);
-      const detail::process_phase phase = detail::process::phase();
+      const detail::process_phase phase = flight->engine->phase();
       if (phase == detail::process_phase::exiting) flight->progress.abandon();
       if (phase != detail::process_phase::running) return;
+      const detail::live_ptr<detail::in_flight> last(flight);
       flight->wait_for();
+      if (!flight->rest && !flight->progress.surely_failed()) return;
       if (const auto failure = flight->failure()) flight->engine->detached.report(*failure);
     }
   };
 
-  transfer(detail::access, std::unique_ptr<detail::in_flight> started)
-      : inner_(started.release()) {}
+  transfer(detail::access, detail::owned<detail::in_flight> started) : inner_(started.release()) {}
 
   [[nodiscard]] detail::in_flight& flight() const {
-    detail::process::refuse_forked_child();
+    detail::process::refuse_forked_child(inner_->engine->phase());
     return *inner_;
   }
 
   detail::live_ptr<detail::in_flight> release() {
-    return detail::live_ptr<detail::in_flight>(inner_.release());
+    const bool running = inner_->engine->phase() == detail::process_phase::running;
+    return {inner_.release(), {running}};
   }
 
-  std::unique_ptr<detail::in_flight, finish> inner_;
+  detail::owned<detail::in_flight, finish> inner_;
+  transfer_report report_;
 };
 
 CUFERRY_NAMESPACE_END

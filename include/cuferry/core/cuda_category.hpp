@@ -10,7 +10,7 @@
 CUFERRY_NAMESPACE_BEGIN
 
 /// The category of error codes whose value is a `cudaError_t`.
-inline const std::error_category& cuda_category() {
+CUFERRY_PER_PROCESS inline const std::error_category& cuda_category() {
   struct category final : std::error_category {
     [[nodiscard]] const char* name() const noexcept override { return "cuda"; }
     [[nodiscard]] std::string message(int status) const override {

@@ -21,7 +21,7 @@ struct strided_view {
   using element = access_t<Range>;
   static constexpr std::size_t rank = 1;
 
-  [[nodiscard]] element* data() const { return static_cast<element*>(std::data(viewed)); }
+  [[nodiscard]] element* data() const { return static_cast<element*>(data_of(viewed)); }
   [[nodiscard]] std::size_t extent(std::size_t) const { return std::size(viewed); }
   [[nodiscard]] std::size_t stride(std::size_t) const { return 1; }
 

@@ -13,8 +13,24 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+template <class T>
+T* raw_pointer(T* pointer) {
+  return pointer;
+}
+
+/// For Thrust's pointers.
+template <class Fancy>
+auto raw_pointer(const Fancy& pointer) -> decltype(raw_pointer(pointer.get())) {
+  return pointer.get();
+}
+
 template <class Range>
-using pointee_t = std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>;
+auto data_of(Range& range) -> decltype(detail::raw_pointer(std::data(range))) {
+  return detail::raw_pointer(std::data(range));
+}
+
+template <class Range>
+using pointee_t = std::remove_pointer_t<decltype(detail::data_of(std::declval<Range&>()))>;
 
 /// An untyped buffer is a range of `std::byte`.
 template <class Range>
@@ -56,14 +72,13 @@ std::size_t size_in_bytes(const char* call, const Range& range) {
   require_copyable<element_t<const Range>, element_t<const Range>>();
   const auto count = static_cast<std::size_t>(std::size(range));
   if (count > PTRDIFF_MAX / sizeof(element_t<const Range>)) {
-    reject(call, std::to_string(count) + " elements wrap the address space");
+    reject(call, text("%zu elements wrap the address space", count));
   }
   return count * sizeof(element_t<const Range>);
 }
 
 inline std::string size_mismatch(std::size_t given, std::size_t held) {
-  return "the source has " + std::to_string(given) + " elements, but the destination holds " +
-         std::to_string(held);
+  return text("the source has %zu elements, but the destination holds %zu", given, held);
 }
 
 template <class Src, class Dst>

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/core/traits.hpp>
 #include <cuferry/detail/host/pages.hpp>
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -24,12 +24,12 @@ class host_array {
 
   host_array() = default;
 
-  /// @throws error, or `std::bad_alloc` for a small array, if the memory can't be had.
+  /// @throws error if the memory can't be had.
   explicit host_array(std::size_t count) : elements_(allocate(count), release{count}) {}
 
   [[nodiscard]] T* data() { return elements_.get(); }
   [[nodiscard]] const T* data() const { return elements_.get(); }
-  [[nodiscard]] std::size_t size() const { return elements_ ? elements_.get_deleter().count : 0; }
+  [[nodiscard]] std::size_t size() const { return elements_ ? elements_.releaser().count : 0; }
   [[nodiscard]] bool empty() const { return size() == 0; }
 
   [[nodiscard]] T* begin() { return data(); }
@@ -45,10 +45,13 @@ class host_array {
 
   static T* allocate(std::size_t count) {
     if (count > PTRDIFF_MAX / sizeof(T)) {
-      detail::reject("host_array", std::to_string(count) + " elements exceed the address space");
+      detail::reject("host_array", detail::text("%zu elements exceed the address space", count));
     }
     if (count == 0) return nullptr;
-    if (!is_mapped(count)) return std::allocator<T>().allocate(count);
+    if (!is_mapped(count)) {
+      return detail::with_errors_only("host_array",
+                                      [&] { return std::allocator<T>().allocate(count); });
+    }
     return reinterpret_cast<T*>(detail::map_pages(count * sizeof(T)).release());
   }
 
@@ -63,7 +66,7 @@ class host_array {
     }
   };
 
-  std::unique_ptr<T, release> elements_;
+  detail::owned<T, release> elements_;
 };
 
 CUFERRY_NAMESPACE_END

@@ -17,9 +17,11 @@ class pinned_buffer {
   pinned_buffer() = default;
 
   /// @throws error if there is no device, or the memory can't be had or pinned.
-  explicit pinned_buffer(std::size_t bytes, int device = current_device)
-      : region_(bytes == 0 ? nullptr
-                           : new detail::pinned_region(detail::context::of_device(device), bytes)) {
+  explicit pinned_buffer(std::size_t bytes, int device = current_device) {
+    if (bytes == 0) return;
+    detail::with_errors_only("pinned_buffer", [&] {
+      region_ = {new detail::pinned_region(detail::context::of_device(device), bytes), {}};
+    });
   }
 
   [[nodiscard]] void* data() { return region_ ? region_->data() : nullptr; }

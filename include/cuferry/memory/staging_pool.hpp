@@ -2,19 +2,17 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/config.hpp>
-#include <cuferry/detail/cuda/pinned_region.hpp>
+#include <cuferry/core/owned.hpp>
+#include <cuferry/detail/cuda/pinned_heap.hpp>
 #include <cuferry/detail/host/process.hpp>
-#include <cuferry/detail/host/range_allocator.hpp>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <mutex>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -37,9 +35,9 @@ class staging_pool {
    public:
     lease() = default;
 
-    explicit operator bool() const { return data_ != nullptr; }
+    explicit operator bool() const { return static_cast<bool>(data_); }
     [[nodiscard]] void* data() const { return data_.get(); }
-    [[nodiscard]] std::size_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
+    [[nodiscard]] std::size_t size() const { return data_ ? data_.releaser().bytes : 0; }
 
    private:
     friend staging_pool;
@@ -47,7 +45,7 @@ class staging_pool {
     struct give_back {
       std::shared_ptr<state> pool;
       std::size_t bytes;
-      void operator()(std::byte* data) {
+      CUFERRY_OUT_OF_LINE void operator()(std::byte* data) {
         if (detail::process::phase() != detail::process_phase::forked) pool->give_back(data, bytes);
         pool.reset();
       }
@@ -56,17 +54,18 @@ class staging_pool {
     lease(const std::shared_ptr<state>& pool, std::byte* data, std::size_t bytes)
         : data_(data, give_back{data != nullptr ? pool : nullptr, bytes}) {}
 
-    std::unique_ptr<std::byte, give_back> data_;
+    detail::owned<std::byte, give_back> data_;
   };
 
   /// Pins nothing yet. No lease can exceed `block_bytes`. Both sizes round down to `alignment`.
   /// @throws error if there is no such device, or a size is under `alignment`.
   explicit staging_pool(std::size_t capacity, std::size_t block_bytes = default_block_bytes,
                         int device = current_device)
-      : staging_pool(capacity, block_bytes, detail::context::of_device(device)) {}
+      : staging_pool(capacity, block_bytes, detail::context::of_device(device), device) {}
 
-  staging_pool(std::size_t capacity, std::size_t block_bytes, const detail::context& owner)
-      : state_(new state(capacity, block_bytes, owner), detail::delete_while_running{}) {}
+  staging_pool(std::size_t capacity, std::size_t block_bytes, const detail::context& owner,
+               int device)
+      : state_(detail::make_live<state>("staging_pool", capacity, block_bytes, owner, device)) {}
 
   staging_pool(const staging_pool&) = default;
   staging_pool& operator=(const staging_pool&) = default;
@@ -75,8 +74,10 @@ class staging_pool {
   /// @throws error if `bytes` is zero or above `max_lease()`, or the system refuses to pin.
   [[nodiscard]] lease acquire(std::size_t bytes) {
     check_size("staging_pool::acquire", bytes);
-    std::byte* data = state_->take_or_grow(bytes);
-    return {state_, data != nullptr ? data : state_->wait_for_room(bytes), bytes};
+    return detail::with_errors_only("staging_pool::acquire", [&] {
+      std::byte* const data = state_->take(bytes, true);
+      return lease(state_, data != nullptr ? data : state_->wait_for_room(bytes), bytes);
+    });
   }
 
   /// Lends `bytes`, or returns an empty lease if the pool is full or the system refuses to pin.
@@ -84,8 +85,8 @@ class staging_pool {
   [[nodiscard]] lease try_acquire(std::size_t bytes) {
     check_size("staging_pool::try_acquire", bytes);
     try {
-      return {state_, refused() ? state_->take(bytes) : state_->take_or_grow(bytes), bytes};
-    } catch (const error&) {
+      return {state_, state_->take(bytes, !refused()), bytes};
+    } catch (const std::exception&) {
       state_->retry_at = clock::now() + std::chrono::seconds(1);
       return {};
     }
@@ -95,14 +96,14 @@ class staging_pool {
   /// @throws error if the system refuses.
   void reserve() {
     detail::process::refuse_forked_child();
-    const std::scoped_lock growing(state_->growth_mutex);
-    while (pinned() < capacity()) state_->grow();
+    detail::with_errors_only("staging_pool::reserve",
+                             [&] { state_->heap.fill(shelf, max_lease()); });
     state_->retry_at = clock::time_point();
   }
 
-  [[nodiscard]] std::size_t capacity() const { return state_->capacity; }
+  [[nodiscard]] std::size_t capacity() const { return state_->heap.capacity; }
   [[nodiscard]] std::size_t max_lease() const { return state_->block_bytes; }
-  [[nodiscard]] std::size_t pinned() const { return state_->pinned; }
+  [[nodiscard]] std::size_t pinned() const { return state_->heap.pinned(); }
   [[nodiscard]] std::size_t leased() const { return state_->leased; }
 
   /// Whether `try_acquire` was refused memory in the last second. It doesn't ask again meanwhile.
@@ -111,80 +112,58 @@ class staging_pool {
  private:
   using clock = std::chrono::steady_clock;
 
+  static constexpr auto shelf = detail::pinned_heap::large;
+
   struct state {
-    state(std::size_t total, std::size_t block, const detail::context& context)
-        : capacity(detail::round_down(total, alignment)),
-          block_bytes(detail::round_down(std::min(block, total), alignment)),
-          owner(context) {
+    state(std::size_t total, std::size_t block, const detail::context& owner, int device)
+        : heap(detail::round_down(total, alignment), device, owner),
+          block_bytes(detail::round_down(std::min(block, total), alignment)) {
       if (block_bytes == 0) {
         detail::reject("staging_pool", "the capacity and the block size must be at least 4096");
       }
     }
 
-    std::byte* take(std::size_t bytes) {
-      const std::scoped_lock lock(mutex);
-      return take_locked(bytes);
-    }
-
-    std::byte* take_or_grow(std::size_t bytes) {
-      if (std::byte* data = take(bytes)) return data;
-      const std::scoped_lock growing(growth_mutex);
-      std::byte* data = take(bytes);
-      while (data == nullptr && capacity - pinned >= bytes) {
-        grow();
-        data = take(bytes);
-      }
-      return data;
+    std::byte* take(std::size_t bytes, bool may_grow) {
+      heap.survive_reset();
+      const std::size_t rounded = detail::round_up(bytes, alignment);
+      return counted(
+          may_grow ? heap.take_or_grow(shelf, rounded, block_bytes) : heap.take(shelf, rounded),
+          rounded);
     }
 
     std::byte* wait_for_room(std::size_t bytes) {
+      const std::size_t rounded = detail::round_up(bytes, alignment);
       std::unique_lock lock(mutex);
       std::byte* data = nullptr;
-      room.wait(lock, [&] { return (data = take_locked(bytes)) != nullptr; });
-      return data;
+      room.wait(lock, [&] { return (data = heap.take(shelf, rounded)) != nullptr; });
+      return counted(data, rounded);
     }
 
     void give_back(std::byte* data, std::size_t bytes) {
       const std::scoped_lock lock(mutex);
-      ranges.give_back(data);
       leased -= detail::round_up(bytes, alignment);
+      heap.give_back(shelf, data);
       room.notify_all();
     }
 
-    void grow() {
-      const auto& block = blocks.emplace_back(owner, std::min(block_bytes, capacity - pinned));
-      const std::scoped_lock lock(mutex);
-      ranges.add_block(block.data(), block.size());
-      pinned += block.size();
-    }
-
-    std::byte* take_locked(std::size_t bytes) {
-      const std::size_t rounded = detail::round_up(bytes, alignment);
-      std::byte* const data = ranges.take(rounded);
+    std::byte* counted(std::byte* data, std::size_t rounded) {
       if (data != nullptr) leased += rounded;
       return data;
     }
 
-    const std::size_t capacity;
+    detail::pinned_heap heap;
     const std::size_t block_bytes;
-    const detail::context owner;
-    std::atomic<std::size_t> pinned{0};
     std::atomic<std::size_t> leased{0};
     std::atomic<clock::time_point> retry_at{clock::time_point()};
-
-    std::mutex growth_mutex;  // Guards `blocks`, and is held across CUDA calls.
-    std::list<detail::pinned_region> blocks;
-
-    std::mutex mutex;  // Guards `ranges`, and never is.
-    detail::range_allocator ranges;
+    std::mutex mutex;  // Never held across a CUDA call.
     std::condition_variable room;
   };
 
   void check_size(const char* call, std::size_t bytes) const {
     detail::process::refuse_forked_child();
     if (bytes != 0 && bytes <= max_lease()) return;
-    detail::reject(call, "asked for " + std::to_string(bytes) + " bytes, but a lease holds 1 to " +
-                             std::to_string(max_lease()));
+    detail::reject(
+        call, detail::text("asked for %zu bytes, but a lease holds 1 to %zu", bytes, max_lease()));
   }
 
   std::shared_ptr<state> state_;

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cuferry/core/config.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
 #include <optional>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -34,11 +34,11 @@ struct context {
     if (device == current_device) {
       if (const auto found = current()) return *found;
       const cudaError_t status = cudaGetDevice(&device);
-      if (status != cudaSuccess) throw cuda_error(status, "finding the current device");
+      if (status != cudaSuccess) fail(status, "finding the current device");
     }
     CUdevice gpu = 0;
     if (const CUresult status = driver().device_get(&gpu, device); status != CUDA_SUCCESS) {
-      throw cuda_error(status, "looking for device " + std::to_string(device));
+      throw cuda_error(status, text("looking for device %d", device));
     }
     unsigned flags = 0;
     int active = 0;
@@ -53,7 +53,7 @@ struct context {
   /// False after a device reset, which leaves the context's events and registrations dangling.
   [[nodiscard]] bool alive() const {
     unsigned long long now = 0;
-    return driver().context_id(handle, &now) == CUDA_SUCCESS && now == id;
+    return handle != nullptr && driver().context_id(handle, &now) == CUDA_SUCCESS && now == id;
   }
 };
 
@@ -76,28 +76,24 @@ class relaxed_capture {
   bool swapped_;
 };
 
+struct pop_context {
+  void operator()(CUcontext popped) const { driver().context_pop(&popped); }
+};
+
 /// Readies the calling thread for our CUDA calls in `target`, and then puts it back as it was.
 class context_scope {
  public:
-  explicit context_scope(const context& target) : api_(driver()) {
+  explicit context_scope(const context& target) {
     CUcontext current = nullptr;
-    check(api_.context_current(&current), "finding the current context");
-    pushed_ = current != target.handle;
-    if (pushed_) check(api_.context_push(target.handle), "entering a context");
-  }
-
-  context_scope(const context_scope&) = delete;
-  context_scope& operator=(const context_scope&) = delete;
-
-  ~context_scope() {
-    CUcontext popped = nullptr;
-    if (pushed_) api_.context_pop(&popped);
+    check(driver().context_current(&current), "finding the current context");
+    if (current == target.handle) return;
+    check(driver().context_push(target.handle), "entering a context");
+    pushed_ = {target.handle, {}};
   }
 
  private:
-  const driver_api& api_;
   relaxed_capture relaxed_;
-  bool pushed_ = false;
+  owned<CUctx_st, pop_context> pushed_;
 };
 
 /// Runs a destructor's CUDA calls in `owner`, unless it is gone and took their objects along.
@@ -105,7 +101,10 @@ template <class Cleanup>
 void clean_up_in(const context& owner, const Cleanup& cleanup) noexcept {
   try {
     if (!owner.alive()) return;
-    const context_scope scope(owner);
+    const relaxed_capture relaxed;
+    // Even if this fails: a registration that outlived its mapping would catch the next one's DMA.
+    const bool pushed = driver().context_push(owner.handle) == CUDA_SUCCESS;
+    const owned<CUctx_st, pop_context> entered(pushed ? owner.handle : nullptr);
     cleanup();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA is past caring
   }

@@ -29,31 +29,37 @@ class device_clock {
   /// One for the caller to record.
   timestamp blank() { return timers_.take(); }
 
-  /// On a stream that last did DMA, a timestamp waits for the copy engine. This one has none.
-  timestamp now() {
-    timestamp stamp = blank();
+  /// Records `stamp` on a stream that has no work, and tells whether it could.
+  bool stamp_now(const timestamp& stamp) {
     const std::scoped_lock lock(mutex_);
     if (!idle_) idle_ = create_private_stream();
-    record(stamp, idle_.get());
-    return stamp;
+    // That stream may share a hardware queue with one that is held up, and must never fill it.
+    if (unchecked_ == max_unchecked) {
+      if (driver().stream_query(idle_.get()) != CUDA_SUCCESS) return false;
+      unchecked_ = 0;
+    }
+    ++unchecked_;
+    return driver().event_record(stamp.get(), idle_.get()) == CUDA_SUCCESS;
   }
 
-  /// Nothing unless both have been taken.
-  static std::optional<std::chrono::nanoseconds> between(const timestamp& start,
-                                                         const timestamp& end) {
+  /// Nothing unless both have been taken, and in that order.
+  static std::optional<std::chrono::nanoseconds> between(CUevent start, CUevent end) {
     float milliseconds = 0;
     const relaxed_capture relaxed;
-    if (driver().event_elapsed(&milliseconds, start.get(), end.get()) != CUDA_SUCCESS)
+    if (driver().event_elapsed(&milliseconds, start, end) != CUDA_SUCCESS || milliseconds < 0) {
       return std::nullopt;
-    return std::chrono::duration_cast<std::chrono::nanoseconds>(
-        std::chrono::duration<double, std::milli>(milliseconds));
+    }
+    return std::chrono::nanoseconds(static_cast<long long>(milliseconds * 1e6));
   }
 
  private:
+  static constexpr int max_unchecked = 64;
+
   const context owner_;
   event_pool timers_;
   std::mutex mutex_;
   private_stream idle_;
+  int unchecked_ = 0;
 };
 
 }  // namespace detail

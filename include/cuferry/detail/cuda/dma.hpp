@@ -9,17 +9,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdio>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 inline void check_copy(CUresult status, const byte_copy& copy) {
   if (status == CUDA_SUCCESS) return;
-  std::array<char, 96> doing{};
-  std::snprintf(doing.data(), doing.size(), "copying %zu bytes from %p to %p", copy.bytes,
-                static_cast<const void*>(copy.src), static_cast<void*>(copy.dst));
-  throw cuda_error(status, doing.data());
+  throw cuda_error(status, text("copying %zu bytes from %p to %p", copy.bytes,
+                                static_cast<const void*>(copy.src), static_cast<void*>(copy.dst)));
 }
 
 inline void enqueue_copy(const byte_copy& copy, CUstream stream) {

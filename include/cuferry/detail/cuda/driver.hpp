@@ -9,6 +9,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <string>
 
@@ -16,12 +17,16 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Takes a `CUresult` or a `cudaError_t`, which give one number to one failure.
-inline error cuda_error(int status, const std::string& doing) {
-  return {status, cuda_category(), "cuferry: " + doing};
+CUFERRY_COLD inline error cuda_error(int status, const std::string& doing) {
+  return {status, cuda_category(), text("cuferry: %s", doing.c_str())};
+}
+
+[[noreturn]] CUFERRY_COLD inline void fail(int status, const char* doing) {
+  throw cuda_error(status, doing);
 }
 
 inline void check(CUresult status, const char* doing) {
-  if (status != CUDA_SUCCESS) throw cuda_error(status, doing);
+  if (status != CUDA_SUCCESS) fail(status, doing);
 }
 
 /// Makes a runtime call, and takes its failure back out of the caller's last error if it can.
@@ -35,8 +40,7 @@ cudaError_t keeping_last_error(const Call& runtime_call) {
 
 /// A driver function as that CUDA version defined it, found through the runtime rather than the
 /// linker.
-template <class Function>
-Function entry_point(const char* name, [[maybe_unused]] unsigned version = 12000) {
+CUFERRY_COLD inline void* entry_point(const char* name, [[maybe_unused]] unsigned version = 12000) {
   void* address = nullptr;
 #if CUDART_VERSION >= 12050
   const cudaError_t status =
@@ -45,11 +49,11 @@ Function entry_point(const char* name, [[maybe_unused]] unsigned version = 12000
   const cudaError_t status =
       cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, nullptr);
 #endif
-  if (status != cudaSuccess) throw cuda_error(status, "found no usable CUDA driver or device");
+  if (status != cudaSuccess) fail(status, "found no usable CUDA driver or device");
   if (address == nullptr) {
-    throw cuda_error(cudaErrorInsufficientDriver, std::string("the CUDA driver lacks ") + name);
+    throw cuda_error(cudaErrorInsufficientDriver, text("the CUDA driver lacks %s", name));
   }
-  return reinterpret_cast<Function>(address);
+  return address;
 }
 
 inline constexpr int batch_version = 12080;
@@ -58,7 +62,7 @@ inline constexpr int batch_version = 12080;
 /// never change the caller's last error and never create a context on the side.
 struct driver_api {
 #define CUFERRY_ENTRY(member, name, version) \
-  PFN_##name##_v##version member = entry_point<PFN_##name##_v##version>(#name)
+  PFN_##name##_v##version member = reinterpret_cast<PFN_##name##_v##version>(entry_point(#name))
 
   CUFERRY_ENTRY(init, cuInit, 2000);
   CUFERRY_ENTRY(driver_version, cuDriverGetVersion, 2020);
@@ -109,23 +113,32 @@ struct driver_api {
                                  CUstream stream) = nullptr;
 };
 
+CUFERRY_PER_BINARY CUFERRY_COLD inline driver_api load_driver() {
+  driver_api loaded;
+  check(loaded.init(0), "found no usable CUDA driver or device");
+  int version = 0;
+  check(loaded.driver_version(&version), "asking for the driver's version");
+  if (std::min(version, CUDA_VERSION) >= batch_version) {
+    loaded.memcpy_batch_async = reinterpret_cast<decltype(loaded.memcpy_batch_async)>(
+        entry_point("cuMemcpyBatchAsync", batch_version));
+  }
+  keep_binary_loaded();
+  process::watch();
+  return loaded;
+}
+
+CUFERRY_PER_BINARY CUFERRY_COLD inline const driver_api* start_driver() {
+  process::watch_forks();
+  static const driver_api api = load_driver();
+  return &api;
+}
+
 /// @throws error if there is no driver or device, or this is a forked child.
-CUFERRY_PER_BINARY inline const driver_api& driver() {
+CUFERRY_PER_BINARY CUFERRY_OUT_OF_LINE inline const driver_api& driver() {
   process::refuse_forked_child();
-  static const driver_api api = [] {
-    driver_api loaded;
-    check(loaded.init(0), "found no usable CUDA driver or device");
-    int version = 0;
-    check(loaded.driver_version(&version), "asking for the driver's version");
-    if (std::min(version, CUDA_VERSION) >= batch_version) {
-      loaded.memcpy_batch_async =
-          entry_point<decltype(loaded.memcpy_batch_async)>("cuMemcpyBatchAsync", batch_version);
-    }
-    keep_binary_loaded();
-    process::watch();
-    return loaded;
-  }();
-  return api;
+  static std::atomic<const driver_api*> api{nullptr};
+  if (api == nullptr) api = start_driver();
+  return *api;
 }
 
 }  // namespace detail

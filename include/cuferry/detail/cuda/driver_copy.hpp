@@ -23,14 +23,18 @@ inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
   check(driver().event_synchronize(reached.get()), "waiting for a stream");
 }
 
+/// Whether the stream's next copy would start at once.
+inline bool is_idle(CUstream stream, event_pool& events) {
+  if (!trails_legacy_stream(stream)) return driver().stream_query(stream) == CUDA_SUCCESS;
+  const auto reached = events.take();
+  record(reached, stream);
+  return driver().event_query(reached.get()) == CUDA_SUCCESS;
+}
+
 /// Whether the stream's next copy might follow work that is on another stream: the legacy one and
 /// the blocking ones follow each other.
 inline bool may_follow_others(CUstream stream, event_pool& events) {
-  if (stream == CU_STREAM_LEGACY) return driver().stream_query(stream) != CUDA_SUCCESS;
-  if (!trails_legacy_stream(stream)) return false;
-  const auto reached = events.take();
-  record(reached, stream);
-  return driver().event_query(reached.get()) != CUDA_SUCCESS;
+  return (stream == CU_STREAM_LEGACY || trails_legacy_stream(stream)) && !is_idle(stream, events);
 }
 
 /// `cudaMemcpy` and a sync on the legacy stream, with as little else as can be. Returns false, for

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
 
 #include <cstddef>
-#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -15,25 +15,27 @@ namespace detail {
 class event_pool {
   struct give_back {
     event_pool* pool;
-    void operator()(CUevent handle) const {
+    CUFERRY_OUT_OF_LINE void operator()(CUevent handle) const {
       const std::scoped_lock lock(pool->lock_);
       pool->free_.push_back(handle);
     }
   };
 
  public:
-  using event = std::unique_ptr<CUevent_st, give_back>;
+  using event = owned<CUevent_st, give_back>;
 
   event_pool(const context& owner, CUevent_flags flags) : owner_(owner), flags_(flags) {}
 
   event_pool(const event_pool&) = delete;
   event_pool& operator=(const event_pool&) = delete;
 
-  ~event_pool() {
+  CUFERRY_COLD ~event_pool() {
     clean_up_in(owner_, [this] {
       for (CUevent handle : free_) driver().event_destroy(handle);
     });
   }
+
+  [[nodiscard]] const context& owner() const { return owner_; }
 
   /// The pool's context must be current.
   event take() {
@@ -43,8 +45,10 @@ class event_pool {
       if (!free_.empty()) {
         handle = free_.back();
         free_.pop_back();
-      } else if (++created_ > free_.capacity()) {
-        free_.reserve(2 * created_);  // So that giving an event back can't fail.
+      } else {
+        // So that giving an event back can't fail.
+        if (created_ == free_.capacity()) free_.reserve(2 * created_ + 1);
+        ++created_;
       }
     }
     if (handle == nullptr) {

@@ -5,13 +5,20 @@
 #include <cuferry/detail/host/numa.hpp>
 #include <cuferry/detail/host/pages.hpp>
 
-#include <sys/mman.h>
-
 #include <cstddef>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
+
+/// Pins it for every device.
+[[nodiscard]] inline CUresult register_memory(void* data, std::size_t bytes, unsigned flags = 0) {
+  return driver().host_register(data, bytes,
+                                CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | flags);
+}
+
+inline void check_pinned(CUresult status, std::size_t bytes) {
+  if (status != CUDA_SUCCESS) throw cuda_error(status, text("pinning %zu bytes", bytes));
+}
 
 /// A mapping of our own near a GPU, registered with CUDA.
 ///
@@ -19,26 +26,28 @@ namespace detail {
 /// the memory stays mapped under our workers when the context dies.
 class pinned_region {
  public:
-  pinned_region(const context& owner, std::size_t bytes)
-      : owner_(owner), pages_(map_pages(bytes)), size_(bytes) {
-    const context_scope scope(owner_);
+  CUFERRY_COLD pinned_region(const context& owner, std::size_t bytes)
+      : pages_(map_unshared_pages(bytes)), size_(bytes) {
+    const context_scope scope(owner);
     prefer_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
-    // After a fork, copy-on-write could part this process from the pages that DMA goes to.
-    ::madvise(data(), bytes, MADV_DONTFORK);
     populate_in_parallel(data(), bytes);
-    const CUresult status = driver().host_register(
-        data(), bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (status != CUDA_SUCCESS) {
-      throw cuda_error(status, "pinning " + std::to_string(bytes) + " bytes");
-    }
+    pin_in(owner);
   }
 
   pinned_region(const pinned_region&) = delete;
   pinned_region& operator=(const pinned_region&) = delete;
 
   /// Unregistering waits for the device's enqueued work.
-  ~pinned_region() {
+  CUFERRY_COLD ~pinned_region() {
     clean_up_in(owner_, [this] { driver().host_unregister(data()); });
+  }
+
+  /// Does nothing unless its context has been reset.
+  CUFERRY_COLD void pin_in(const context& owner) {
+    if (owner_.alive()) return;
+    const context_scope scope(owner);
+    check_pinned(register_memory(data(), size_), size_);
+    owner_ = owner;
   }
 
   [[nodiscard]] std::byte* data() const { return pages_.get(); }

@@ -18,8 +18,8 @@ struct memory_info {
   std::size_t bytes;
   memory_kind kind;
   int device;  ///< Negative except for device memory.
-  /// How much of the range lies in the allocation or registration where it starts. All of it, if it
-  /// starts in none.
+  /// How much of the range lies, with no hole, in the allocation or registration where it starts.
+  /// All of it, if it starts in none.
   std::size_t extent;
   CUcontext owner;  ///< Of device memory, unless it belongs to no one context.
 
@@ -50,6 +50,13 @@ void query_pointer(const void* pointer, std::array<CUpointer_attribute, Count> a
         "looking up a pointer");
 }
 
+/// For an attribute that is a pointer or a handle.
+inline bool has_attribute(const void* pointer, CUpointer_attribute attribute) {
+  void* value = nullptr;
+  query_pointer<1>(pointer, {attribute}, {static_cast<void*>(&value)});
+  return value != nullptr;
+}
+
 /// Needs no current context. The answer is stale once the memory is freed, so no call keeps it.
 inline allocation allocation_at(const void* pointer) {
   unsigned type = 0;
@@ -66,11 +73,17 @@ inline allocation allocation_at(const void* pointer) {
   const address_range range{start, start + size};
   if (managed != 0) return {range, memory_kind::managed};
   if (type == CU_MEMORYTYPE_DEVICE) return {range, memory_kind::device, device, owner};
-  return {range, type == CU_MEMORYTYPE_HOST ? memory_kind::pinned : memory_kind::pageable};
-}
-
-inline memory_info inspect(const void* pointer, std::size_t bytes) {
-  return allocation_at(pointer).describe(pointer, bytes);
+  if (type != CU_MEMORYTYPE_HOST) {
+    // The driver would take a hole in a reservation for host memory, and crash.
+    if (size != 0)
+      throw cuda_error(CUDA_ERROR_INVALID_VALUE, text("%p is reserved, but not mapped", pointer));
+    return {};
+  }
+  // The virtual memory API can put memory on the host that only devices may touch.
+  if (owner == nullptr && !has_attribute(pointer, CU_POINTER_ATTRIBUTE_HOST_POINTER)) {
+    return {range, memory_kind::device, device};
+  }
+  return {range, memory_kind::pinned};
 }
 
 /// The part of a device allocation that is backed as `pointer` is. One that the virtual memory API
@@ -82,6 +95,53 @@ inline address_range backing_at(const void* pointer) {
                    {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
                    {&start, &size});
   return {start, start + size};
+}
+
+/// What the current device must be allowed to do with memory.
+enum class access_right : unsigned {
+  none = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE,
+  read = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ,
+  write = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE,
+};
+
+/// How far a range is mapped with that right, which can be past its end. DMA refuses holes and
+/// read-only memory, but a kernel would fault on them and end the context.
+inline std::uintptr_t accessible_until(address_range range, access_right needed) {
+  const auto right = static_cast<unsigned>(needed);
+  while (range.start < range.end) {
+    unsigned granted = 0;
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    query_pointer<3>(pointer_to(range.start),
+                     {CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
+                     {&granted, &start, &size});
+    if ((granted & right) != right || start + size <= range.start) break;
+    range.start = start + size;
+  }
+  return range.start;
+}
+
+inline memory_info inspect(const void* pointer, std::size_t bytes) {
+  memory_info found = allocation_at(pointer).describe(pointer, bytes);
+  if (found.kind == memory_kind::device && found.owner == nullptr) {
+    // A reservation can have holes, in which no chunk may start.
+    const std::uintptr_t start = address_of(pointer);
+    const std::uintptr_t end = accessible_until({start, start + found.extent}, access_right::none);
+    if (end > start) found.extent = std::min(found.extent, end - start);
+  }
+  return found;
+}
+
+inline bool is_accessible(const memory_info& side, access_right needed) {
+  const std::uintptr_t end = address_of(side.data) + side.bytes;
+  return accessible_until({address_of(side.data), end}, needed) >= end;
+}
+
+/// Whether it is the virtual memory API's, where one buffer can span adjacent reservations.
+inline bool is_virtual(const memory_info& side) {
+  return side.kind == memory_kind::device && side.owner == nullptr &&
+         !has_attribute(side.data, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE);
 }
 
 }  // namespace detail

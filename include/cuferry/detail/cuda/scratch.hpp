@@ -3,10 +3,10 @@
 // Device memory and streams of our own. Their context must be current when they are destroyed.
 
 #include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
 #include <cstddef>
-#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -20,8 +20,8 @@ struct destroy_stream {
 };
 
 /// Freeing it waits for the device.
-using device_scratch = std::unique_ptr<std::byte, free_scratch>;
-using private_stream = std::unique_ptr<CUstream_st, destroy_stream>;
+using device_scratch = owned<std::byte, free_scratch>;
+using private_stream = owned<CUstream_st, destroy_stream>;
 
 /// Null if the device is full.
 inline device_scratch allocate_scratch(std::size_t bytes) {

@@ -16,7 +16,8 @@ inline context context_of(CUstream stream) {
   return context::of(handle);
 }
 
-/// Unlike a handle, an id is never reused, and tells the threads' default streams apart.
+/// Unlike a handle, an id is never reused, and tells the threads' default streams apart. Asking for
+/// it ruins a capture of the stream.
 inline unsigned long long id_of(CUstream stream) {
   unsigned long long id = 0;
   check(driver().stream_id(stream, &id), "identifying a stream");
@@ -31,12 +32,17 @@ inline bool is_capturing(CUstream stream) {
 
 /// Whether the stream also follows the legacy one's work, which neither a query nor a sync of it
 /// shows while it is idle. Asking the legacy stream could ruin a capture that another thread
-/// starts.
+/// starts, and this would ruin one of `stream`.
 inline bool trails_legacy_stream(CUstream stream) {
   if (stream == CU_STREAM_LEGACY) return false;
   unsigned flags = 0;
   return driver().stream_flags(stream, &flags) != CUDA_SUCCESS ||
          (flags & CU_STREAM_NON_BLOCKING) == 0;
+}
+
+/// Whether the stream's next work would start at once, as far as a query can tell.
+inline bool is_surely_idle(CUstream stream) {
+  return !trails_legacy_stream(stream) && driver().stream_query(stream) == CUDA_SUCCESS;
 }
 
 /// Whether the stream is the current context's, is not being captured, and a query of it tells of
@@ -47,9 +53,9 @@ inline bool is_simple(CUstream stream) {
   CUcontext own = nullptr;
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   return api.context_current(&current) == CUDA_SUCCESS && current != nullptr &&
-         !trails_legacy_stream(stream) && api.stream_context(stream, &own) == CUDA_SUCCESS &&
-         own == current && api.stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
-         capture == CU_STREAM_CAPTURE_STATUS_NONE;
+         api.stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE && !trails_legacy_stream(stream) &&
+         api.stream_context(stream, &own) == CUDA_SUCCESS && own == current;
 }
 
 inline void synchronize(CUstream stream) {

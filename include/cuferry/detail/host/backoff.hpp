@@ -27,7 +27,7 @@ class backoff {
   }
 
   /// Spins for a moment. Returns false instead once it is time to nap.
-  bool spin() {
+  CUFERRY_OUT_OF_LINE bool spin() {
     if (polls_ < tight_polls) {
       if (++polls_ == tight_polls) since_ = clock::now();
       relax();
@@ -40,6 +40,7 @@ class backoff {
     return true;
   }
 
+  [[nodiscard]] bool has_paused() const { return polls_ > 0; }
   [[nodiscard]] duration waited() const { return waited_; }
 
   [[nodiscard]] duration nap_time() const {
@@ -47,7 +48,7 @@ class backoff {
                                 std::chrono::milliseconds(2));
   }
 
-  void pause() {
+  CUFERRY_OUT_OF_LINE void pause() {
     if (!spin()) std::this_thread::sleep_for(nap_time());
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/file_terms.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/open_file.hpp>
 #include <cuferry/detail/host/replacement.hpp>
 #include <cuferry/detail/host/save_order.hpp>
@@ -12,7 +13,6 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <string>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -49,7 +49,7 @@ class file_writer {
   }
 
   /// Whether it makes a new file, in which the bytes between the entries are zeros.
-  [[nodiscard]] bool replaces() const { return replaced_ != nullptr; }
+  [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
 
   [[nodiscard]] bool is_direct() const { return file_.is_direct(); }
 
@@ -93,7 +93,7 @@ class file_writer {
   }
 
   save_terms terms_;
-  std::unique_ptr<replacement> replaced_;
+  owned<replacement> replaced_;
   open_file file_;
   save_turn turn_;
 };

@@ -7,7 +7,6 @@
 #include <exception>
 #include <functional>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -22,9 +21,9 @@ class io_team {
  public:
   /// With no threads, or if none can be started, `start` runs the task itself.
   io_team(std::size_t threads, std::size_t depth, std::function<void(std::size_t)> task)
-      : task_(std::move(task)),
-        done_(depth),
-        threads_(start_threads(static_cast<int>(threads), [this] { serve(); })) {}
+      : task_(std::move(task)), done_(depth) {
+    threads_.start(threads, [this] { serve(); });
+  }
 
   io_team(const io_team&) = delete;
   io_team& operator=(const io_team&) = delete;
@@ -35,10 +34,9 @@ class io_team {
       stopping_ = true;
     }
     posted_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
   }
 
-  [[nodiscard]] bool runs_inline() const { return threads_.empty(); }
+  [[nodiscard]] bool runs_inline() const { return threads_.size() == 0; }
 
   /// Takes the numbers in order.
   void start(std::size_t number) {
@@ -99,7 +97,7 @@ class io_team {
   std::size_t awaited_ = 0;
   bool stopping_ = false;
   std::exception_ptr failure_;
-  std::vector<std::thread> threads_;  // Last, because they use the rest at once.
+  thread_group threads_;  // Last, because they use the rest.
 };
 
 }  // namespace detail

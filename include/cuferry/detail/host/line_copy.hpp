@@ -5,7 +5,6 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <immintrin.h>
 #endif
 
 #include <algorithm>
@@ -17,7 +16,6 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 #ifdef __x86_64__
-// NOLINTBEGIN(portability-simd-intrinsics)
 
 /// Whether the CPU can move a line from a core's own cache to the shared one.
 inline bool can_demote() {
@@ -34,6 +32,10 @@ inline bool can_demote() {
 /// Only a hint, which a CPU without the instruction skips.
 inline void demote(const std::byte* line) { __asm__ volatile("cldemote %0" : : "m"(*line)); }
 
+// The compiler's own vectors, because <immintrin.h> would take a fifth of the time to compile.
+using half_line = long long __attribute__((vector_size(32), may_alias));
+using unaligned_half_line = long long __attribute__((vector_size(32), may_alias, aligned(1)));
+
 /// Copies whole cache lines to an aligned destination. AVX-512 measured no faster.
 template <caching Mode>
 __attribute__((target("avx,prfchw"))) void copy_whole_lines(std::byte* dst, const std::byte* src,
@@ -46,17 +48,18 @@ __attribute__((target("avx,prfchw"))) void copy_whole_lines(std::byte* dst, cons
 
   for (std::size_t at = 0; at < bytes; at += cache_line) {
     if (at + read_ahead < bytes) __builtin_prefetch(src + at + read_ahead, 0, 2);
-    auto* const to = reinterpret_cast<__m256i*>(dst + at);
-    const auto* const from = reinterpret_cast<const __m256i_u*>(src + at);
-    const __m256i low = _mm256_loadu_si256(from);
-    const __m256i high = _mm256_loadu_si256(from + 1);
+    auto* const to = reinterpret_cast<half_line*>(dst + at);
+    const unaligned_half_line* const from =  // NOLINT(modernize-use-auto): it drops attributes
+        reinterpret_cast<const unaligned_half_line*>(src + at);
+    const half_line low = from[0];
+    const half_line high = from[1];
     if constexpr (Mode == caching::bypass || Mode == caching::bypass_demote_source) {
-      _mm256_stream_si256(to, low);
-      _mm256_stream_si256(to + 1, high);
+      __asm__ volatile("vmovntdq %1, %0" : "=m"(to[0]) : "x"(low));
+      __asm__ volatile("vmovntdq %1, %0" : "=m"(to[1]) : "x"(high));
     } else {
       if (at + write_ahead < bytes) __builtin_prefetch(dst + at + write_ahead, 1, 3);
-      _mm256_store_si256(to, low);
-      _mm256_store_si256(to + 1, high);
+      to[0] = low;
+      to[1] = high;
     }
     if constexpr (Mode == caching::bypass_demote_source) demote(src + at);
     if constexpr (Mode == caching::demote) {
@@ -95,9 +98,8 @@ inline void copy_lines(caching mode, std::byte* dst, const std::byte* src, std::
 }
 
 /// Orders this thread's non-temporal stores, which a release store does not.
-inline void finish_lines() { _mm_sfence(); }
+inline void finish_lines() { __asm__ volatile("sfence" : : : "memory"); }
 
-// NOLINTEND(portability-simd-intrinsics)
 #else
 
 inline bool can_demote() { return false; }

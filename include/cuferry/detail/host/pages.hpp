@@ -2,6 +2,8 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/owned.hpp>
+#include <cuferry/detail/host/cgroup.hpp>
 #include <cuferry/detail/host/threads.hpp>
 
 #include <sys/mman.h>
@@ -12,8 +14,6 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -21,6 +21,12 @@ namespace detail {
 inline constexpr std::size_t huge_page = 2 * mib;
 
 inline std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }
+
+/// The machine's memory, or the cgroup's limit if that is less.
+inline std::size_t usable_memory() {
+  return std::min(static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * page_size(),
+                  static_cast<std::size_t>(cgroup_memory()));
+}
 
 inline std::byte* page_start(std::byte* pointer) {
   return pointer - address_of(pointer) % page_size();
@@ -38,7 +44,7 @@ struct unmap {
   void operator()(std::byte* data) const { ::munmap(data, bytes); }
 };
 
-using mapping = std::unique_ptr<std::byte, unmap>;
+using mapping = owned<std::byte, unmap>;
 
 /// Maps untouched memory, on huge pages where the system gives them. Its tail stays on small pages,
 /// so that it never takes more memory than was asked for.
@@ -49,7 +55,7 @@ inline mapping map_pages(std::size_t bytes) {
   if (block == MAP_FAILED) {
     const int cause = errno;
     throw error(cause, std::generic_category(),
-                "cuferry: allocating " + std::to_string(bytes) + " bytes of host memory");
+                text("cuferry: allocating %zu bytes of host memory", bytes));
   }
   const std::size_t skip = round_up(address_of(block), huge_page) - address_of(block);
   std::byte* const data = static_cast<std::byte*>(block) + skip;
@@ -57,6 +63,14 @@ inline mapping map_pages(std::size_t bytes) {
   ::munmap(data + length, huge_page - skip);
   advise_huge_pages(data, length);
   return mapping(data, unmap{length});
+}
+
+/// The same for memory that a device reads or writes. After a fork, copy-on-write could part this
+/// process from the pages that the device has.
+inline mapping map_unshared_pages(std::size_t bytes) {
+  mapping pages = map_pages(bytes);
+  ::madvise(pages.get(), bytes, MADV_DONTFORK);
+  return pages;
 }
 
 /// Takes a range's page faults in one system call, and leaves its contents alone. Where the kernel
@@ -68,7 +82,7 @@ inline void populate(std::byte* data, std::size_t bytes) {
 }
 
 /// Faults in a new mapping on several threads.
-inline void populate_in_parallel(std::byte* data, std::size_t bytes) {
+CUFERRY_COLD inline void populate_in_parallel(std::byte* data, std::size_t bytes) {
   constexpr std::size_t most_threads = 16;
   std::atomic<std::size_t> next{0};
   const auto touch = [&] {
@@ -78,10 +92,11 @@ inline void populate_in_parallel(std::byte* data, std::size_t bytes) {
       for (; at < end; at += page_size()) data[at] = std::byte{};
     }
   };
-  const int wanted = static_cast<int>(std::min(bytes / huge_page, most_threads));
-  auto helpers = start_threads(wanted > 1 ? std::min(wanted, cpu_budget()) - 1 : 0, touch);
+  const std::size_t wanted = std::min(bytes / huge_page, most_threads);
+  thread_group helpers;
+  if (wanted > 1)
+    helpers.start(std::min(wanted, static_cast<std::size_t>(cpu_budget())) - 1, touch);
   touch();
-  for (auto& helper : helpers) helper.join();
 }
 
 /// Guesses from a few pages whether writing to a range would take page faults.

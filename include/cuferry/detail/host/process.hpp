@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/owned.hpp>
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -39,10 +40,18 @@ CUFERRY_PER_BINARY inline void keep_binary_loaded() {
 class process {
  public:
   struct exit_actions {
-    std::function<void()> settle;  ///< Lets work finish. It may run twice.
+    std::function<bool()>
+        settle;  ///< Lets work finish, and tells whether it did. It may run again.
     std::function<void()> stop;
   };
   using exit_hook = std::list<exit_actions>::iterator;
+
+  /// Comes before anything that a child could inherit half done, such as starting CUDA.
+  CUFERRY_COLD static void watch_forks() {
+    if (shared().watches_forks) return;
+    require(::pthread_atfork(nullptr, nullptr, [] { shared().phase = process_phase::forked; }));
+    shared().watches_forks = true;
+  }
 
   /// Starts following. Call it once CUDA has started, so that our exit handler runs before CUDA's.
   static process& watch() {
@@ -51,28 +60,43 @@ class process {
   }
 
   /// Static buffers that are younger than the exit handler die before it runs. But the exiting
-  /// thread's own variables die before them, which gives transfers a chance to finish first.
-  static void watch_main_thread() {
+  /// thread's own variables die before them, which gives transfers a chance to finish first. Each
+  /// `Site` adds such a variable.
+  template <class Site>
+  static bool watch_main_thread() {
     struct sentinel {
       ~sentinel() {
-        if (running() && ::syscall(SYS_gettid) == ::getpid())
-          watch().run_hooks(&exit_actions::settle);
+        process* const watched = shared().instance;
+        if (watched == nullptr || !running() || ::syscall(SYS_gettid) != ::getpid()) return;
+        if (!watched->settle()) watched->stop();
       }
     };
     thread_local const sentinel instance;
+    return true;
   }
 
-  static process_phase phase() { return phase_variable().load(); }
+  static process_phase phase() { return shared().phase; }
   static bool running() { return phase() == process_phase::running; }
 
-  static void refuse_forked_child() {
-    if (phase() != process_phase::forked) return;
-    throw error(std::make_error_code(std::errc::operation_not_permitted),
-                "cuferry: a forked child can't use its parent's GPU; exec or spawn instead");
+  static void refuse_forked_child(process_phase now = phase()) {
+    if (now == process_phase::forked) fail_as_child();
+  }
+
+  /// `phase()` as the binary that made this sees it. Another may never have started following.
+  [[nodiscard]] process_phase own_phase() const { return own_phase_; }
+
+  /// Returns the error that `make()` does, or a general one if there is no memory for that.
+  template <class Make>
+  static error surely(const Make& make) {
+    try {
+      return make();
+    } catch (const std::bad_alloc&) {
+      return watch().spare_error_;
+    }
   }
 
   /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
-  exit_hook add_exit_hook(exit_actions actions) {
+  CUFERRY_COLD exit_hook add_exit_hook(exit_actions actions) {
     const std::scoped_lock lock(mutex_);
     return hooks_.insert(hooks_.end(), std::move(actions));
   }
@@ -83,40 +107,77 @@ class process {
   }
 
  private:
-  process() {
-    ::pthread_atfork(nullptr, nullptr, [] { phase_variable() = process_phase::forked; });
-    std::atexit([] {
+  [[noreturn]] CUFERRY_COLD static void fail_as_child() {
+    throw error(std::make_error_code(std::errc::operation_not_permitted),
+                "cuferry: a forked child can't use its parent's GPU; exec or spawn instead");
+  }
+
+  static void require(int status) {
+    if (status != 0) throw std::bad_alloc();
+  }
+
+  CUFERRY_COLD process() {
+    require(std::atexit([] {
       if (!running()) return;
-      watch().run_hooks(&exit_actions::settle);
-      phase_variable() = process_phase::exiting;
-      watch().run_hooks(&exit_actions::stop);
-    });
+      watch().settle();
+      watch().stop();
+    }));
+    shared().instance = this;
   }
 
-  void run_hooks(std::function<void()> exit_actions::* stage) {
+  CUFERRY_COLD bool settle() {
     const std::scoped_lock lock(mutex_);
-    for (const exit_actions& hook : hooks_) (hook.*stage)();
+    bool settled = true;
+    for (const exit_actions& hook : hooks_) settled = hook.settle() && settled;
+    return settled;
   }
 
-  static std::atomic<process_phase>& phase_variable() {
-    static std::atomic<process_phase> phase{process_phase::running};
-    return phase;
+  CUFERRY_COLD void stop() {
+    shared().phase = process_phase::exiting;
+    const std::scoped_lock lock(mutex_);
+    for (const exit_actions& hook : hooks_) hook.stop();
   }
 
-  std::mutex mutex_;
+  /// It needs no initialisation at run time, and so no guard that a fork could leave locked.
+  struct globals {
+    std::atomic<process_phase> phase{process_phase::running};
+    std::atomic<bool> watches_forks{false};
+    std::atomic<process*> instance{nullptr};
+  };
+
+  static globals& shared() {
+    static globals all;
+    return all;
+  }
+
+  const std::atomic<process_phase>& own_phase_ = shared().phase;
+  const error spare_error_{std::make_error_code(std::errc::not_enough_memory),
+                           "cuferry: a transfer failed, and there was no memory to tell why"};
+  std::recursive_mutex mutex_;  // A hook can get to `config::on_error`, which may call cuferry.
   std::list<exit_actions> hooks_;
 };
+
+/// For a main thread that leaves all the copying to others.
+inline const bool main_thread_watched = process::watch_main_thread<process>();
 
 /// Deletes an object whose destructor needs CUDA or our threads, and leaks it once they are gone.
 struct delete_while_running {
   template <class T>
   void operator()(T* object) const {
-    if (process::running()) delete object;
+    if (allowed && process::running()) delete object;
   }
+
+  bool allowed = true;  ///< False where the binary that made the object knows better.
 };
 
 template <class T>
-using live_ptr = std::unique_ptr<T, delete_while_running>;
+using live_ptr = owned<T, delete_while_running>;
+
+/// `call` names the public constructor in errors.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_live(const char* call, const Arguments&... arguments) {
+  return with_errors_only(call, [&] { return share<delete_while_running>(new T(arguments...)); });
+}
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -2,62 +2,76 @@
 
 #include <cuferry/core/version.hpp>
 
-#include <algorithm>
 #include <cstddef>
-#include <vector>
+#include <iterator>
+#include <map>
+#include <set>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Hands out ranges of blocks that it doesn't own, first fit, and never one across two blocks.
+/// Hands out ranges of blocks that it doesn't own, best fit, and never one across two blocks.
 /// Giving a range back can't fail. Not thread-safe.
 class range_allocator {
  public:
-  void add_block(std::byte* data, std::size_t bytes) {
-    ranges_.push_back({data, bytes, data, true});
+  CUFERRY_COLD void add_block(std::byte* data, std::size_t bytes) { add_free(data, bytes, true); }
+
+  /// Takes a block out if all of it is free, and tells whether it did.
+  bool remove_block(std::byte* data, std::size_t bytes) noexcept {
+    if (free_.erase({bytes, data}) == 0) return false;
+    ranges_.erase(data);
+    return true;
   }
 
   /// Null if no free range is long enough.
   std::byte* take(std::size_t bytes) {
-    auto fit = std::find_if(ranges_.begin(), ranges_.end(),
-                            [&](const range& r) { return r.free && r.bytes >= bytes; });
-    if (fit == ranges_.end()) return nullptr;
-    if (fit->bytes > bytes) {
-      fit = ranges_.insert(fit + 1, {fit->data + bytes, fit->bytes - bytes, fit->block, true}) - 1;
-      fit->bytes = bytes;
-    }
-    fit->free = false;
-    return fit->data;
+    const auto fit = free_.lower_bound({bytes, nullptr});
+    if (fit == free_.end()) return nullptr;
+    const auto [length, data] = *fit;
+    if (length > bytes) add_free(data + bytes, length - bytes, false);
+    range& taken = ranges_.find(data)->second;
+    taken.bytes = bytes;
+    taken.entry = free_.extract(fit);
+    return data;
   }
 
-  void give_back(const std::byte* data) noexcept {
-    const auto index =
-        static_cast<std::size_t>(std::find_if(ranges_.begin(), ranges_.end(),
-                                              [&](const range& r) { return r.data == data; }) -
-                                 ranges_.begin());
-    ranges_[index].free = true;
-    merge_with_next(index);
-    if (index > 0) merge_with_next(index - 1);
+  void give_back(std::byte* data) noexcept {
+    auto freed = ranges_.find(data);
+    by_size::node_type entry = std::move(freed->second.entry);
+    const auto absorb = [&](by_address::iterator left, by_address::iterator right) {
+      const auto neighbour = left == freed ? right : left;
+      if (right->second.starts_block || neighbour->second.entry) return;
+      free_.erase({neighbour->second.bytes, neighbour->first});
+      left->second.bytes += right->second.bytes;
+      ranges_.erase(right);
+      freed = left;
+    };
+    if (std::next(freed) != ranges_.end()) absorb(freed, std::next(freed));
+    if (freed != ranges_.begin()) absorb(std::prev(freed), freed);
+    entry.value() = {freed->second.bytes, freed->first};
+    free_.insert(std::move(entry));
   }
 
  private:
-  struct range {
-    std::byte* data;
-    std::size_t bytes;
-    std::byte* block;
-    bool free;
-  };
+  using by_size = std::set<std::pair<std::size_t, std::byte*>>;
 
-  void merge_with_next(std::size_t index) noexcept {
-    const auto left = ranges_.begin() + static_cast<std::ptrdiff_t>(index);
-    const auto right = left + 1;
-    if (right == ranges_.end() || !left->free || !right->free || left->block != right->block)
-      return;
-    left->bytes += right->bytes;
-    ranges_.erase(right);
+  struct range {
+    std::size_t bytes;
+    bool starts_block;
+    by_size::node_type entry;  // Its place in `free_`, kept here while it is taken.
+  };
+  using by_address = std::map<std::byte*, range>;
+
+  /// Changes nothing if it throws.
+  void add_free(std::byte* data, std::size_t bytes, bool starts_block) {
+    by_size::node_type entry = free_.extract(free_.emplace(bytes, data).first);
+    ranges_.emplace(data, range{bytes, starts_block, {}});
+    free_.insert(std::move(entry));
   }
 
-  std::vector<range> ranges_;  // Block by block, each in address order.
+  by_address ranges_;
+  by_size free_;
 };
 
 }  // namespace detail

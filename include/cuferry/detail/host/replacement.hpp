@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/descriptor.hpp>
 #include <cuferry/detail/host/open_file.hpp>
 #include <cuferry/detail/host/save_order.hpp>
@@ -13,7 +14,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -29,8 +29,7 @@ class replacement {
  public:
   /// Null if the path leads to something that can't be replaced: a device, or by way of `/proc` a
   /// file that has no name.
-  static std::unique_ptr<replacement> of(const file_label& label,
-                                         const std::filesystem::path& path) {
+  static owned<replacement> of(const file_label& label, const std::filesystem::path& path) {
     // The kernel follows the links first, because it may forbid that.
     struct stat found{};
     const bool exists = ::stat(path.c_str(), &found) == 0;
@@ -40,7 +39,7 @@ class replacement {
     // A link count of zero alone may just be another save's rename.
     const bool nameless = exists && found.st_nlink == 0 && target != path &&
                           target.native().find(" (deleted)") != std::string::npos;
-    return nameless ? nullptr : std::make_unique<replacement>(label, target);
+    return nameless ? nullptr : owned<replacement>(new replacement(label, target));
   }
 
   /// `target` is no symbolic link.

@@ -77,8 +77,7 @@ class save_turn {
     std::list<save> list;  // In the order of the calls.
   };
 
-  /// Binaries that share their inline functions share this too.
-  static in_progress& all_saves() {
+  CUFERRY_PER_PROCESS static in_progress& all_saves() {
     static auto* const saves = new in_progress;
     return *saves;
   }

@@ -11,7 +11,7 @@ namespace detail {
 /// and waking from that takes longer than a small copy.
 class spin_lock {
  public:
-  void lock() {
+  CUFERRY_OUT_OF_LINE void lock() {
     for (backoff wait; !try_lock();) wait.pause();
   }
 

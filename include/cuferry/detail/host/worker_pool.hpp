@@ -11,9 +11,7 @@
 #include <atomic>
 #include <cstddef>
 #include <mutex>
-#include <thread>
 #include <utility>
-#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -46,14 +44,14 @@ class worker_pool {
   ~worker_pool() {
     stopping_ = true;
     wake_.release(size());
-    for (auto& thread : threads_) thread.join();
   }
 
   /// Starts the threads unless that is done. Returns false if not even one could be started.
   bool start() {
     if (size() > 0) return true;
     const std::scoped_lock lock(start_mutex_);
-    if (threads_.empty()) threads_ = start_threads(wanted_size_, [this] { work(); });
+    if (threads_.size() == 0)
+      threads_.start(static_cast<std::size_t>(wanted_size_), [this] { work(); });
     size_ = static_cast<int>(threads_.size());
     return size() > 0;
   }
@@ -134,7 +132,6 @@ class worker_pool {
   const int wanted_size_;
   const spin_times spin_;
   std::mutex start_mutex_;
-  std::vector<std::thread> threads_;
   std::atomic<int> size_{0};
   std::atomic<bool> stopping_{false};
 
@@ -143,6 +140,7 @@ class worker_pool {
   std::atomic<unsigned> announcements_{0};
   std::atomic<bool> watched_{false};
   semaphore wake_;
+  thread_group threads_;  // Last, because they use the rest.
 };
 
 }  // namespace detail

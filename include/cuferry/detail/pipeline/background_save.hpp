@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/byte_budget.hpp>
 #include <cuferry/detail/host/file_writer.hpp>
 #include <cuferry/detail/host/io_team.hpp>
@@ -14,7 +15,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -48,16 +48,17 @@ class background_save final : public errand {
                   const save_terms& terms)
       : engine_(engine),
         label_(std::move(label)),
-        file_(std::make_unique<file_writer>(label_, name, terms)),
+        file_(new file_writer(label_, name, terms)),
         bridged_gap_(detail::bridged_gap(*file_)),
         place_(engine.pending_saves.try_take(1)) {
-    process::watch_main_thread();
-    exit_hook_ = process_.add_exit_hook({[this] { settle(); }, [this] { stop(); }});
+    process::watch_main_thread<background_save>();
+    exit_hook_ = process_.add_exit_hook({[this] { return settle(); }, [this] { stop(); }});
     try {
-      auto started = start_threads(process::running() ? 1 : 0, [this] { run(); });
-      if (started.empty()) label_.fail("starting a thread for", EAGAIN);
+      thread_group started;
+      started.start(process::running() ? 1 : 0, [this] { run(); });
+      if (started.size() == 0) label_.fail("starting a thread for", EAGAIN);
       // At exit, nobody would join it.
-      started.front().detach();
+      started.detach();
     } catch (...) {
       process_.remove_exit_hook(exit_hook_);
       throw;
@@ -115,6 +116,11 @@ class background_save final : public errand {
     return failure_;
   }
 
+  [[nodiscard]] transfer_report report() override {
+    const std::scoped_lock lock(mutex_);
+    return report_.total;
+  }
+
  private:
   using clock = backoff::clock;
 
@@ -140,7 +146,7 @@ class background_save final : public errand {
     } catch (const error& thrown) {
       fail(thrown);
     } catch (const std::bad_alloc&) {
-      fail(label_.failure("saving", ENOMEM));
+      fail(process::surely([&] { return label_.failure("saving", ENOMEM); }));
     }
   }
 
@@ -158,25 +164,37 @@ class background_save final : public errand {
       if (!file_->replaces()) take_turn();
       file_->begin();
     });
-    for (std::list<snapshot> next = take(); !next.empty(); next = take()) {
-      for (awaited& copy : next.front().copies) held_up([&] { await(copy); });
-      attempt([&] { write(next.front()); });
-      next.clear();
+    // Writing slows copies down, so the first ones, which hold the stream now, all get to finish.
+    std::list<snapshot> copied = take(true);
+    for (auto more = take(false); !more.empty(); more = take(false))
+      copied.splice(copied.end(), more);
+    while (!copied.empty()) {
+      attempt([&] { write(copied.front()); });
+      copied.pop_front();
       change([&] { --unwritten_; });
+      if (copied.empty()) copied = take(true);
     }
     attempt(take_turn);
     attempt([&] { file_->commit(); });
     file_.reset();
     place_.reset();
-    change([&] { ended_ = thread_has_left_ = true; });
+    change([&] {
+      report_.total.time = clock::now() - began_;
+      ended_ = thread_has_left_ = true;
+    });
   }
 
-  /// Empty once no more will come.
-  std::list<snapshot> take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !queue_.empty() || closed_; });
+  /// The next snapshot, once its copies have ended. Empty if there is none now or, if it `waits`,
+  /// none will come.
+  std::list<snapshot> take(bool waits) {
     std::list<snapshot> next;
-    if (!queue_.empty()) next.splice(next.end(), queue_, queue_.begin());
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [&] { return !queue_.empty() || closed_ || !waits; });
+      if (queue_.empty()) return next;
+      next.splice(next.end(), queue_, queue_.begin());
+    }
+    for (awaited& copy : next.front().copies) held_up([&] { await(copy); });
     return next;
   }
 
@@ -191,10 +209,18 @@ class background_save final : public errand {
         for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
       }
       if (!copy.ready()) continue;
-      attempt([&] { copy.wait(); });
+      attempt([&] { count(copy.wait()); });
       copy = {};
       return;
     }
+  }
+
+  /// The save began when the stream got to its first copy.
+  void count(const transfer_report& copy) {
+    const std::scoped_lock lock(mutex_);
+    if (report_.total.bytes == 0)
+      began_ = clock::now() - std::chrono::ceil<clock::duration>(copy.time);
+    report_.add(copy);
   }
 
   void write(const snapshot& taken) const {
@@ -208,14 +234,15 @@ class background_save final : public errand {
   }
 
   /// Lets the save finish as the process exits, unless a stream keeps it waiting.
-  void settle() {
+  bool settle() {
     const auto start = clock::now();
     while (!wait_for(std::chrono::milliseconds(10))) {
       const auto since = closed_ ? std::max(start, held_up_since_.load()) : start;
       if (clock::now() - since <= exit_patience && !stopped_) continue;
       fail(exit_error());
-      return;
+      return false;
     }
+    return true;
   }
 
   /// The process's phase has changed. After this, the thread makes no more CUDA calls, and nobody
@@ -230,15 +257,16 @@ class background_save final : public errand {
   }
 
   [[nodiscard]] error exit_error() const {
-    return label_.failure("the process exited before it had saved", ECANCELED);
+    return process::surely(
+        [&] { return label_.failure("the process exited before it had saved", ECANCELED); });
   }
 
   engine_state& engine_;
   const file_label label_;
-  std::unique_ptr<file_writer> file_;  // The thread's own, once it has started.
+  owned<file_writer> file_;  // The thread's own, once it has started.
   const std::size_t bridged_gap_;
   byte_budget::share place_;  // Likewise.
-  const bool has_place_ = place_ != nullptr;
+  const bool has_place_ = static_cast<bool>(place_);
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -249,6 +277,8 @@ class background_save final : public errand {
   bool ended_ = false;
   bool thread_has_left_ = false;
   std::optional<error> failure_;
+  report_tally report_;
+  clock::time_point began_ = clock::now();
 
   std::mutex in_cuda_;
   std::atomic<clock::time_point> held_up_since_{clock::time_point::max()};

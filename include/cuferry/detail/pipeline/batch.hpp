@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/core/segment.hpp>
 #include <cuferry/detail/pipeline/dispatch.hpp>
 #include <cuferry/detail/pipeline/flat_cargo.hpp>
@@ -12,7 +13,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -112,9 +112,8 @@ class batch_sorter {
 };
 
 /// Sorts a long batch in ever larger parts, each while the one before is on its way.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry_batch(const venue& where,
-                                                                 const segment* pieces,
-                                                                 std::size_t count, claims said) {
+CUFERRY_PER_BINARY inline owned<in_flight> carry_batch(const venue& where, const segment* pieces,
+                                                       std::size_t count, claims said) {
   batch_sorter sorter(where, pieces, count, said);
   dispatch carrier(where);
   for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
@@ -128,11 +127,9 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry_batch(const venue& wh
   return carrier.finish();
 }
 
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(const char* call,
-                                                                  const segment* pieces,
-                                                                  std::size_t count,
-                                                                  cudaMemcpyKind kind,
-                                                                  const options& how, mode wait) {
+CUFERRY_PER_BINARY inline owned<in_flight> submit_batch(const char* call, const segment* pieces,
+                                                        std::size_t count, cudaMemcpyKind kind,
+                                                        const options& how, mode wait) {
   const claims said = claims_of(call, kind);
   const segment* const first = validate_batch(call, pieces, count);
   if (first == nullptr) return nullptr;

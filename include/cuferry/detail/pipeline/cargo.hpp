@@ -23,38 +23,51 @@ struct host_plan {
 ///
 /// Whatever its shape at either end, it travels as one run of bytes, the *wire*. The pipeline cuts
 /// the wire at offsets that are round, after the lead, and needs to know no more.
+///
+/// Each kind defines the functions below, as `do_move` and so on. They are not virtual, because GCC
+/// would then compile all kinds into every translation unit that uses one.
 class cargo {
  public:
   cargo(const cargo&) = delete;
   cargo& operator=(const cargo&) = delete;
 
   copy_facts facts;
-  bool local;  ///< As `venue::is_local` tells for both sides.
+  bool local;               ///< As `venue::is_local` tells for both sides.
+  std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
 
-  [[nodiscard]] virtual std::size_t wire_bytes() const { return facts.bytes; }
+  [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
   /// Whether a kernel on the stream could be its device stage.
-  [[nodiscard]] virtual bool kernel_reaches() const = 0;
+  [[nodiscard]] bool kernel_reaches() const { return kind_.kernel_reaches(*this); }
 
   /// How much of the stream's queue its moves take, beyond an entry each.
-  [[nodiscard]] virtual std::size_t queue_entries(const device_stage&) const { return 0; }
+  [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const {
+    return kind_.queue_entries(*this, stage);
+  }
 
   /// For a destination in pageable memory.
-  virtual void advise_huge_pages() const = 0;
+  void advise_huge_pages() const { kind_.advise_huge_pages(*this); }
 
-  [[nodiscard]] virtual host_plan plan_host_stage(const host_power& host) const = 0;
+  [[nodiscard]] host_plan plan_host_stage(const host_power& host) const {
+    return kind_.plan_host_stage(*this, host);
+  }
 
   /// Enqueues the move of a part of the wire between the device side and `slot`. If that is null,
   /// the part goes straight from the source to the destination.
-  virtual void move(const device_stage& stage, std::size_t offset, std::byte* slot,
-                    std::size_t bytes) const = 0;
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const {
+    kind_.move(*this, stage, offset, slot, bytes);
+  }
 
   /// Does it all with the driver and the calling thread, on a stream that has drained. The last of
   /// it may still be running on return.
-  virtual void copy_without_staging(CUstream stream) const = 0;
+  void copy_without_staging(CUstream stream) const { kind_.copy_without_staging(*this, stream); }
 
  protected:
-  cargo(const copy_facts& known, bool is_local) : facts(known), local(is_local) {}
+  template <class Kind>
+  cargo(const Kind*, const copy_facts& known, bool is_local)
+      : facts(known), local(is_local), kind_(functions_of<Kind>) {}
+
   ~cargo() = default;
 
   [[nodiscard]] bool is_upload() const { return facts.way() == direction::upload; }
@@ -65,6 +78,36 @@ class cargo {
         wanted, max_reshaping_threads,
         facts.crosses_link() ? tuning::max_reshaping_blocks : tuning::max_on_device_blocks);
   }
+
+ private:
+  struct functions {
+    bool (*kernel_reaches)(const cargo&);
+    std::size_t (*queue_entries)(const cargo&, const device_stage&);
+    void (*advise_huge_pages)(const cargo&);
+    host_plan (*plan_host_stage)(const cargo&, const host_power&);
+    void (*move)(const cargo&, const device_stage&, std::size_t, std::byte*, std::size_t);
+    void (*copy_without_staging)(const cargo&, CUstream);
+  };
+
+  // NOLINTBEGIN(readability-static-accessed-through-instance): only some kinds' are static
+  template <class Kind>
+  static constexpr functions functions_of{
+      [](const cargo& self) { return static_cast<const Kind&>(self).do_kernel_reaches(); },
+      [](const cargo& self, const device_stage& stage) {
+        return static_cast<const Kind&>(self).do_queue_entries(stage);
+      },
+      [](const cargo& self) { static_cast<const Kind&>(self).do_advise_huge_pages(); },
+      [](const cargo& self, const host_power& host) {
+        return static_cast<const Kind&>(self).do_plan_host_stage(host);
+      },
+      [](const cargo& self, const device_stage& stage, std::size_t offset, std::byte* slot,
+         std::size_t bytes) { static_cast<const Kind&>(self).do_move(stage, offset, slot, bytes); },
+      [](const cargo& self, CUstream stream) {
+        static_cast<const Kind&>(self).do_copy_without_staging(stream);
+      }};
+  // NOLINTEND(readability-static-accessed-through-instance)
+
+  const functions& kind_;
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 
 // The caller's part in an asynchronous save: it enqueues the snapshots, within the engine's budget.
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/pipeline/background_save.hpp>
 #include <cuferry/detail/pipeline/batch.hpp>
 #include <cuferry/detail/pipeline/file_layout.hpp>
@@ -11,7 +12,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
-#include <memory>
 #include <utility>
 #include <vector>
 
@@ -38,7 +38,7 @@ struct snapshot_plan {
 CUFERRY_PER_BINARY inline void take_snapshot(const venue& where, const file_layout& layout,
                                              const window* windows, const snapshot_plan& plan,
                                              snapshot& taken) {
-  taken.pages = map_buffer(plan.bytes);
+  taken.pages = map_unshared_pages(plan.bytes);
   std::vector<segment> from_device;
   std::vector<segment> from_host;
   for (std::size_t i = 0; i < plan.starts.size(); ++i) {
@@ -54,18 +54,16 @@ CUFERRY_PER_BINARY inline void take_snapshot(const venue& where, const file_layo
       carry_batch(where, from_device.data(), from_device.size(), {claim::host, claim::none}));
 }
 
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> start_save(const char* call,
-                                                                const file_ref& name,
-                                                                const file_layout& layout,
-                                                                const options& how,
-                                                                const file_options& settings) {
+CUFERRY_PER_BINARY inline owned<in_flight> start_save(const char* call, const file_ref& name,
+                                                      const file_layout& layout, const options& how,
+                                                      const file_options& settings) {
   if (settings.progress) reject(call, "only the blocking calls report progress");
   const venue where(call, how, mode::async, layout.device, true);
   if (where.capturing) where.refuse_capture();
   byte_budget& budget = where.engine->file_buffers;
-  auto flight = std::make_unique<in_flight>(in_flight{where.engine, {}, {}});
-  auto save = std::make_unique<background_save>(*where.engine, label_of(call, name), name,
-                                                terms_of(layout, settings, mode::async));
+  auto flight = owned<in_flight>(new in_flight(where.engine, how.timed));
+  auto save = share(new background_save(*where.engine, label_of(call, name), name,
+                                        terms_of(layout, settings, mode::async)));
 
   const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/kernels/convert_logic.hpp>
@@ -10,7 +11,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <memory>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -29,25 +29,25 @@ class convert_cargo final : public cargo {
  public:
   convert_cargo(const venue& where, const memory_info& dst, const memory_info& src,
                 const conversion& types)
-      : cargo(where.facts_of(side_kind(dst), side_kind(src), 0),
+      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), 0),
               where.is_local(dst) && where.is_local(src)),
         dst_(pointer_to(address_of(dst.data))),
         src_(pointer_to(address_of(src.data))),
         count_(dst.bytes / types.dst_size),
         types_(types),
-        reachable_(where.kernel_reaches(dst) && where.kernel_reaches(src)) {
+        reachable_(where.kernel_reaches(dst, src)) {
     facts.needs_kernel = reachable_ && where.may_launch(facts) && is_better_on_device(where);
     facts.needs_host = !facts.needs_kernel;
     facts.bytes = count_ * wire_size();
   }
 
-  [[nodiscard]] bool kernel_reaches() const override { return reachable_; }
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
 
-  void advise_huge_pages() const override {
-    detail::advise_huge_pages(dst_, count_ * types_.dst_size);
-  }
+  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
+  void do_advise_huge_pages() const { detail::advise_huge_pages(dst_, count_ * types_.dst_size); }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
     if (facts.needs_kernel) {
       // So that a group of elements is aligned in the slot where it is on the device.
       const std::size_t lead = address_of(device()) / device_size() % link_line * host_size();
@@ -69,8 +69,8 @@ class convert_cargo final : public cargo {
             }};
   }
 
-  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
-            std::size_t bytes) const override {
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
     if (!facts.needs_kernel) {
       stage(device() + offset, slot, bytes);
       return;
@@ -88,14 +88,14 @@ class convert_cargo final : public cargo {
     stage.launch(types_.on_device, work);
   }
 
-  void copy_without_staging(CUstream stream) const override {
+  void do_copy_without_staging(CUstream stream) const {
     const bool fetches = facts.src == memory_kind::device;
     const bool sends = facts.dst == memory_kind::device;
     const std::size_t most = std::min(count_, tuning::unstaged_elements);
     std::vector<std::byte> before(fetches ? most * types_.src_size : 0);
     std::vector<std::byte> after(sends ? most * types_.dst_size : 0);
     const auto copy_now = [&](const byte_copy& part) {
-      enqueue_copy(part, stream);
+      enqueue_driver_copy(part, stream);
       synchronize(stream);
     };
     for (std::size_t at = 0; at < count_; at += most) {
@@ -147,9 +147,11 @@ class convert_cargo final : public cargo {
   bool reachable_;
 };
 
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_conversion(
-    const char* call, void* dst, std::size_t dst_bytes, const void* src, std::size_t src_bytes,
-    const conversion& types, const options& how, mode wait) {
+CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(const char* call, void* dst,
+                                                             std::size_t dst_bytes, const void* src,
+                                                             std::size_t src_bytes,
+                                                             const conversion& types,
+                                                             const options& how, mode wait) {
   if (dst_bytes == 0) return nullptr;
   validate_side(call, "destination", dst, dst_bytes);
   validate_side(call, "source", src, src_bytes);

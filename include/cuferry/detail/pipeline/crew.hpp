@@ -8,7 +8,9 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -16,10 +18,15 @@ namespace detail {
 /// An engine's workers, and the lanes that they serve in turn.
 class crew {
  public:
-  explicit crew(int workers)
+  /// `on_cut` is called if the process's exit cuts jobs short.
+  CUFERRY_COLD crew(int workers, std::function<void()> on_cut)
       : workers_(*this, workers, {tuning::idle_spin, tuning::gate_spin}),
-        exit_hook_(process_.add_exit_hook(
-            {[this] { each_lane(&lane::settle); }, [this] { each_lane(&lane::close); }})) {}
+        on_cut_(std::move(on_cut)),
+        exit_hook_(
+            process_.add_exit_hook({[this] { return count_lanes(&lane::settle) == lanes_.size(); },
+                                    [this] {
+                                      if (count_lanes(&lane::close) > 0) on_cut_();
+                                    }})) {}
 
   crew(const crew&) = delete;
   crew& operator=(const crew&) = delete;
@@ -28,10 +35,11 @@ class crew {
 
   /// Returns whether there are workers to post to.
   bool start() {
-    process::watch_main_thread();
-    return process::running() && workers_.start();
+    process::watch_main_thread<crew>();
+    return phase() == process_phase::running && workers_.start();
   }
 
+  [[nodiscard]] process_phase phase() const { return process_.own_phase(); }
   [[nodiscard]] int size() const { return workers_.size(); }
 
   /// Opens one more of the `tuning::max_rings` lanes. One thread at a time may call it.
@@ -102,13 +110,16 @@ class crew {
     return sum;
   }
 
-  void each_lane(void (lane::*action)()) {
-    for (lane& each : lanes_) (each.*action)();
+  std::size_t count_lanes(bool (lane::*action)()) {
+    std::size_t count = 0;
+    for (lane& each : lanes_) count += (each.*action)() ? 1U : 0U;
+    return count;
   }
 
   std::array<lane, tuning::max_rings> lanes_;
   std::atomic<std::size_t> open_lanes_{0};
   worker_pool<crew> workers_;
+  const std::function<void()> on_cut_;
   process& process_ = process::watch();  // Kept, since another binary may destroy the engine.
   process::exit_hook exit_hook_;
 };

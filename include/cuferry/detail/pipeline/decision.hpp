@@ -23,7 +23,7 @@ inline engine_facts gather_facts(const venue& where, const cargo& load) {
   engine_state& engine = *where.engine;
   engine_facts known;
   known.one_copy_engine = engine.one_copy_engine;
-  const bool adapts = minds_traffic(load.facts, known.one_copy_engine);
+  const bool adapts = !where.capturing && minds_traffic(load.facts, known.one_copy_engine);
   if (!load.facts.crosses_link() || (!adapts && where.how.wanted != route::kernel)) return known;
   known.has_kernels = engine.kernels.usable(where.kernels);
   known.reachable = load.kernel_reaches();

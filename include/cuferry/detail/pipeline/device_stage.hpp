@@ -40,7 +40,7 @@ struct device_stage {
   template <class Arguments>
   void launch(launcher<Arguments> kernel, const Arguments& arguments) const {
     const cudaError_t status = keeping_last_error([&] { return kernel(arguments, stream); });
-    if (status != cudaSuccess) throw cuda_error(status, "launching a copy kernel");
+    if (status != cudaSuccess) fail(status, "launching a copy kernel");
   }
 };
 

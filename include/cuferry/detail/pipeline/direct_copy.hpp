@@ -3,6 +3,8 @@
 #include <cuferry/detail/pipeline/cargo.hpp>
 #include <cuferry/detail/pipeline/device_stage.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
+#include <cuferry/detail/pipeline/queue_room.hpp>
+#include <cuferry/detail/pipeline/stopwatch.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
@@ -12,14 +14,16 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
-/// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
+/// `yield_bytes`, unless that is zero. A capture has no `queue`. If it throws, what it did enqueue
+/// has finished.
 inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const device_stage& stage,
-                                std::size_t yield_bytes, bool capturing) {
+                                std::size_t yield_bytes, queue_room* queue, stopwatch& timer) {
+  const bool capturing = queue == nullptr;
   const auto can_gate = [&] { return engine.rings.can_gate(stage.stream) == fallback::none; };
   const std::size_t total = load.wire_bytes();
   std::size_t step = stage.kernels != nullptr ? tuning::max_kernel_bytes : total;
   if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
-  if (!capturing) engine.make_room(stage.stream, total / step, load.queue_entries(stage));
+  if (!capturing) queue->make(2 * (total / step) + load.queue_entries(stage));
 
   // The driver reads a small pinned source during the call if the stream itself is idle, even while
   // one that it follows has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
@@ -40,6 +44,7 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
           can_gate()) {
         check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
       }
+      timer.start(stage.stream);
       load.move(stage, at, nullptr, bytes);
     }
   };

@@ -3,6 +3,7 @@
 #include <cuferry/core/config.hpp>
 #include <cuferry/core/route.hpp>
 #include <cuferry/core/statistics.hpp>
+#include <cuferry/core/transfer_report.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
@@ -22,7 +23,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -31,16 +31,20 @@ namespace detail {
 class engine_state {
  public:
   /// Loads `table` too, unless it is null.
-  static std::shared_ptr<engine_state> make(const context& owner, const config& settings,
-                                            const kernel_table* table) {
+  CUFERRY_COLD static std::shared_ptr<engine_state> make(const context& owner,
+                                                         const config& settings,
+                                                         const kernel_table* table) {
     const int cpus = settings.workers > 0 ? settings.workers + 1 : cpu_budget();
     const int workers = settings.workers > 0 ? settings.workers : default_workers(cpus);
     const context_scope scope(owner);
-    std::shared_ptr<engine_state> made(new engine_state(owner, settings, workers, cpus == 1),
-                                       delete_while_running{});
+    auto made = share<delete_while_running>(new engine_state(owner, settings, workers, cpus == 1));
     made->kernels.usable(table);
     return made;
   }
+
+  engine_state(const engine_state&) = delete;
+  engine_state& operator=(const engine_state&) = delete;
+  CUFERRY_COLD ~engine_state() = default;
 
   void prepare(const kernel_table* table) {
     if (!owner.alive()) throw reset_error();
@@ -57,17 +61,12 @@ class engine_state {
     }
   }
 
-  /// Comes before enqueuing. Waiting here instead of on a full queue keeps the driver's locks free
-  /// for other threads.
-  void make_room(CUstream stream, std::size_t steps, std::size_t more_entries) {
-    if (2 * steps + more_entries > tuning::max_queue_entries) wait_for_earlier_work(stream, events);
-  }
-
-  void count(std::size_t bytes, bool staged, route via) {
+  void count(const transfer_report& part) {
+    if (part.fell_back != fallback::none) count_fallback(part.fell_back);
     const std::scoped_lock lock(totals_lock_);
-    ++(staged ? totals_.staged_copies : totals_.direct_copies);
-    (staged ? totals_.staged_bytes : totals_.direct_bytes) += bytes;
-    if (via == route::kernel) ++totals_.kernel_copies;
+    ++(part.staged ? totals_.staged_copies : totals_.direct_copies);
+    (part.staged ? totals_.staged_bytes : totals_.direct_bytes) += part.bytes;
+    if (part.via == route::kernel) ++totals_.kernel_copies;
   }
 
   void count_fallback(fallback reason) {
@@ -83,9 +82,11 @@ class engine_state {
     return totals_;
   }
 
+  process_phase phase() { return rings.workers().phase(); }
+
   [[nodiscard]] error reset_error() const {
     return cuda_error(cudaErrorContextIsDestroyed,
-                      "device " + std::to_string(device) + " was reset after this engine was made");
+                      text("device %d was reset after this engine was made", device));
   }
 
   const context owner;
@@ -107,7 +108,7 @@ class engine_state {
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
  private:
-  engine_state(const context& home, const config& settings, int workers, bool one_cpu)
+  CUFERRY_COLD engine_state(const context& home, const config& settings, int workers, bool one_cpu)
       : owner(home),
         device(current_context_device()),
         power{static_cast<std::size_t>(workers) + 1, can_demote()},
@@ -119,7 +120,7 @@ class engine_state {
         events(home, CU_EVENT_DISABLE_TIMING),
         timestamps(home),
         file_buffers(settings.file_buffer_bytes),
-        rings(home, settings, workers),
+        rings(home, device, settings, workers, [this] { detached.report_exit(); }),
         detached(settings.on_error) {}
 
   spin_lock totals_lock_;

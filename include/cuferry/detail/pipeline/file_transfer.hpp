@@ -50,14 +50,15 @@ class staged_windows {
     });
     std::uint64_t done = 0;
     const auto report = [&](std::size_t i) {
-      if (settings.progress) settings.progress(done += windows_[i].payload, layout_.bytes);
+      if (settings.progress)
+        call_back(settings.progress, done += windows_[i].payload, layout_.bytes);
     };
     if (upload) {
       drive(windows_.size(), ring_.count(), disk, link, report);
     } else {
       drive(windows_.size(), ring_.count(), link, disk, report);
     }
-    if (windows_.empty() && settings.progress) settings.progress(0, 0);
+    if (windows_.empty() && settings.progress) call_back(settings.progress, done, done);
   }
 
   [[nodiscard]] std::size_t cpus() const { return ring_.engine->power.threads; }

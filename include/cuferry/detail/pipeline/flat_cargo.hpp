@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/pipeline/cargo.hpp>
 #include <cuferry/detail/pipeline/dispatch.hpp>
@@ -8,7 +9,6 @@
 #include <cuferry/detail/plan/validate.hpp>
 
 #include <cstddef>
-#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -17,26 +17,26 @@ namespace detail {
 class flat_cargo final : public cargo {
  public:
   flat_cargo(const venue& where, const memory_info& dst, const memory_info& src)
-      : cargo(where.facts_of(dst.kind, src.kind, dst.bytes),
+      : cargo(this, where.facts_of(dst.kind, src.kind, dst.bytes),
               where.is_local(dst) && where.is_local(src)),
         where_(where),
         dst_(dst),
         src_(src),
         copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {}
 
-  [[nodiscard]] bool kernel_reaches() const override {
-    return where_.kernel_reaches(dst_) && where_.kernel_reaches(src_);
-  }
+  [[nodiscard]] bool do_kernel_reaches() const { return where_.kernel_reaches(dst_, src_); }
 
-  void advise_huge_pages() const override { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
+  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& host) const override {
+  void do_advise_huge_pages() const { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& host) const {
     return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
                             dma_lead(device_side()), 1, host);
   }
 
-  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
-            std::size_t bytes) const override {
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
     if (slot != nullptr) {
       stage(device_side() + offset, slot, bytes);
     } else {
@@ -44,7 +44,7 @@ class flat_cargo final : public cargo {
     }
   }
 
-  void copy_without_staging(CUstream stream) const override {
+  void do_copy_without_staging(CUstream stream) const {
     enqueue_driver_copy(copy_, dst_, src_, stream);
   }
 
@@ -58,9 +58,9 @@ class flat_cargo final : public cargo {
 };
 
 /// What every contiguous copy comes down to. `call` names it in errors.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
-                                                            const void* src, std::size_t bytes,
-                                                            const options& how, mode wait) {
+CUFERRY_PER_BINARY inline owned<in_flight> submit(const char* call, void* dst, const void* src,
+                                                  std::size_t bytes, const options& how,
+                                                  mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy = validated(call, {dst, src, bytes});
   const bool plain = bytes < tuning::min_bulk && is_plain(how, wait);

@@ -20,29 +20,31 @@ namespace detail {
 class host_cargo final : public cargo {
  public:
   host_cargo(const venue& where, const std::vector<segment>& pieces)
-      : cargo(where.facts_of(memory_kind::device, memory_kind::pageable, 0), true) {
+      : cargo(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true) {
     const side_class host{memory_kind::pageable, reach::driver};
     piece_list list({host, host});
     for (const segment& piece : pieces) list.add(as_bytes(piece));
     facts.bytes = list.bytes();
     facts.wanted = route::dma;
-    pieces_ = std::make_shared<piece_list>(std::move(list));
+    pieces_ = share(new piece_list(std::move(list)));
   }
 
-  [[nodiscard]] bool kernel_reaches() const override { return false; }
+  [[nodiscard]] static bool do_kernel_reaches() { return false; }
 
-  void advise_huge_pages() const override {}
+  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
+  static void do_advise_huge_pages() {}
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
     return {choose_pace(direction::upload, facts.bytes, false, power), 0,
             [list = pieces_](caching, std::size_t offset, std::byte*, std::size_t bytes) {
               copy(*list, offset, bytes);
             }};
   }
 
-  void move(const device_stage&, std::size_t, std::byte*, std::size_t) const override {}
+  static void do_move(const device_stage&, std::size_t, std::byte*, std::size_t) {}
 
-  void copy_without_staging(CUstream) const override { copy(*pieces_, 0, facts.bytes); }
+  void do_copy_without_staging(CUstream) const { copy(*pieces_, 0, facts.bytes); }
 
  private:
   static void copy(const piece_list& list, std::size_t offset, std::size_t bytes) {

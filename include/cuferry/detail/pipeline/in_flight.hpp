@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/core/owned.hpp>
+#include <cuferry/core/transfer_report.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/operation.hpp>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -21,12 +24,18 @@ class errand {
 
   virtual bool wait_for(operation::seconds limit) = 0;
 
-  /// For one that has ended.
+  /// These are for one that has ended.
   [[nodiscard]] virtual std::optional<error> failure() = 0;
+  [[nodiscard]] virtual transfer_report report() = 0;
 };
 
 /// A transfer that may not have ended yet: an operation, or else an errand.
 struct in_flight {
+  using clock = std::chrono::steady_clock;
+
+  in_flight(std::shared_ptr<engine_state> owner, bool is_timed)
+      : engine(std::move(owner)), timed(is_timed), called(clock::now()) {}
+
   bool wait_for(operation::seconds limit = operation::seconds::max()) {
     return rest ? rest->wait_for(limit) : progress.wait_for(limit);
   }
@@ -37,36 +46,51 @@ struct in_flight {
     return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
+  /// For one that has just ended well. If its timestamps failed, the time is since the call.
+  [[nodiscard]] transfer_report report() const {
+    transfer_report whole = rest ? rest->report() : summary;
+    if (!timed) {
+      whole.time = {};
+    } else if (!rest) {
+      whole.time = progress.elapsed().value_or(clock::now() - called);
+    }
+    return whole;
+  }
+
   std::shared_ptr<engine_state> engine;
+  bool timed;
+  clock::time_point called;
+  transfer_report summary;  ///< Of the operation, but for its time.
   operation progress;
-  std::unique_ptr<errand> rest;
+  std::shared_ptr<errand> rest;
 };
 
 /// A transfer that is part of a larger one. Destruction waits for it, and drops its failure.
 class awaited {
  public:
   awaited() = default;
-  awaited(std::unique_ptr<in_flight> flight) : flight_(flight.release()) {}
+  awaited(owned<in_flight> flight) : flight_(flight.release()) {}
 
   bool ready() { return !flight_ || flight_->progress.poll(); }
 
   /// Throws if it failed.
-  bool wait(operation::seconds limit = operation::seconds::max()) {
-    if (flight_ && !flight_->wait_for(limit)) return false;
+  transfer_report wait() {
+    if (!flight_) return {};
+    flight_->wait_for();
     const auto ended = std::move(flight_);
-    if (auto failure = ended ? ended->failure() : std::nullopt) throw std::move(*failure);
-    return true;
+    if (auto failure = ended->failure()) throw std::move(*failure);
+    return ended->report();
   }
 
  private:
   struct finish {
     void operator()(in_flight* flight) const {
-      const live_ptr<in_flight> owned(flight);
+      const live_ptr<in_flight> last(flight);
       if (process::running()) flight->wait_for();
     }
   };
 
-  std::unique_ptr<in_flight, finish> flight_;
+  owned<in_flight, finish> flight_;
 };
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -26,11 +27,12 @@ using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::
 class job {
  public:
   job(direction towards, std::vector<chunk> plan, host_stage stage, int thread_count,
-      std::uint32_t first_step, bool is_urgent = false)
+      std::uint32_t first_step, bool is_urgent = false, bool is_timed = false)
       : way(towards),
         chunks(std::move(plan)),
         threads(thread_count),
         urgent(is_urgent),
+        timed(is_timed),
         stage_(std::move(stage)),
         first_step_(first_step),
         unfinished_(chunks.size()) {
@@ -49,6 +51,7 @@ class job {
   const std::vector<chunk> chunks;
   const int threads;  ///< How many it can keep busy.
   const bool urgent;  ///< Workers take its pieces before any others.
+  const bool timed;   ///< There are timestamps around its moves.
 
   [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
     return first_step_ + static_cast<std::uint32_t>(chunks_done);
@@ -62,8 +65,19 @@ class job {
   /// Whether they were called off before they had finished.
   [[nodiscard]] bool cut_short() const { return outcome_ == outcome::cut_short; }
 
+  /// For a timed job that is complete: how long the workers took before an upload's first move, or
+  /// after a download's last.
+  [[nodiscard]] std::chrono::nanoseconds overhang() const { return overhang_; }
+
  private:
   friend class lane;
+
+  using clock = std::chrono::steady_clock;
+
+  /// The overhang lasts from when the stream lets the workers at this chunk until they finish it.
+  [[nodiscard]] std::size_t edge() const {
+    return way == direction::upload ? 0 : chunks.size() - 1;
+  }
 
   enum class outcome { open, complete, cut_short };
 
@@ -90,6 +104,12 @@ class job {
     return unfinished_[index].pieces.fetch_sub(1, std::memory_order_acq_rel) == 1;
   }
 
+  void note_finished(std::size_t done) {
+    if (timed && finished_chunks_ <= edge() && done > edge())
+      overhang_ = clock::now() - edge_reached_.load();
+    finished_chunks_ = done;
+  }
+
   /// Counts the pieces from `piece` on as done, without running them.
   void skip_from(std::uint32_t piece) {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
@@ -105,11 +125,14 @@ class job {
   std::vector<std::uint32_t> first_piece_;  // Of each chunk, and then the total.
   std::vector<counter> unfinished_;         // For each chunk.
 
+  std::atomic<clock::time_point> edge_reached_{clock::time_point()};
+
   // Written under the lock of the job's lane.
   alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
   std::size_t offered_chunks_ = 0;
   std::size_t finished_chunks_ = 0;
   bool skipped_ = false;
+  std::chrono::nanoseconds overhang_{};
 };
 
 }  // namespace detail

@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstddef>
 #include <mutex>
+#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -24,15 +25,13 @@ class kernel_support {
   cudaError_t load(const kernel_table& table) {
     if (loaded_ == &table) return cudaSuccess;
     const std::scoped_lock lock(mutex_);
-    if (refused_ == &table) return refusal_;
-    const cudaError_t status = keeping_last_error(table.load);
-    if (status == cudaSuccess) {
-      loaded_ = &table;
-    } else {
-      refused_ = &table;
-      refusal_ = status;
-    }
-    return status;
+    // Each binary that uses the engine brings a table of its own.
+    auto tried = std::find_if(tried_.begin(), tried_.end(),
+                              [&](const attempt& each) { return each.table == &table; });
+    if (tried == tried_.end())
+      tried = tried_.insert(tried, {&table, keeping_last_error(table.load)});
+    if (tried->status == cudaSuccess) loaded_ = &table;
+    return tried->status;
   }
 
   bool usable(const kernel_table* table) { return table != nullptr && load(*table) == cudaSuccess; }
@@ -63,6 +62,11 @@ class kernel_support {
  private:
   using clock = std::chrono::steady_clock;
 
+  struct attempt {
+    const kernel_table* table;
+    cudaError_t status;
+  };
+
   static clock::duration best_time(const device_stage& move, const byte_copy& copy) {
     auto best = clock::duration::max();
     for (int run = 0; run < tuning::calibration_runs; ++run) {
@@ -79,8 +83,7 @@ class kernel_support {
   std::array<std::atomic<bool>, 2> fast_{};
 
   std::mutex mutex_;
-  const kernel_table* refused_ = nullptr;
-  cudaError_t refusal_ = cudaSuccess;
+  std::vector<attempt> tried_;
 };
 
 }  // namespace detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/pipeline/traffic.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
@@ -16,7 +15,7 @@ namespace detail {
 /// Measures how long a copy waited for its route, not counting earlier work on its stream.
 ///
 /// It goes by when the copy was last seen running, so a thread that looks late never blames the
-/// route. In case nobody looks in time, it can take timestamps on the device too.
+/// route. In case nobody looks in time, it also takes what a `stopwatch` says.
 class lag_watch {
  public:
   using clock = lag_history::clock;
@@ -32,24 +31,7 @@ class lag_watch {
     record(turn_, stream);
   }
 
-  /// For a copy that may go unwatched. This comes before it, and `stamp_end` after.
-  void stamp_start(CUstream stream, device_clock& timestamps) {
-    finished_ = timestamps.blank();
-    if (via_ == route::dma && has_its_turn()) {
-      started_ = timestamps.now();
-    } else {
-      started_ = timestamps.blank();
-      record(started_, stream);
-    }
-  }
-
-  /// A failure here only loses the measurement: the copy is on its way already.
-  void stamp_end(CUstream stream) {
-    if (finished_ && driver().event_record(finished_.get(), stream) != CUDA_SUCCESS)
-      finished_.reset();
-  }
-
-  /// The copy was not over at `when`. Its context must be alive, here and in `report`.
+  /// The copy was not over at `when`. Its context must be alive.
   void seen_running(clock::time_point when) {
     if (start_) {
       waited_ = when - *start_;
@@ -58,26 +40,23 @@ class lag_watch {
     }
   }
 
-  /// The copy is over.
-  void report() const {
-    const auto waited =
-        finished_ ? std::max(waited_, device_clock::between(started_, finished_)) : waited_;
-    if (waited) record_->note(way_, via_, *waited - moving_);
+  /// The copy is over. It took `measured`, if there were timestamps.
+  void report(std::optional<std::chrono::nanoseconds> measured) const {
+    if (const auto waited = std::max(waited_, measured))
+      record_->note(way_, via_, *waited - moving_);
   }
 
- private:
   [[nodiscard]] bool has_its_turn() const {
     const relaxed_capture relaxed;
     return driver().event_query(turn_.get()) == CUDA_SUCCESS;
   }
 
+ private:
   lag_record* record_;
   direction way_;
   route via_;
   std::chrono::nanoseconds moving_;  // The most that the bytes themselves should take.
   event_pool::event turn_;           // Untimed, so that on an idle stream it is complete at once.
-  device_clock::timestamp started_;
-  device_clock::timestamp finished_;
   std::optional<clock::time_point> start_;
   std::optional<std::chrono::nanoseconds> waited_;
 };

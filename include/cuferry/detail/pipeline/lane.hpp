@@ -57,6 +57,8 @@ class lane {
 
   [[nodiscard]] bool busy() const { return threads_ != 0; }
 
+  [[nodiscard]] std::size_t timed_jobs() const { return timed_jobs_; }
+
   [[nodiscard]] bool urgent() const { return urgent_.load(std::memory_order_relaxed); }
 
   /// How many threads could work here now.
@@ -67,6 +69,7 @@ class lane {
   void post(const std::shared_ptr<job>& work) {
     const std::scoped_lock lock(lock_);
     jobs_.push_back(work);
+    if (work->timed) ++timed_jobs_;
     last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);
@@ -100,6 +103,7 @@ class lane {
   }
 
   void run(std::uint32_t piece) noexcept {
+    if (offering_->timed) look_for_edge(*offering_);
     if (!offering_->run(piece)) return;
     const std::scoped_lock lock(lock_);
     advance();
@@ -115,9 +119,10 @@ class lane {
     for (backoff wait; !work.released();) wait.pause();
   }
 
-  /// Waits for the jobs that have been posted so far, for as long as they make progress.
-  void settle() {
-    if (!busy()) return;
+  /// Waits for the jobs that have been posted so far, for as long as they make progress. Tells
+  /// whether they finished.
+  CUFERRY_COLD bool settle() {
+    if (!busy()) return true;
     const std::uint32_t goal = last_posted_step_;
     const auto& host = flags_.load()->host;
     std::uint32_t seen = host;
@@ -125,22 +130,27 @@ class lane {
          wait.pause()) {
       if (const std::uint32_t now = host; std::exchange(seen, now) != now) wait.reset();
     }
+    return steps_between(seen, goal) == 0;
   }
 
   /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
-  /// let go, or after a time: `exit` may have interrupted a piece, or the lock's holder.
-  void close() {
+  /// let go, or after a time: `exit` may have interrupted a piece, or the lock's holder. Tells
+  /// whether it cut a job short.
+  CUFERRY_COLD bool close() {
     closed_ = true;
+    bool had_work = busy();
     backoff wait;
     std::unique_lock lock(lock_, std::defer_lock);
     while (!lock.try_lock() && wait.waited() < exit_patience) wait.pause();
     if (lock) {
+      had_work = !jobs_.empty();
       for (const auto& work : jobs_) stop(*work);
       advance();
       lock.unlock();
     }
     while (busy() && wait.waited() < exit_patience) wait.pause();
     open_all_gates();
+    return had_work;
   }
 
  private:
@@ -149,6 +159,13 @@ class lane {
   [[nodiscard]] bool stream_has_moved_on() const {
     const std::uint64_t step = awaited_step_.load(std::memory_order_relaxed);
     return step != no_step && stream_reached(static_cast<std::uint32_t>(step));
+  }
+
+  void look_for_edge(job& work) const {
+    auto never = job::clock::time_point();
+    if (work.edge_reached_.load(std::memory_order_relaxed) != never) return;
+    if (!stream_reached(work.step_before(work.edge()))) return;
+    work.edge_reached_.compare_exchange_strong(never, job::clock::now());
   }
 
   /// Goes far ahead, in wrapping order, of every step that is or will be enqueued.
@@ -172,13 +189,14 @@ class lane {
       std::size_t done = work.finished_chunks_;
       while (done < work.chunks.size() && work.unfinished_[done].pieces == 0) ++done;
       if (done == work.finished_chunks_) break;
-      work.finished_chunks_ = done;
+      work.note_finished(done);
       const bool closed = closed_;
       const bool whole = done == work.chunks.size();
       if (whole)
         work.outcome_ = work.skipped_ || closed ? job::outcome::cut_short : job::outcome::complete;
       if (!closed) flags_.load()->host.store(work.step(done), std::memory_order_release);
       if (!whole) break;
+      if (work.timed) --timed_jobs_;
     }
     const job* const work = jobs_.empty() ? nullptr : jobs_.front().get();
     const bool more = work != nullptr && work->offered_chunks_ < work->chunks.size();
@@ -200,6 +218,7 @@ class lane {
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;
   std::atomic<std::uint32_t> last_posted_step_{initial_step};
+  std::atomic<std::size_t> timed_jobs_{0};
   std::atomic<bool> closed_{false};
 };
 

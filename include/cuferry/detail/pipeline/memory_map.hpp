@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -27,7 +28,8 @@ class memory_map {
     address_range starts;              ///< It describes the pieces that start here,
     std::uintptr_t end = UINTPTR_MAX;  ///< and they overrun it if they end after this.
     side_class sort{memory_kind::pageable, reach::kernel};
-    std::uintptr_t alias_shift = 0;  ///< From the host's addresses to the device's.
+    std::uintptr_t alias_shift = 0;    ///< From the host's addresses to the device's.
+    std::uintptr_t unchecked_end = 0;  ///< Of the allocation, if `end` is only that of a mapping.
 
     [[nodiscard]] bool is_pageable() const { return sort.kind == memory_kind::pageable; }
 
@@ -46,8 +48,12 @@ class memory_map {
   void find(region& last, const void* data, std::size_t bytes, bool on_host = false) {
     // A large piece is worth a query, in case it is pinned.
     const bool small = bytes < tuning::large_piece;
-    if (last.starts.contains(address_of(data)) && (small || !last.is_pageable())) return;
-    move_to(last, data, small, on_host);
+    if (!last.starts.contains(address_of(data)) || (!small && last.is_pageable())) {
+      move_to(last, data, small, on_host);
+    }
+    if (last.end < last.unchecked_end && bytes > last.end - address_of(data)) {
+      extend(last, data, bytes);
+    }
   }
 
  private:
@@ -75,9 +81,16 @@ class memory_map {
   };
 
   /// Out of line, so that `find` is small enough to be inlined.
-  __attribute__((noinline)) void move_to(region& last, const void* data, bool small, bool on_host) {
+  CUFERRY_OUT_OF_LINE void move_to(region& last, const void* data, bool small, bool on_host) {
     last = search(data, small);
     if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
+  }
+
+  /// For a piece that runs on into the allocation's next mappings.
+  CUFERRY_OUT_OF_LINE static void extend(region& last, const void* data, std::size_t bytes) {
+    const std::uintptr_t end =
+        address_of(data) + std::min(bytes, last.unchecked_end - address_of(data));
+    last.end = std::min(last.unchecked_end, accessible_until({last.end, end}, access_right::write));
   }
 
   region search(const void* data, bool small) {
@@ -95,15 +108,21 @@ class memory_map {
     const memory_info side = found.describe(data, 1);
     region learnt{found.range, found.range.end, {found.kind, reach::driver}};
     if (where_.is_local(side)) {
-      const bool reachable = found.kind != memory_kind::managed && where_.kernel_reaches(side);
+      const bool reachable =
+          found.kind != memory_kind::managed && where_.kernel_reaches(side, access_right::write);
       learnt.sort.by = reachable ? reach::kernel : reach::dma;
     }
     if (found.kind == memory_kind::pinned && learnt.sort.by == reach::kernel) {
       learnt.alias_shift = address_of(device_alias(data)) - address_of(data);
-    } else if (found.kind == memory_kind::device) {
+    }
+    if (found.kind == memory_kind::device ||
+        (found.kind == memory_kind::pinned && found.owner == nullptr)) {
       const address_range backing = backing_at(data);
       learnt.starts = {std::max(found.range.start, backing.start),
                        std::min(found.range.end, backing.end)};
+      if (learnt.sort.by != reach::driver && backing.contains(address_of(data))) {
+        learnt.unchecked_end = std::exchange(learnt.end, learnt.starts.end);
+      }
     }
     if (address_of(data) < learnt.starts.start || address_of(data) >= learnt.starts.end) {
       // The driver gave no bounds, so the answer is for this piece alone.

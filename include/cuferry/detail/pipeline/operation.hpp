@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/host/backoff.hpp>
 #include <cuferry/detail/pipeline/crew.hpp>
 #include <cuferry/detail/pipeline/lag_watch.hpp>
+#include <cuferry/detail/pipeline/stopwatch.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
@@ -40,13 +42,24 @@ class operation {
         staged_(std::move(staged)),
         status_(CUDA_ERROR_NOT_READY) {}
 
+  CUFERRY_OUT_OF_LINE operation(operation&&) noexcept = default;
+  CUFERRY_OUT_OF_LINE operation& operator=(operation&&) noexcept = default;
+  CUFERRY_OUT_OF_LINE ~operation() = default;
+
   /// Has whoever waits for the transfer measure its lag.
   void watch(std::optional<lag_watch> lag) {
     if (!ended()) watch_ = std::move(lag);
   }
 
+  /// `timer` covers the whole call, which may be this `alone` or have earlier operations.
+  void time_with(const context& owner, stopwatch timer, bool alone) {
+    owner_ = owner;
+    timer_ = std::move(timer);
+    alone_ = alone;
+  }
+
   /// Makes this stand for `earlier` too, which is ahead of it on the same stream.
-  void follow(std::unique_ptr<operation> earlier) {
+  void follow(owned<operation> earlier) {
     earlier_ = std::move(earlier);
     if (ended()) end_earlier();
   }
@@ -83,9 +96,21 @@ class operation {
     }
   }
 
-  /// These two are for an operation that has ended.
+  /// These are for an operation that has ended.
+  [[nodiscard]] std::optional<std::chrono::nanoseconds> elapsed() const {
+    return timer_.is_on() && owner_.alive() ? timer_.elapsed() : std::nullopt;
+  }
+
   [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
-  [[nodiscard]] error failure() const { return cuda_error(status_, "a transfer did not complete"); }
+
+  /// A device reset takes along the event that alone could tell how the driver's copy went.
+  [[nodiscard]] bool surely_failed() const {
+    return failed() && (status_ != CUDA_ERROR_CONTEXT_IS_DESTROYED || staged_.work);
+  }
+
+  [[nodiscard]] CUFERRY_COLD error failure() const {
+    return process::surely([&] { return cuda_error(status_, "a transfer did not complete"); });
+  }
 
  private:
   /// The stream has passed them or failed, so their events tell at once.
@@ -102,7 +127,7 @@ class operation {
     if (ended()) end_earlier();
     if (watch_ && owner_.alive()) {
       if (ended()) {
-        watch_->report();
+        watch_->report(alone_ ? elapsed() : std::nullopt);
       } else {
         watch_->seen_running(now);
       }
@@ -141,7 +166,9 @@ class operation {
   event_pool::event done_;
   posted_job staged_;
   std::optional<lag_watch> watch_;
-  std::unique_ptr<operation> earlier_;
+  stopwatch timer_;
+  bool alone_ = false;
+  owned<operation> earlier_;
   CUresult status_ = CUDA_SUCCESS;
 };
 

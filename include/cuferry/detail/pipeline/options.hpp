@@ -18,6 +18,8 @@ struct options {
   route wanted = route::automatic;
   priority urgency = priority::normal;
   bool huge_pages = false;
+  bool timed = true;
+  const char* label = nullptr;
 };
 
 enum class mode { blocking, async };

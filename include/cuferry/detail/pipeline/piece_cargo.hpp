@@ -22,11 +22,12 @@ namespace detail {
 class piece_cargo final : public cargo {
  public:
   piece_cargo(const venue& where, memory_map& memory, piece_list list)
-      : cargo(where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
+      : cargo(this, where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
               list.sort().by() != reach::driver),
         memory_(memory),
         reachable_(list.sort().by() == reach::kernel && facts.has(memory_kind::device)),
-        pieces_(std::make_shared<piece_list>(std::move(list))) {
+        pieces_(share(new piece_list(std::move(list)))) {
+    padding = pieces_->wire_bytes() - facts.bytes;
     facts.driver_calls = pieces_->size();
     copy_facts as_moved = facts;
     as_moved.driver_calls = pieces_->runs();
@@ -39,11 +40,9 @@ class piece_cargo final : public cargo {
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
   }
 
-  [[nodiscard]] std::size_t wire_bytes() const override { return pieces_->wire_bytes(); }
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
 
-  [[nodiscard]] bool kernel_reaches() const override { return reachable_; }
-
-  [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const override {
+  [[nodiscard]] std::size_t do_queue_entries(const device_stage& stage) const {
     if (stage.kernels != nullptr) {
       return (pieces_->runs() + facts.bytes / tuning::max_warp_piece) /
              tuning::kernel_pieces_per_entry;
@@ -51,13 +50,13 @@ class piece_cargo final : public cargo {
     return batched_ ? pieces_->runs() / tuning::batched_copies_per_entry : pieces_->runs() - 1;
   }
 
-  void advise_huge_pages() const override {
+  void do_advise_huge_pages() const {
     for (std::size_t i = 0; pieces_->sort().large() && i < pieces_->size(); ++i) {
       detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
     }
   }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
     const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
     pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
@@ -83,8 +82,8 @@ class piece_cargo final : public cargo {
             }};
   }
 
-  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
-            std::size_t bytes) const override {
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
     parts_.clear();
     if (stage.kernels != nullptr) {
       move_by_kernel(stage, offset, slot, bytes);
@@ -99,7 +98,7 @@ class piece_cargo final : public cargo {
     }
   }
 
-  void copy_without_staging(CUstream stream) const override {
+  void do_copy_without_staging(CUstream stream) const {
     for (std::size_t i = 0; i < pieces_->size(); ++i) enqueue_driver_copy((*pieces_)[i], stream);
   }
 

@@ -17,11 +17,16 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+inline std::size_t size_of(const std::vector<staging_pool::lease>& memory) {
+  std::size_t bytes = 0;
+  for (const auto& lease : memory) bytes += lease.size();
+  return bytes;
+}
+
 /// Adds leases toward `wanted` bytes in all, within a fair share of the pool and `limit`.
 inline void grow(std::vector<staging_pool::lease>& memory, staging_pool& pool, std::size_t wanted,
                  std::size_t limit) {
-  std::size_t held = 0;
-  for (const auto& lease : memory) held += lease.size();
+  std::size_t held = size_of(memory);
   const std::size_t target = ring_bytes(wanted, pool.capacity() - pool.leased() + held, limit);
   for (std::size_t most = floor_power_of_two(pool.max_lease());
        held < target && most >= tuning::min_ring;) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/config.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/pinned_region.hpp>
@@ -12,12 +13,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <new>
 #include <optional>
-#include <variant>
+#include <utility>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -30,23 +31,25 @@ struct leave_ring {
   }
 };
 
-/// A caller's sole right to enqueue on a ring.
+/// A caller's sole right to enqueue on a ring, or why it has none.
 struct ring_turn {
-  std::unique_ptr<ring, leave_ring> held;
-  std::vector<ring_part> parts;
+  fallback refusal = fallback::none;
+  owned<ring, leave_ring> held{};
+  std::vector<ring_part> parts{};
 };
 
 /// Gives each busy stream a ring of its own, and owns the memory and workers behind them. It takes
 /// neither until a ring is first wanted. The engine's context must be current in every call.
 class ring_table {
  public:
-  ring_table(const context& owner, const config& settings, int workers)
+  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings, int workers,
+                          std::function<void()> on_cut)
       : stream_limit_(settings.stream_staging_bytes),
-        flag_pool_(flag_bytes, flag_bytes, owner),
-        urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner),
+        flag_pool_(flag_bytes, flag_bytes, owner, device),
+        urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner, device),
         pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
-              staging_pool::default_block_bytes, owner),
-        crew_(workers) {}
+              staging_pool::default_block_bytes, owner, device),
+        crew_(workers, std::move(on_cut)) {}
 
   /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
   fallback can_gate(CUstream stream) {
@@ -66,20 +69,24 @@ class ring_table {
     return satisfied.enqueue(stream);
   }
 
-  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes, or tells why it can't.
-  std::variant<ring_turn, fallback> enter(CUstream stream, std::size_t wanted, bool urgent) {
-    if (const fallback reason = can_gate(stream); reason != fallback::none) return reason;
-    if (!crew_.start()) return fallback::no_threads;
+  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes.
+  ring_turn enter(CUstream stream, std::size_t wanted, bool urgent) {
+    if (const fallback reason = can_gate(stream); reason != fallback::none) return {reason};
+    if (!crew_.start()) return {fallback::no_threads};
     ring* const found = join(id_of(stream), urgent);
-    if (found == nullptr) return fallback::pool_exhausted;
+    if (found == nullptr) return {fallback::pool_exhausted};
 
     found->enqueuing.lock();
-    ring_turn turn{{found, leave_ring{}}, {}};
+    ring_turn turn{fallback::none, {found, leave_ring{}}, {}};
     // A small urgent copy doesn't even wait for the shared pool to grow.
     if (urgent && wanted <= tuning::min_ring) turn.parts = found->reserve_urgent(urgent_pool_);
     if (turn.parts.empty()) turn.parts = found->reserve(pool_, wanted, stream_limit_);
     if (turn.parts.empty() && urgent) turn.parts = found->reserve_urgent(urgent_pool_);
-    if (!turn.parts.empty()) return turn;
+    if (turn.parts.empty()) return {why_no_memory()};
+    return turn;
+  }
+
+  [[nodiscard]] fallback why_no_memory() const {
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
 
@@ -96,7 +103,9 @@ class ring_table {
     pin_flags();
     urgent_pool_.reserve();
     pool_.reserve();
-    crew_.start();
+    if (!crew_.start()) {
+      fail(std::errc::resource_unavailable_try_again, "engine::prepare", "starting the workers");
+    }
   }
 
   bool idle() {

@@ -4,22 +4,23 @@
 #include <cuferry/detail/pipeline/cargo.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/gated_driver.hpp>
+#include <cuferry/detail/pipeline/queue_room.hpp>
+#include <cuferry/detail/pipeline/stopwatch.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
 #include <cuferry/detail/plan/pace.hpp>
 
 #include <algorithm>
 #include <cstddef>
-#include <memory>
 #include <utility>
-#include <variant>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Enqueues a transfer between host and device memory through the pipeline, or tells why it can't.
-inline std::variant<operation, fallback> start_staged_copy(engine_state& engine, const cargo& load,
-                                                           const device_stage& stage,
-                                                           std::size_t yield_bytes) {
+/// Enqueues a transfer between host and device memory through the pipeline and sets `started`, or
+/// tells why it can't.
+inline fallback start_staged_copy(engine_state& engine, const cargo& load,
+                                  const device_stage& stage, std::size_t yield_bytes,
+                                  queue_room& queue, stopwatch& timer, operation& started) {
   const std::size_t total = load.wire_bytes();
   const bool urgent = load.facts.urgency == priority::urgent;
   host_plan host = load.plan_host_stage(engine.power);
@@ -29,10 +30,9 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
   if (yields) how.max_chunk = std::min(how.max_chunk, yield_bytes);
 
   engine.rings.workers().expect(static_cast<int>(how.threads));
-  auto entered =
+  const ring_turn turn =
       engine.rings.enter(stage.stream, std::min(host.lead + total, how.max_ring), urgent);
-  if (const auto* reason = std::get_if<fallback>(&entered)) return *reason;
-  const ring_turn& turn = std::get<ring_turn>(entered);
+  if (turn.refusal != fallback::none) return turn.refusal;
 
   auto run_piece = [run = std::move(host.stage), way = stage.way, lines = how.lines, total,
                     ring_size = size_of(turn.parts)](std::size_t offset, std::byte* slot,
@@ -41,14 +41,19 @@ inline std::variant<operation, fallback> start_staged_copy(engine_state& engine,
         slot, bytes);
     finish_lines();
   };
-  auto work = std::make_shared<job>(stage.way, plan_chunks(total, host.lead, how, turn.parts),
-                                    std::move(run_piece), static_cast<int>(how.threads),
-                                    turn.held->next_step, urgent);
-  engine.make_room(stage.stream, turn.held->jobs.steps_until(work->last_step()),
-                   load.queue_entries(stage));
-  return run_gated(
-      engine, *turn.held, std::move(work), stage.stream, yields,
-      [&](const chunk& part) { load.move(stage, part.offset, part.slot, part.bytes); });
+  auto work =
+      share(new job(stage.way, plan_chunks(total, host.lead, how, turn.parts), std::move(run_piece),
+                    static_cast<int>(how.threads), turn.held->next_step, urgent, timer.is_on()));
+  // A step takes two entries, and so do a job's timestamps.
+  const lane& ahead = turn.held->jobs;
+  queue.make(load.queue_entries(stage),
+             2 * (ahead.steps_until(work->last_step()) + ahead.timed_jobs()));
+  started = run_gated(engine, *turn.held, work, stage.stream, yields, [&](const chunk& part) {
+    if (&part == &work->chunks.front()) timer.start(stage.stream, work);
+    load.move(stage, part.offset, part.slot, part.bytes);
+    if (&part == &work->chunks.back()) timer.stop(stage.stream, work);
+  });
+  return fallback::none;
 }
 
 }  // namespace detail

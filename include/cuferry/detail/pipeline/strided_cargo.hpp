@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/host/row_copy.hpp>
 #include <cuferry/detail/pipeline/cargo.hpp>
@@ -12,7 +13,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -25,12 +25,11 @@ class strided_cargo final : public cargo {
   /// `dst` and `src` describe each side's span.
   strided_cargo(const venue& where, const memory_info& dst, const memory_info& src,
                 const strides& shape)
-      : cargo(where.facts_of(side_kind(dst), side_kind(src), shape.bytes()),
+      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), shape.bytes()),
               where.is_local(dst) && where.is_local(src)),
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
-        reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst) &&
-                   where.kernel_reaches(src)) {
+        reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {
     const bool may_launch = reachable_ && where.may_launch(facts);
     whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, shape);
     if (facts.crosses_link() && local && !where.capturing) {
@@ -52,18 +51,18 @@ class strided_cargo final : public cargo {
     facts.driver_rows = whole_.rows();
   }
 
-  [[nodiscard]] bool kernel_reaches() const override { return reachable_; }
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
 
-  [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const override {
+  [[nodiscard]] std::size_t do_queue_entries(const device_stage& stage) const {
     if (stage.kernels != nullptr) return 0;
     return (facts.passes_through_cpu() ? device_half_ : whole_).dma_calls() - 1;
   }
 
-  void advise_huge_pages() const override {
+  void do_advise_huge_pages() const {
     detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
   }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& power) const override {
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
     const std::uintptr_t host = is_upload() ? src_ : dst_;
     const std::size_t lead =
         device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
@@ -90,8 +89,8 @@ class strided_cargo final : public cargo {
             }};
   }
 
-  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
-            std::size_t bytes) const override {
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
     const bool by_kernel = stage.kernels != nullptr;
     if (slot != nullptr && device_half_.dims.empty()) {
       stage(pointer_to((is_upload() ? dst_ : src_) + offset), slot, bytes);
@@ -116,7 +115,7 @@ class strided_cargo final : public cargo {
     }
   }
 
-  void copy_without_staging(CUstream stream) const override {
+  void do_copy_without_staging(CUstream stream) const {
     if (!facts.has(memory_kind::device)) {
       copy_on_host(caching::keep, whole_, dst_, src_, 0, facts.bytes);
       return;
@@ -144,9 +143,9 @@ class strided_cargo final : public cargo {
 };
 
 /// Copies elements of `width` bytes along `dims`, which may come in any order.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_strided(const char* call, void* dst,
-                                                                    const void* src, strides shape,
-                                                                    const options& how, mode wait) {
+CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void* dst,
+                                                          const void* src, strides shape,
+                                                          const options& how, mode wait) {
   if (!validate_strides(call, shape)) return nullptr;
   shape = in_order_of(dst_side, std::move(shape));
   if (shape.dims.empty()) return submit(call, dst, src, shape.width, how, wait);
@@ -159,6 +158,12 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_strided(const char* 
   const memory_info from = inspect(src, shape.span(src_side));
   const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
   return carry(where, strided_cargo(where, to, from, shape));
+}
+
+CUFERRY_PER_BINARY inline owned<in_flight> submit_2d(const char* call, void* dst, const void* src,
+                                                     std::size_t width, const dimension& rows,
+                                                     const options& how, mode wait) {
+  return submit_strided(call, dst, src, pitched(call, width, rows), how, wait);
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/copy_terms.hpp>
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
@@ -12,7 +13,6 @@
 #include <cstddef>
 #include <functional>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -42,7 +42,7 @@ class bulk_register {
 
  public:
   /// Hold it while enqueuing. The bulk ends where the stream is when it is destroyed.
-  using ticket = std::unique_ptr<entry, mark_end>;
+  using ticket = owned<entry, mark_end>;
 
   ticket add(direction way, route via, CUstream stream, event_pool& events) {
     entry bulk{id_of(stream), way, via, events.take(), false};

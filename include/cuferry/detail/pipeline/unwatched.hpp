@@ -23,22 +23,29 @@ class unwatched {
   unwatched(const unwatched&) = delete;
   unwatched& operator=(const unwatched&) = delete;
 
-  ~unwatched() {  // NOLINT(bugprone-exception-escape): see `finish`
+  CUFERRY_COLD ~unwatched() {  // NOLINT(bugprone-exception-escape): the driver is loaded by now
     for (operation& detached : detached_) finish(detached);
   }
 
-  /// Waits for `abandoned`, and reports it if it fails. Throws only if memory runs out for that.
+  /// Waits for `abandoned`, and reports it if it fails.
   void finish(operation& abandoned) {
     abandoned.wait_for();
-    if (abandoned.failed()) report(abandoned.failure());
+    if (abandoned.surely_failed()) report(abandoned.failure());
   }
 
-  void report(const error& failure) {
+  CUFERRY_COLD void report(const error& failure) {
     {
       const std::scoped_lock lock(mutex_);
       if (!first_failure_) first_failure_ = failure;
     }
     if (on_error_) on_error_(failure);
+  }
+
+  CUFERRY_COLD void report_exit() {
+    report(process::surely([] {
+      return error(std::make_error_code(std::errc::operation_canceled),
+                   "cuferry: the process exited before a transfer had completed");
+    }));
   }
 
   void adopt(operation&& detached) {

@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -29,6 +28,7 @@ class venue {
         kernels(registered_kernels()),
         home(choose_context(device, stays_local)),
         engine(how.engine ? checked_engine() : default_engine_for(home)),
+        returns_handle(wait == mode::async),
         blocking(wait == mode::blocking || detour),
         scope(home),
         capturing(is_capturing(how.stream)) {
@@ -36,10 +36,11 @@ class venue {
   }
 
   [[noreturn]] void refuse_capture() const {
-    throw error(cudaErrorStreamCaptureUnsupported, cuda_category(),
-                std::string("cuferry::") + call +
-                    ": a graph can hold only an _async copy, and only of pinned or device memory;"
-                    " a conversion needs its kernel too");
+    throw error(
+        cudaErrorStreamCaptureUnsupported, cuda_category(),
+        text("cuferry::%s: a graph can hold only an _async copy, and only of pinned or device"
+             " memory; a conversion needs its kernel too",
+             call));
   }
 
   /// If the caller's default stream is on another GPU than the memory, waits for it. The call then
@@ -62,13 +63,17 @@ class venue {
     return side.kind != memory_kind::managed || side.whole();
   }
 
-  /// Whether a kernel on the stream can reach that side, if it is not pinned memory, or its slot.
-  [[nodiscard]] bool shares_context(const memory_info& side) const {
-    return is_local(side) && (side.owner == nullptr || side.owner == home.handle);
+  /// Whether a kernel on the stream can reach that side, or else its slot.
+  [[nodiscard]] bool kernel_reaches(const memory_info& side, access_right needed) const {
+    if (side.kind == memory_kind::pageable) return true;
+    if (side.kind == memory_kind::pinned)
+      return is_mapped(side.data) && is_accessible(side, needed);
+    if (!is_local(side) || (side.owner != nullptr && side.owner != home.handle)) return false;
+    return side.kind == memory_kind::managed || is_accessible(side, needed);
   }
 
-  [[nodiscard]] bool kernel_reaches(const memory_info& side) const {
-    return side.kind == memory_kind::pinned ? is_mapped(side.data) : shares_context(side);
+  [[nodiscard]] bool kernel_reaches(const memory_info& dst, const memory_info& src) const {
+    return kernel_reaches(dst, access_right::write) && kernel_reaches(src, access_right::read);
   }
 
   /// Whether a kernel may take over what DMA does badly.
@@ -82,6 +87,7 @@ class venue {
   std::optional<context> detour;  ///< The caller's context, where that is not `home`.
   const context home;
   const std::shared_ptr<engine_state> engine;
+  const bool returns_handle;
   const bool blocking;
   const context_scope scope;
   const bool capturing;
@@ -102,8 +108,8 @@ class venue {
   [[nodiscard]] std::shared_ptr<engine_state> checked_engine() const {
     if (how.engine->owner.id == home.id) return how.engine;
     if (!how.engine->owner.alive()) throw how.engine->reset_error();
-    reject(call, "the engine serves device " + std::to_string(how.engine->device) +
-                     ", but the stream belongs elsewhere");
+    reject(call, text("the engine serves device %d, but the stream belongs elsewhere",
+                      how.engine->device));
   }
 
   void require_kernels() const {
@@ -112,7 +118,7 @@ class venue {
              "route::kernel needs the copy kernels; include <cuferry/cuferry.cuh> in a .cu file");
     }
     const cudaError_t status = engine->kernels.load(*kernels);
-    if (status != cudaSuccess) throw cuda_error(status, "loading the copy kernels");
+    if (status != cudaSuccess) fail(status, "loading the copy kernels");
   }
 };
 

@@ -45,7 +45,12 @@ inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const 
   pace how{min_chunk, min_piece, max_piece, download_ramp, threads, caching::bypass};
   if (way == direction::upload) {
     how.ramp = upload_ramp;
-    if (demotes && bytes >= min_demoting_upload) how.lines = caching::demote;
+    if (demotes && bytes >= min_demoting_upload) {
+      how.lines = caching::demote;
+    } else if (threads >= min_keeping_threads && bytes >= min_keeping_upload) {
+      how.lines = caching::keep;
+      how.max_ring = kept_ring;
+    }
   } else if (untouched) {
     how.min_piece = std::clamp(floor_power_of_two(bytes / threads), min_piece, fault_piece);
     how.max_piece = how.min_piece;

@@ -72,6 +72,12 @@ inline constexpr std::size_t passes_per_demoted_ring = 5;
 inline constexpr std::size_t min_demoted_ring = 8 * mib;
 inline constexpr std::size_t max_demoted_ring = 32 * mib;
 
+/// Threads that don't demote still spare the memory bus on a long upload, by plain stores into a
+/// ring that outgrows their own caches but fits the shared one. Ranks on one node need that.
+inline constexpr std::size_t min_keeping_threads = 4;
+inline constexpr std::size_t min_keeping_upload = 128 * mib;
+inline constexpr std::size_t kept_ring = 32 * mib;
+
 /// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
 /// smaller as more streams are busy.
 inline constexpr std::size_t ring_share = 3;

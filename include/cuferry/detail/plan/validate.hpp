@@ -17,11 +17,10 @@ inline bool is_valid_side(const void* data, std::size_t bytes) {
   return data != nullptr && bytes <= PTRDIFF_MAX && bytes <= UINTPTR_MAX - address_of(data);
 }
 
-inline std::string fault_of_side(const char* side, const void* data, std::size_t bytes) {
-  if (data == nullptr) {
-    return std::string("the ") + side + " is null, but the size is " + std::to_string(bytes);
-  }
-  return std::to_string(bytes) + " bytes from the " + side + " wrap the address space";
+CUFERRY_COLD inline std::string fault_of_side(const char* side, const void* data,
+                                              std::size_t bytes) {
+  if (data == nullptr) return text("the %s is null, but the size is %zu", side, bytes);
+  return text("%zu bytes from the %s wrap the address space", bytes, side);
 }
 
 inline void validate_side(const char* call, const char* side, const void* data, std::size_t bytes) {
@@ -38,7 +37,7 @@ inline void validate_apart(const char* call, const void* dst, std::size_t dst_by
                            const void* src, std::size_t src_bytes) {
   const std::size_t distance = distance_between(dst, src);
   if (distance < (address_of(dst) < address_of(src) ? dst_bytes : src_bytes)) {
-    reject(call, "the two sides overlap: they start " + std::to_string(distance) + " bytes apart");
+    reject(call, text("the two sides overlap: they start %zu bytes apart", distance));
   }
 }
 
@@ -48,12 +47,12 @@ inline bool is_valid(const segment& copy) {
          distance_between(copy.dst, copy.src) >= copy.bytes;
 }
 
-inline std::string fault_of(const segment& copy) {
+CUFERRY_COLD inline std::string fault_of(const segment& copy) {
   const auto [dst, src, bytes] = copy;
   if (!is_valid_side(dst, bytes)) return fault_of_side("destination", dst, bytes);
   if (!is_valid_side(src, bytes)) return fault_of_side("source", src, bytes);
-  return "the ranges overlap: they are " + std::to_string(bytes) + " bytes long, and start " +
-         std::to_string(distance_between(dst, src)) + " apart";
+  return text("the ranges overlap: they are %zu bytes long, and start %zu apart", bytes,
+              distance_between(dst, src));
 }
 
 inline byte_copy as_bytes(const segment& copy) {
@@ -67,7 +66,7 @@ inline byte_copy validated(const char* call, const segment& copy) {
 
 [[noreturn]] inline void reject_piece(const char* call, std::size_t index,
                                       const std::string& cause) {
-  reject(call, "piece " + std::to_string(index) + ": " + cause);
+  reject(call, text("piece %zu: %s", index, cause.c_str()));
 }
 
 /// Checks every piece, and returns the first that is not empty, if any.

@@ -7,14 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 [[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
                                           const std::string& cause) {
-  reject(call, "dimension " + std::to_string(index) + ": " + cause);
+  reject(call, text("dimension %zu: %s", index, cause.c_str()));
 }
 
 /// Adds `count * size` to `total`, and tells whether that can still be addressed.
@@ -27,16 +26,15 @@ inline bool add_within_reach(std::size_t& total, std::size_t count, std::size_t 
 /// The shape of a 2D copy.
 inline strides pitched(const char* call, std::size_t width, const dimension& rows) {
   for (const stride_of side : {dst_side, src_side}) {
-    const std::string_view name = side == dst_side ? "destination" : "source";
+    const char* const name = side == dst_side ? "destination" : "source";
     std::size_t span = width;
     if (width > rows.*side) {
-      reject(call, "the width is " + std::to_string(width) + ", but the " + std::string(name) +
-                       "'s pitch is only " + std::to_string(rows.*side));
+      reject(call,
+             text("the width is %zu, but the %s's pitch is only %zu", width, name, rows.*side));
     }
     if (width != 0 && rows.extent != 0 && !add_within_reach(span, rows.extent - 1, rows.*side)) {
-      reject(call, "the height, " + std::to_string(rows.extent) + ", times the " +
-                       std::string(name) + "'s pitch, " + std::to_string(rows.*side) +
-                       ", overflows");
+      reject(call, text("the height, %zu, times the %s's pitch, %zu, overflows", rows.extent, name,
+                        rows.*side));
     }
   }
   return {width, {rows}};
@@ -55,8 +53,7 @@ inline bool validate_strides(const char* call, const strides& shape) {
     if (!add_within_reach(dst_span, extent - 1, dst_stride) ||
         !add_within_reach(src_span, extent - 1, src_stride) ||
         !add_within_reach(bytes, extent - 1, bytes)) {
-      reject_dimension(call, i,
-                       "the extent, " + std::to_string(extent) + ", times a stride overflows");
+      reject_dimension(call, i, text("the extent, %zu, times a stride overflows", extent));
     }
     if (extent > 1 && dst_stride == 0) {
       reject_dimension(call, i, "the destination's stride is zero, so its elements overlap");

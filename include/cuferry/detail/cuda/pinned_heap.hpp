@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cuferry/detail/cuda/pinned_region.hpp>
+#include <cuferry/detail/host/range_allocator.hpp>
+#include <cuferry/detail/host/spin_lock.hpp>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <list>
+#include <mutex>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Blocks of pinned memory up to a capacity, and which ranges of them are taken. Thread-safe.
+class pinned_heap {
+ public:
+  /// Ranges of the two kinds never share a block, so that a small one can't spoil a large block.
+  enum shelf : std::size_t { large, small };
+
+  /// Pins in `owner`. If that is no context, or once it is reset, takes that of `device`.
+  pinned_heap(std::size_t most, int device, const context& owner = {})
+      : capacity(most), device_(device), owner_(owner) {}
+
+  const std::size_t capacity;
+
+  [[nodiscard]] std::size_t pinned() const { return pinned_; }
+
+  context owner() {
+    const std::scoped_lock lock(lock_);
+    return owner_;
+  }
+
+  /// Null if no block has room. It makes no CUDA call.
+  std::byte* take(shelf from, std::size_t bytes) {
+    const std::scoped_lock lock(lock_);
+    return shelves_[from].take(bytes);
+  }
+
+  /// The same, but first pins up to `block_bytes` more if it must and may.
+  std::byte* take_or_grow(shelf from, std::size_t bytes, std::size_t block_bytes) {
+    if (std::byte* data = take(from, bytes)) return data;
+    const std::scoped_lock growing(growth_mutex_);
+    std::byte* data = take(from, bytes);
+    while (data == nullptr && capacity - pinned_ >= bytes) {
+      grow(from, block_bytes);
+      data = take(from, bytes);
+    }
+    return data;
+  }
+
+  void give_back(shelf to, std::byte* data) noexcept {
+    const std::scoped_lock lock(lock_);
+    shelves_[to].give_back(data);
+  }
+
+  void fill(shelf which, std::size_t block_bytes) {
+    const std::scoped_lock growing(growth_mutex_);
+    while (pinned_ < capacity) grow(which, block_bytes);
+  }
+
+  /// Unpins wholly free blocks, oldest first, until at most `keep` bytes are pinned. That waits for
+  /// the device. Returns the bytes that it unpinned.
+  std::size_t shrink(std::size_t keep) {
+    const std::scoped_lock growing(growth_mutex_);
+    const std::size_t before = pinned_;
+    for (auto each = blocks_.begin(); each != blocks_.end() && pinned_ > keep;) {
+      if (!remove_if_free(*each)) {
+        ++each;
+        continue;
+      }
+      const std::size_t bytes = each->size();
+      each = blocks_.erase(each);
+      pinned_ -= bytes;
+    }
+    return before - pinned_;
+  }
+
+  /// A device reset leaves blocks mapped, but not pinned. This pins those again.
+  void survive_reset() {
+    if (pinned_ == 0 || owner().alive()) return;
+    const std::scoped_lock growing(growth_mutex_);
+    renew_owner();
+  }
+
+ private:
+  CUFERRY_COLD void grow(shelf which, std::size_t block_bytes) {
+    renew_owner();
+    std::list<pinned_region> added;
+    const pinned_region& block =
+        added.emplace_back(owner_, std::min(block_bytes, capacity - pinned_));
+    const std::scoped_lock lock(lock_);
+    shelves_[which].add_block(block.data(), block.size());
+    pinned_ += block.size();
+    blocks_.splice(blocks_.end(), added);
+  }
+
+  bool remove_if_free(const pinned_region& block) {
+    const std::scoped_lock lock(lock_);
+    return shelves_[large].remove_block(block.data(), block.size()) ||
+           shelves_[small].remove_block(block.data(), block.size());
+  }
+
+  CUFERRY_COLD void renew_owner() {
+    if (owner_.alive()) return;
+    const context next = context::of_device(device_);
+    for (pinned_region& block : blocks_) block.pin_in(next);
+    const std::scoped_lock lock(lock_);
+    owner_ = next;
+  }
+
+  const int device_;
+  std::atomic<std::size_t> pinned_{0};
+
+  std::mutex growth_mutex_;  // Guards `blocks_`, and is held across CUDA calls.
+  std::list<pinned_region> blocks_;
+
+  spin_lock lock_;  // Guards the rest, and never is.
+  std::array<range_allocator, 2> shelves_;
+  context owner_;  // Written under both locks.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

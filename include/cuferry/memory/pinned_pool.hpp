@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/config.hpp>
+#include <cuferry/detail/cuda/pending_loans.hpp>
+#include <cuferry/detail/cuda/pinned_heap.hpp>
+#include <cuferry/detail/cuda/stream_argument.hpp>
+#include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/host/process.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Allocates pinned memory, and keeps what is freed for the next allocation. Thread-safe; copies
+/// share one pool, whose memory goes with the last of them.
+///
+/// Sizes round up to 256 bytes, or from 1 MiB to a page. A free never waits for the device. A
+/// forked child does not inherit the memory.
+class pinned_pool {
+ public:
+  static constexpr std::size_t default_alignment = 256;
+
+  /// Pins nothing and makes no CUDA call yet. It never pins more than `capacity`. The memory lies
+  /// on the NUMA node of `device`, and is pinned for every device.
+  explicit pinned_pool(std::size_t capacity, int device = current_device)
+      : state_(detail::make_live<state>("pinned_pool", capacity, device)) {}
+
+  pinned_pool(const pinned_pool&) = default;
+  pinned_pool& operator=(const pinned_pool&) = default;
+
+  /// Memory that nothing else uses. Null for zero bytes.
+  ///
+  /// Only at its capacity, or where the system refuses to pin more, does it wait: for the frees
+  /// that are pending on streams, and then for the device, to unpin cached blocks that are too
+  /// small.
+  /// @throws error with `std::errc::not_enough_memory` if there is no room even then, and if the
+  ///         alignment is no power of two, there is no such device, or the system refuses to pin.
+  [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment = default_alignment) const {
+    return lend("pinned_pool::allocate", bytes, alignment, nullptr);
+  }
+
+  /// The same for use in the order of `stream`, whose earlier work may still be using the memory.
+  /// The host must not touch it before the stream has got here.
+  [[nodiscard]] void* allocate_async(std::size_t bytes, detail::stream_argument stream) const {
+    return lend("pinned_pool::allocate_async", bytes, default_alignment, stream.handle);
+  }
+
+  /// Frees memory that no GPU work uses any more. Null is a no-op.
+  /// @throws error if `data` is not one of this pool's allocations.
+  void deallocate(void* data) const {
+    if (auto freed = call_in("pinned_pool::deallocate", data)) {
+      state_->heap.give_back(freed.mapped().shelf, freed.mapped().data);
+    }
+  }
+
+  /// Frees memory that earlier work on `stream` may still use. Nobody else gets it before then. If
+  /// the stream is being captured, nobody does before a `trim`.
+  void deallocate_async(void* data, detail::stream_argument stream) const {
+    if (auto freed = call_in("pinned_pool::deallocate_async", data)) {
+      state_->pending.add(std::move(freed), stream.handle);
+    }
+  }
+
+  /// Unpins unused blocks until at most `keep` bytes are pinned, if it can. That waits for the
+  /// device. Returns the bytes that it gave back to the system.
+  std::size_t trim(std::size_t keep = 0) const {  // NOLINT(modernize-use-nodiscard)
+    detail::process::refuse_forked_child();
+    state_->pending.settle_unmarked();
+    do {
+      state_->pending.collect();
+    } while (pinned() > keep && state_->pending.wait_for_one());
+    return state_->heap.shrink(keep);
+  }
+
+  /// At all times, `allocated() <= pinned() <= capacity()`.
+  [[nodiscard]] std::size_t capacity() const { return state_->heap.capacity; }
+  [[nodiscard]] std::size_t pinned() const { return state_->heap.pinned(); }
+  [[nodiscard]] std::size_t allocated() const { return state_->allocated; }
+
+  friend bool operator==(const pinned_pool& a, const pinned_pool& b) {
+    return a.state_ == b.state_;
+  }
+  friend bool operator!=(const pinned_pool& a, const pinned_pool& b) { return !(a == b); }
+
+ private:
+  using heap = detail::pinned_heap;
+  using node = detail::loan_list::node_type;
+
+  static constexpr std::size_t min_large = detail::mib;
+
+  struct state {
+    state(std::size_t capacity, int device) : heap(capacity, device), pending(heap) {}
+
+    detail::pinned_heap heap;
+    detail::pending_loans pending;
+    std::atomic<std::size_t> allocated{0};
+    detail::spin_lock lock;
+    detail::loan_list lent;  // By the address that the caller has.
+  };
+
+  void* lend(const char* call, std::size_t bytes, std::size_t alignment, CUstream stream) const {
+    detail::process::refuse_forked_child();
+    if (alignment != detail::floor_power_of_two(alignment)) {
+      detail::reject(call, detail::text("the alignment, %zu, is no power of two", alignment));
+    }
+    if (bytes == 0) return nullptr;
+    const std::size_t step = bytes < min_large ? default_alignment : detail::page_size();
+    const std::size_t slack = alignment > step ? alignment - step : 0;
+    const std::size_t most = std::min<std::size_t>(capacity(), PTRDIFF_MAX);
+    if (bytes > most || slack > most - bytes) fail_as_full(call, bytes);
+    const std::size_t size = detail::round_up(bytes + slack, step);
+    if (size > capacity()) fail_as_full(call, bytes);
+
+    return detail::with_errors_only(call, [&] {
+      state_->heap.survive_reset();
+      const auto home = detail::context::current().value_or(detail::context{});
+      node taken = stream != nullptr ? state_->pending.reuse(stream, size) : node();
+      if (!taken) {
+        detail::loan_list made{};
+        taken = made.extract(made.emplace(
+            0, detail::loan{bytes < min_large ? heap::small : heap::large, nullptr, size}));
+        if (!find_room(taken.mapped(), alignment)) fail_as_full(call, bytes);
+      }
+      taken.mapped().user = {};
+      taken.mapped().also = home;
+      taken.key() = detail::round_up(detail::address_of(taken.mapped().data), alignment);
+      state_->allocated += taken.mapped().bytes;
+      const std::scoped_lock lock(state_->lock);
+      return detail::pointer_to(state_->lent.insert(std::move(taken))->first);
+    });
+  }
+
+  bool find_room(detail::loan& wanted, std::size_t alignment) const {
+    state& pool = *state_;
+    const std::size_t block =
+        wanted.shelf == heap::small ? std::max(wanted.bytes, detail::huge_page) : wanted.bytes;
+    // The last try is for room that another thread has just made.
+    for (bool last_try = false;;) {
+      pool.pending.collect();
+      try {
+        wanted.data = pool.heap.take_or_grow(wanted.shelf, wanted.bytes, block);
+      } catch (const error&) {
+        // The system may pin less than the capacity.
+        if (pool.pending.wait_for_one() || pool.heap.shrink(0) > 0) continue;
+        throw;
+      }
+      if (wanted.data != nullptr) return true;
+      if (last_try) break;
+      last_try = !pool.pending.wait_for_one() && pool.heap.shrink(capacity() - wanted.bytes) == 0;
+    }
+    // Better a block of the other kind than none. Only the large ones keep to whole pages.
+    if (wanted.shelf == heap::large && alignment > default_alignment) return false;
+    wanted.shelf = wanted.shelf == heap::small ? heap::large : heap::small;
+    wanted.bytes = detail::round_up(wanted.bytes, detail::page_size());
+    wanted.data = pool.heap.take(wanted.shelf, wanted.bytes);
+    return wanted.data != nullptr;
+  }
+
+  /// Empty if there is nothing to do. After a fork or at exit, nothing is freed.
+  node call_in(const char* call, void* data) const {
+    if (data == nullptr || !detail::process::running()) return {};
+    std::unique_lock lock(state_->lock);
+    node freed = state_->lent.extract(detail::address_of(data));
+    lock.unlock();
+    if (!freed) detail::reject(call, detail::text("%p is not allocated from this pool", data));
+    state_->allocated -= freed.mapped().bytes;
+    return freed;
+  }
+
+  [[noreturn]] void fail_as_full(const char* call, std::size_t bytes) const {
+    const auto cause =
+        detail::text("no room for %zu bytes: %zu of the pool's %zu are allocated, and %zu pinned",
+                     bytes, allocated(), capacity(), pinned());
+    detail::fail(std::errc::not_enough_memory, call, cause.c_str());
+  }
+
+  std::shared_ptr<state> state_;
+};
+
+/// The pool that allocators use unless they are given one. Its capacity is a quarter of the
+/// machine's memory, or of the cgroup's limit. Each executable and shared library has its own.
+[[nodiscard]] CUFERRY_PER_BINARY inline pinned_pool default_pinned_pool() {
+  static const auto* const pool = detail::with_errors_only(
+      "default_pinned_pool", [] { return new pinned_pool(detail::usable_memory() / 4); });
+  return *pool;
+}
+
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuferry/core/config.hpp>
+#include <cuferry/detail/cuda/registration.hpp>
+#include <cuferry/detail/range.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+
+/// Pins existing host memory while it lives, for every device. Move-only. The memory must outlive
+/// it, and unpinning waits for the device.
+///
+/// That pays only for memory which is copied many times. A range that is pinned already, in whole
+/// or in part, stays as it is; if another `scoped_pin` holds all of it, the two share that.
+class scoped_pin {
+ public:
+  scoped_pin() = default;
+
+  /// Zero bytes is a no-op, and so is any pin once the process is exiting.
+  /// @throws error if it is not host memory, there is no such device, or the system refuses.
+  CUFERRY_PER_BINARY scoped_pin(const void* data, std::size_t bytes, int device = current_device) {
+    if (bytes == 0 || detail::process::phase() == detail::process_phase::exiting) return;
+    held_ = detail::with_errors_only("scoped_pin", [&] {
+      return detail::registration::cover("scoped_pin", data, bytes, device);
+    });
+    whole_ = held_ || detail::inspect(data, bytes).kind == detail::memory_kind::pinned;
+  }
+
+  template <class Range, class = detail::pointee_t<Range>>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a scoped_pin is no range
+  CUFERRY_PER_BINARY explicit scoped_pin(Range&& range)
+      : scoped_pin(detail::data_of(range), detail::size_in_bytes("scoped_pin", range)) {
+    detail::require_lasting<Range, Range>();
+  }
+
+  scoped_pin(scoped_pin&& other) noexcept
+      : held_(std::move(other.held_)), whole_(std::exchange(other.whole_, false)) {}
+
+  scoped_pin& operator=(scoped_pin&& other) noexcept {
+    held_ = std::move(other.held_);
+    whole_ = std::exchange(other.whole_, false);
+    return *this;
+  }
+
+  ~scoped_pin() = default;
+
+  /// Whether one registration covers the range, whoever made it. If not, cuferry stages its copies.
+  [[nodiscard]] bool pinned() const { return whole_; }
+
+ private:
+  std::shared_ptr<const detail::registration> held_;
+  bool whole_ = false;
+};
+
+CUFERRY_NAMESPACE_END
