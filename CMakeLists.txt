@@ -2,6 +2,12 @@ cmake_minimum_required(VERSION 3.25)
 
 file(READ include/cuferry/core/version.hpp cuferry_version_header)
 string(REGEX MATCH "MAJOR ([0-9]+).*MINOR ([0-9]+).*PATCH ([0-9]+)" _ "${cuferry_version_header}")
+# CMake can't ask a project that has enabled only CUDA for a feature of C++.
+set(cuferry_standard cxx_std_17)
+if(CMAKE_CUDA_COMPILER_LOADED AND NOT CMAKE_CXX_COMPILER_LOADED)
+  set(cuferry_standard cuda_std_17)
+endif()
+
 project(
   cuferry
   VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3}
@@ -22,7 +28,7 @@ find_package(libcudacxx CONFIG REQUIRED HINTS "${CUDAToolkit_LIBRARY_DIR}/cmake"
 
 add_library(cuferry INTERFACE)
 add_library(cuferry::cuferry ALIAS cuferry)
-target_compile_features(cuferry INTERFACE cxx_std_17)
+target_compile_features(cuferry INTERFACE ${cuferry_standard})
 target_include_directories(cuferry INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # This gives a host compiler cuda::std::span. Linking CCCL's target would add its definitions too.

@@ -1,7 +1,20 @@
+# A user's project. It takes cuferry from FROM_GIT if that is set, and otherwise finds it installed.
 cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX)
+project(consumer LANGUAGES ${LANGUAGE})
 
-find_package(cuferry 0.1 REQUIRED)
+if(FROM_GIT)
+  include(FetchContent)
+  FetchContent_Declare(cuferry GIT_REPOSITORY ${FROM_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(cuferry)
+  get_directory_property(added DIRECTORY "${cuferry_SOURCE_DIR}" BUILDSYSTEM_TARGETS)
+  get_directory_property(folders DIRECTORY "${cuferry_SOURCE_DIR}" SUBDIRECTORIES)
+  list(FILTER added EXCLUDE REGEX libcudacxx)
+  if(folders OR NOT added STREQUAL cuferry OR CMAKE_BUILD_TYPE)
+    message(FATAL_ERROR "cuferry changed more than it should: ${added} ${folders}")
+  endif()
+else()
+  find_package(cuferry 0.1 REQUIRED)
+endif()
 
-add_executable(consumer main.cpp)
+add_executable(consumer ${MAIN})
 target_link_libraries(consumer PRIVATE cuferry::cuferry)

@@ -1,18 +1,18 @@
-// Uses the installed package. It runs with every GPU hidden, so it checks that error too.
+#pragma once
 
 #include <cuferry/cuferry.hpp>
-
-#include <cuda/std/span>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-int main() {  // NOLINT(bugprone-exception-escape)
-  const int from = 1;
-  int to = 0;
+static_assert(__cplusplus / 100 % 100 == STANDARD, "the consumer's C++ standard was not kept");
+
+/// A consumer runs with every GPU hidden. Returns the exit status for whether `call` says so.
+template <class Call>
+int expect_no_gpu(const Call& call) {
   try {
-    cuferry::copy(cuda::std::span<const int>(&from, 1), cuda::std::span<int>(&to, 1));
+    call();
   } catch (const cuferry::error& failure) {
     std::puts(failure.what());
     const bool says_so = std::strstr(failure.what(), "no usable CUDA driver or device") != nullptr;
