@@ -7,6 +7,7 @@
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <cstddef>
@@ -15,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "every_call.hpp"
 #include "support/buffers.hpp"
 #include "support/files.hpp"
 #include "support/mirror.hpp"
@@ -84,6 +86,26 @@ inline bool round_trips(form call, std::size_t bytes, const cuferry::policy& how
   copy_as(call, device.data(), pattern(bytes, bytes).data(), bytes, how);
   copy_as(call, back.data(), device.data(), bytes, how);
   return device.holds(bytes) && back.holds(bytes);
+}
+
+/// Checks that each call takes a pattern up, and that another brings it back.
+inline void check_every_call(std::byte* host, std::byte* device, std::size_t bytes,
+                             const cuferry::policy& how) {
+  const auto& calls = every_call();
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    const public_call& up = calls[i];
+    const public_call& down = calls[(i + 3) % calls.size()];
+    CAPTURE(up.name, down.name);
+    fill_pattern(host, bytes, 1 + i);
+    up.start(device, host, bytes, how).wait();
+    fill_pattern(host, bytes, 0);
+    down.start(host, device, bytes, how).wait();
+    CHECK(holds_pattern(host, bytes, 1 + i));
+  }
+}
+
+inline bool is_pinned(const void* data, std::size_t bytes) {
+  return cuferry::detail::inspect(data, bytes).kind == cuferry::detail::memory_kind::pinned;
 }
 
 /// The error that `action` throws. Fails the test if it throws none.

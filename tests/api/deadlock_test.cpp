@@ -1,16 +1,21 @@
 // A fault here is a hang, which CTest's time limit turns into a failure.
 
 #include <atomic>
+#include <list>
 
 #include "testing.hpp"
 
 namespace {
 
-/// Makes the calls that wait for the device while they hold the driver's lock.
+/// Makes the calls that wait for the device while they hold the driver's lock, or might.
 void free_things() {
   for (const memory kind : {memory::device, memory::pinned, memory::registered}) {
     const buffer unrelated(kind, 64_KiB);
   }
+  const buffer device(memory::device, 64_KiB);
+  std::vector<std::byte> pageable(device.size());
+  cuda_try(cudaMemcpy(device.data(), pageable.data(), device.size(), cudaMemcpyHostToDevice));
+  cuda_try(cudaMemcpy(pageable.data(), device.data(), device.size(), cudaMemcpyDeviceToHost));
   cuda_try(cudaDeviceSynchronize());
 }
 
@@ -55,6 +60,51 @@ TEST_CASE("gated copies finish while this thread and another free memory") {
   round_trips_amid_frees(40, 6_MiB, 5ms, test_engine(8_MiB));
 }
 
+TEST_CASE("every call finishes amid frees, on a stream of its own and on both default streams") {
+  const buffer host(memory::pageable, 1_MiB);
+  const buffer back(memory::pageable, host.size());
+  const buffer device(memory::device, host.size());
+  const stream own;
+  cudaStream_t where =
+      std::array{own.get(), cudaStreamLegacy, cudaStreamPerThread}.at(GENERATE(0U, 1U, 2U));
+  const auto how = cuferry::on(where).with(test_engine(2_MiB));
+  const storm_of_frees storm;
+  std::uint64_t key = 0;
+  for (const public_call& call : every_call()) {
+    CAPTURE(call.name);
+    fill_pattern(host, ++key);
+    const hold delayed(where, 3ms);
+    const auto upload = call.start(device.data(), host.data(), host.size(), how);
+    auto download = call.start(back.data(), device.data(), host.size(), how);
+    free_things();
+    download.wait();
+    REQUIRE(holds_pattern(back, key));
+  }
+}
+
+TEST_CASE("more busy streams than rings finish amid frees") {
+  constexpr std::size_t bytes = 64_KiB;
+  const auto engine = test_engine(GENERATE(1_MiB, 256_MiB));
+  const auto host = pattern(1, 80 * bytes);
+  const buffer device(memory::device, host.size());
+  const bool with_storm = GENERATE(false, true);
+  std::optional<storm_of_frees> storm;
+  if (with_storm) storm.emplace();
+  // Blocking streams all follow the legacy one.
+  std::list<stream> streams;
+  for (std::size_t at = 0; at < host.size(); at += bytes) streams.emplace_back(cudaStreamDefault);
+  const hold delayed(cudaStreamLegacy, 300ms);
+  std::size_t at = 0;
+  for (const stream& each : streams) {
+    cuferry::memcpy_async(device.data() + at, &host[at], bytes, cuferry::on(each).with(engine))
+        .detach();
+    at += bytes;
+  }
+  free_things();
+  CHECK(holds_pattern(contents(device), 1));
+  CHECK(engine.stats().staged_copies + engine.stats().fallbacks == streams.size());
+}
+
 TEST_CASE("batches and strided copies finish amid frees, with more parts than the queue holds") {
   constexpr std::size_t count = 3000;
   const buffer host(GENERATE(memory::pageable, memory::pinned), count * 256);
@@ -97,8 +147,8 @@ TEST_CASE("a pool grows for many threads while another frees memory") {
     const auto host = pattern(thread, 3_MiB);
     const buffer device(memory::device, host.size());
     const stream own;
-    for (int i = 199; i >= 0; --i) {
-      const std::size_t bytes = host.size() >> (i % 50 == 0 ? 0 : 8);
+    for (int i = 1249; i >= 0; --i) {
+      const std::size_t bytes = host.size() >> (i % 250 == 0 ? 0 : 10);
       cuferry::memcpy_async(device.data(), host.data(), bytes, cuferry::on(own).with(engine))
           .detach();
     }

@@ -100,16 +100,18 @@ TEST_CASE("a source may go as soon as a blocking call or a discarded handle retu
 }
 
 TEST_CASE("a chain of copies behind a held stream is enqueued without waiting, and runs in order") {
-  constexpr std::size_t links = 118;  // Just within the documented depth.
+  const bool timed = GENERATE(true, false);
+  const std::size_t links = timed ? 79 : 118;  // Just within the documented depth.
   const std::size_t bytes = 10_KiB;
   const buffer device(memory::device, links * bytes);
   std::vector<std::vector<std::byte>> hosts(links + 1, pattern(0, bytes));
   fill_pattern(hosts[0], 5);
   held_stream held;
+  const auto how = timed ? cuferry::on(held) : cuferry::on(held).untimed();
   for (std::size_t i = 0; i < links; ++i) {
     std::byte* const between = device.data() + i * bytes;
-    cuferry::memcpy_async(between, hosts[i].data(), bytes, held.get()).detach();
-    cuferry::memcpy_async(hosts[i + 1].data(), between, bytes, held.get()).detach();
+    cuferry::memcpy_async(between, hosts[i].data(), bytes, how).detach();
+    cuferry::memcpy_async(hosts[i + 1].data(), between, bytes, how).detach();
   }
   CHECK(held.holding());
   held.release();
@@ -206,4 +208,41 @@ TEST_CASE("a small pinned upload on an idle stream follows the streams that it i
   cuferry::copy_async(produced, host, earlier).detach();
   copy_as(call, device.data(), host.data(), bytes, where);
   CHECK(holds_pattern(contents(device), 2));
+}
+
+TEST_CASE("work on any stream sees a blocking upload at once") {
+  const std::size_t bytes = GENERATE(as<std::size_t>{}, 4_KiB, 256_KiB, 1146880, 16_MiB);
+  const buffer device(memory::device, bytes);
+  const buffer tail(memory::pinned, 1_KiB);
+  const stream other;
+  const std::array hosts{pattern(1, bytes), pattern(2, bytes)};
+  for (std::size_t round = 0; round < 20; ++round) {
+    const auto& host = hosts.at(round % 2);
+    cuferry::copy(host, device);
+    cuferry::memcpy(tail.data(), device.data() + bytes - 1_KiB, 1_KiB,
+                    cuferry::on(other).via(cuferry::route::kernel));
+    REQUIRE(std::memcmp(tail.data(), &host[bytes - 1_KiB], 1_KiB) == 0);
+  }
+}
+
+TEST_CASE("a batch of more parts than the queue holds waits for its stream, not in the driver") {
+  const buffer host(memory::pinned, std::size_t{48} * 700);
+  const buffer device(memory::device, host.size());
+  const buffer other = device_pattern(2, 100);
+  // Three classes, of which each alone would fit.
+  std::vector<cuferry::segment> pieces;
+  for (std::size_t at = 0; at < host.size(); at += 48) {
+    pieces.push_back({device.data() + at, host.data() + at, 8});
+    pieces.push_back({host.data() + at + 16, device.data() + at + 16, 8});
+    pieces.push_back({device.data() + at + 32, other.data(), 8});
+  }
+  hold held(cudaStreamLegacy);
+  auto batch = std::async(std::launch::async, [&] {
+    cuferry::memcpy_batch_async(pieces, cuferry::policy().via(cuferry::route::dma)).wait();
+  });
+  std::this_thread::sleep_for(100ms);
+  CHECK(holds_pattern(contents(other), 2));
+  CHECK(held.holding());
+  held.release();
+  batch.get();
 }

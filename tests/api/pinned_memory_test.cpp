@@ -2,14 +2,6 @@
 
 #include "testing.hpp"
 
-namespace {
-
-bool is_pinned(const void* data, std::size_t bytes) {
-  return cuferry::detail::inspect(data, bytes).kind == cuferry::detail::memory_kind::pinned;
-}
-
-}  // namespace
-
 TEST_CASE("a pinned_buffer is pinned for its lifetime") {
   const std::size_t bytes = GENERATE(as<std::size_t>{}, 1, 5_MiB + 1);
   cuferry::pinned_buffer first(bytes);

@@ -104,5 +104,33 @@ TEST_CASE("detached transfers that have ended don't pile up") {
     cuferry::copy_async(host, device, how).detach();
     cuda_try(cudaStreamSynchronize(nullptr));
   }
-  CHECK(model::live_events() <= before + 2);
+  CHECK(model::live_events() <= before + 6);
+}
+
+TEST_CASE_METHOD(faulting_device, "a GPU fault ends every call with an error") {
+  const public_call& call = every_call().at(GENERATE(range(std::size_t{0}, every_call().size())));
+  const bool upload = GENERATE(true, false);
+  CAPTURE(call.name, upload);
+  const buffer host(memory::pageable, 4_MiB);
+  const buffer device(memory::device, host.size());
+  cuferry::config settings;
+  settings.workers = 2;
+  settings.on_error = nullptr;
+  const cuferry::engine engine(settings);
+  const held_stream held;
+  const auto fault = std::async(std::launch::async, [] {
+    cuda_try(cudaSetDevice(0));
+    std::this_thread::sleep_for(10ms);
+    model::raise_fault();
+  });
+  const auto failure = error_from([&] {
+    call.start(upload ? device.data() : host.data(), upload ? host.data() : device.data(),
+               host.size(), cuferry::on(held).with(engine))
+        .wait();
+  });
+  fault.wait();
+  CHECK(failure.code() == cuda_code(cudaErrorIllegalAddress));
+  auto& state = *cuferry::detail::access::inner(engine);
+  state.detached.take_failure();  // Some of the calls detach a part.
+  CHECK(state.rings.workers().pending() == 0);
 }

@@ -4,10 +4,6 @@
 #include "model/model.hpp"
 #include "testing.hpp"
 
-// One from each of two shared libraries.
-std::uint64_t first_library(void* device);
-std::uint64_t second_library(void* device);
-
 TEST_CASE_METHOD(changed_machine, "without wait-values an upload still follows its stream") {
   model::settings().wait_values = false;
   const auto engine = test_engine();
@@ -18,7 +14,8 @@ TEST_CASE_METHOD(changed_machine, "without wait-values an upload still follows i
     std::this_thread::sleep_for(20ms);
     fill_pattern(host, 2);
   });
-  cuferry::copy_async(host, device, cuferry::on(own).with(engine)).wait();
+  const auto report = cuferry::copy_async(host, device, cuferry::on(own).with(engine)).report();
+  CHECK(report.fell_back == cuferry::fallback::no_wait_values);
   CHECK(holds_pattern(contents(device), 2));
   CHECK(engine.stats().last_fallback == cuferry::fallback::no_wait_values);
 }
@@ -55,12 +52,6 @@ TEST_CASE_METHOD(changed_machine,
   CHECK(engine.stats().staged_copies == 0);
   CHECK(round_trips(form::async, 8_MiB, cuferry::policy().with(engine)));
   CHECK(engine.stats().staged_copies == 2);
-}
-
-TEST_CASE("each shared library has a default engine of its own") {
-  const buffer device(memory::device, 1);
-  CHECK(first_library(device.data()) == 1);
-  CHECK(second_library(device.data()) == 1);
 }
 
 TEST_CASE("using only the second device leaves the first without a context") {
@@ -111,4 +102,33 @@ TEST_CASE("a stream brings its own device, and an engine must match it") {
   cuferry::copy(pattern(2, device.size()), device, cuferry::on(first).with(first_engine));
   CHECK(holds_pattern(contents(device), 2));
   CHECK(first_engine.stats().last_fallback == cuferry::fallback::foreign_memory);
+}
+
+TEST_CASE("every call moves memory that is on another device, and leaves the current one") {
+  const buffer far = on_second_device(640_KiB);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), far.size());
+  const stream own;
+  check_every_call(host.data(), far.data(), far.size(),
+                   GENERATE(false, true) ? own.get() : nullptr);
+  int current = -1;
+  cuda_try(cudaGetDevice(&current));
+  CHECK(current == 0);
+}
+
+TEST_CASE_METHOD(changed_machine, "a report counts the wait for a copy engine") {
+  model::settings().dma_delay = 50ms;
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 100_KiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const hold earlier(own.get(), GENERATE(0ms, 20ms));
+  CHECK(cuferry::copy_async(device, host, own).report().time >= 50ms);
+  CHECK(cuferry::copy_async(host, device, own).report().time >= 50ms);
+}
+
+TEST_CASE("ranks on one node start fewer workers each") {
+  ::setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "1024", 1);  // NOLINT(concurrency-mt-unsafe)
+  const auto engine = test_engine(1_MiB, 0);
+  ::unsetenv("OMPI_COMM_WORLD_LOCAL_SIZE");  // NOLINT(concurrency-mt-unsafe)
+  engine.prepare();
+  CHECK(engine.stats().workers == 1);
 }

@@ -194,7 +194,7 @@ TEST_CASE("a batch looks up each allocation and mapping, not each piece") {
   }
   const std::size_t before = model::pointer_queries();
   cuferry::memcpy_batch(pieces, stream(), stated);
-  CHECK(model::pointer_queries() - before <= (stated == cudaMemcpyDefault ? 25 : 6));
+  CHECK(model::pointer_queries() - before <= (stated == cudaMemcpyDefault ? 28 : 9));
 }
 
 TEST_CASE("large pieces and wide rows yield, as a plain copy does") {

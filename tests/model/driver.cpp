@@ -124,6 +124,11 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
         give(static_cast<CUcontext*>(values[i]),
              &state().contexts.at(static_cast<std::size_t>(found->device)));
         break;
+      case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        give(static_cast<unsigned*>(values[i]), found->read_only
+                                                    ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
+                                                    : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+        break;
       default:
         return CUDA_ERROR_NOT_SUPPORTED;
     }
@@ -140,13 +145,16 @@ CUresult device_allocate(call&, CUdeviceptr* address, std::size_t bytes) {
 
 CUresult device_free(call& api, CUdeviceptr address) { return api.free(to_pointer(address)); }
 
-CUresult host_register(call& api, void* start, std::size_t bytes, unsigned) {
+CUresult host_register(call& api, void* start, std::size_t bytes, unsigned flags) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (api.breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  return state().memory.add_registration(live_context()->device, start, bytes);
+  return state().memory.add_registration(live_context()->device, start, bytes, flags);
 }
 
-CUresult host_unregister(call& api, void* start) { return api.free(start); }
+CUresult host_unregister(call& api, void* start) {
+  api.breaks_a_capture();
+  return api.free(start);
+}
 
 CUresult host_device_pointer(call&, CUdeviceptr* alias, void* pointer, unsigned) {
   if (state().memory.find(pointer) == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -204,13 +212,21 @@ CUresult stream_context(call& api, CUstream handle, CUcontext* context) {
   return stream != nullptr ? give(context, stream->context) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+bool ruins_capture(CUstream_st* asked_about) {
+  if (asked_about == nullptr || !asked_about->captured) return false;
+  asked_about->capture_broken = true;
+  return true;
+}
+
 CUresult stream_id(call& api, CUstream handle, unsigned long long* id) {
-  const CUstream_st* const stream = api.resolve(handle);
+  CUstream_st* const stream = api.resolve(handle);
+  if (ruins_capture(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return stream != nullptr ? give(id, stream->id) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult stream_flags(call& api, CUstream handle, unsigned* flags) {
-  const CUstream_st* const stream = api.resolve(handle);
+  CUstream_st* const stream = api.resolve(handle);
+  if (ruins_capture(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   return give(flags, stream->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING);
 }

@@ -35,6 +35,8 @@ std::byte* reach(const std::byte* address, std::size_t bytes) {
 /// Turns a kernel's addresses into those of the model's own bytes, and tells whether it could.
 bool translate(std::byte*& dst, std::size_t dst_bytes, const std::byte*& src,
                std::size_t src_bytes) {
+  const allocation* const written = state().memory.find(pointer_to(address_of(dst) & ~alias_bit));
+  if (written != nullptr && written->read_only) return false;
   dst = reach(dst, dst_bytes);
   src = reach(src, src_bytes);
   return dst != nullptr && src != nullptr;

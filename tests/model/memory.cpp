@@ -1,5 +1,7 @@
 #include "memory.hpp"
 
+#include <cuferry/detail/host/mappings.hpp>
+
 #include <sys/mman.h>
 
 #include <iterator>
@@ -27,14 +29,20 @@ void* address_space::allocate(kind type, int device, std::size_t bytes) {
   return start;
 }
 
-CUresult address_space::add_registration(int device, void* start, std::size_t bytes) {
+CUresult address_space::add_registration(int device, void* start, std::size_t bytes,
+                                         unsigned flags) {
   auto* const first = static_cast<std::byte*>(start);
+  const bool read_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+  const std::uintptr_t address = cuferry::detail::address_of(start);
+  if (!read_only && cuferry::detail::is_read_only({address, address + bytes}))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (find(start) != nullptr && find(start)->type == kind::pinned) return CUDA_ERROR_INVALID_VALUE;
   const auto next = by_start_.lower_bound(start);
   if (find(start) != nullptr || (next != by_start_.end() && next->second.start < first + bytes)) {
     return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   }
   if (registered_bytes() + bytes > settings().pin_limit) return CUDA_ERROR_OUT_OF_MEMORY;
-  by_start_[start] = {kind::registered, device, first, bytes, first};
+  by_start_[start] = {kind::registered, device, first, bytes, first, read_only};
   return CUDA_SUCCESS;
 }
 

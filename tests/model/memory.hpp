@@ -16,6 +16,7 @@ struct allocation {
   std::byte* start;
   std::size_t bytes;
   std::byte* backing;  ///< Where the bytes are. For device memory, `start` is unreadable.
+  bool read_only = false;
 };
 
 /// The model's devices see registered memory at another address than the host does.
@@ -25,7 +26,7 @@ inline constexpr std::uintptr_t alias_bit = std::uintptr_t{1} << 60;
 class address_space {
  public:
   void* allocate(kind type, int device, std::size_t bytes);
-  CUresult add_registration(int device, void* start, std::size_t bytes);
+  CUresult add_registration(int device, void* start, std::size_t bytes, unsigned flags);
   CUresult remove(void* start);
   void remove_all_of(int device);
 

@@ -45,6 +45,9 @@ void raise_fault();
 /// The most bytes of DMA that were enqueued on a stream with no wait-value among them.
 std::size_t longest_dma_run(cudaStream_t stream);
 
+/// Whether this thread is one of the model's own, or inside one of its calls.
+bool is_running();
+
 bool context_active(int device);
 std::size_t registered_bytes();
 std::size_t pointer_queries();

@@ -122,9 +122,9 @@ cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
   return allocate(pointer, kind::pinned, bytes);
 }
 
-cudaError_t cudaHostRegister(void* pointer, std::size_t bytes, unsigned) {
+cudaError_t cudaHostRegister(void* pointer, std::size_t bytes, unsigned flags) {
   return run([&](call&, CUctx_st& context) {
-    return state().memory.add_registration(context.device, pointer, bytes);
+    return state().memory.add_registration(context.device, pointer, bytes, flags);
   });
 }
 

@@ -96,6 +96,7 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
   std::byte* const to = memory.resolve(dst, span(shape.dst_pitch));
   const std::byte* const from = memory.resolve(src, span(shape.src_pitch));
   if (to == nullptr || from == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (memory.find(dst) != nullptr && memory.find(dst)->read_only) return CUDA_ERROR_INVALID_VALUE;
   if (reads_early(dst, src, shape.width * shape.height, handle)) {
     std::vector<std::byte> early(shape.width * shape.height);
     copy_rows(early.data(), from, {shape.width, shape.src_pitch, shape.width, shape.height});
@@ -213,6 +214,8 @@ std::size_t longest_dma_run(cudaStream_t stream) {
   const call locked;
   return stream->longest_dma_run;
 }
+
+bool is_running() { return inside_model::depth > 0; }
 
 bool context_active(int device) {
   const call locked;

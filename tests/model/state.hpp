@@ -118,6 +118,7 @@ class call {
   bool reads_early(const void* dst, const void* src, std::size_t bytes, CUstream handle);
   CUresult reach_end(CUstream handle, bool waits);
 
+  inside_model inside_;
   std::unique_lock<std::mutex> lock_;
 };
 

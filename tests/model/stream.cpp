@@ -47,6 +47,7 @@ void stream::close() {
 }
 
 void stream::serve(const std::atomic<CUresult>& status, std::uint32_t seed) {
+  const inside_model always;
   std::minstd_rand random(seed);
   std::unique_lock lock(mutex_);
   for (;;) {

@@ -15,6 +15,16 @@ namespace model {
 
 class stream;
 
+/// While one lives, its thread runs the model's own code.
+struct inside_model {
+  inside_model() { ++depth; }
+  inside_model(const inside_model&) = delete;
+  inside_model& operator=(const inside_model&) = delete;
+  ~inside_model() { --depth; }
+
+  static inline thread_local int depth = 0;
+};
+
 /// A point in a stream.
 struct marker {
   std::shared_ptr<stream> owner;

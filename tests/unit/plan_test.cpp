@@ -92,6 +92,13 @@ TEST_CASE("lines are demoted only where the CPU can, and has threads to spare") 
   CHECK(choose_pace(direction::upload, 100 * mib, false, {4, true}).lines == caching::bypass);
 }
 
+TEST_CASE("a long upload that can't demote keeps its lines, unless it has very few threads") {
+  const pace rank = choose_pace(direction::upload, 256 * mib, false, {4, true});
+  CHECK(rank.lines == caching::keep);
+  CHECK(rank.max_ring == 32 * mib);
+  CHECK(choose_pace(direction::upload, 256 * mib, false, {2, true}).lines == caching::bypass);
+}
+
 TEST_CASE("an upload skips demoting only far from its ends, and in a large ring") {
   CHECK(upload_lines_at(caching::demote, 500 * mib, 1000 * mib, 64 * mib) == caching::keep);
   CHECK(upload_lines_at(caching::demote, 1 * mib, 1000 * mib, 64 * mib) == caching::demote);

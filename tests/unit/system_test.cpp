@@ -62,6 +62,18 @@ TEST_CASE("a cgroup v1 quota is found, also where the path is the host's") {
   CHECK(cgroup_quota(root.path()) == 3);
 }
 
+TEST_CASE("the tightest memory limit counts, in either version") {
+  const fake_root root;
+  root.write("/proc/self/cgroup", "0::/pod\n");
+  root.write("/sys/fs/cgroup/pod/memory.max", "max\n");
+  CHECK(cgroup_memory(root.path()) == LLONG_MAX);
+  root.write("/sys/fs/cgroup/memory.max", "8589934592\n");
+  CHECK(cgroup_memory(root.path()) == 8589934592);
+  root.write("/proc/self/cgroup", "3:memory:/job\n");
+  root.write("/sys/fs/cgroup/memory/job/memory.limit_in_bytes", "1000\n");
+  CHECK(cgroup_memory(root.path()) == 1000);
+}
+
 TEST_CASE("the budget follows the process's affinity") {
   cpu_set_t usual{};
   cpu_set_t one{};

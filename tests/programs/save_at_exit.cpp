@@ -1,4 +1,5 @@
-// Ends a process in the way that its argument names. It passes if it exits with status 0.
+// Ends a process in the middle of a save, in the way that its argument names. It passes if it exits
+// with status 0.
 
 #include <cuferry/cuferry.hpp>
 
@@ -24,7 +25,6 @@ using namespace support;
 
 // Constructed before cuferry starts, and so destroyed after its exit handler has run.
 std::optional<cuferry::engine> global_engine;
-cuferry::pinned_buffer global_buffer;
 cuferry::transfer global_transfer;
 int lost_saves = 0;
 
@@ -40,42 +40,6 @@ struct late_waiter {
 
   cuferry::transfer saving;
 } last_wait;
-
-void start_copies() {
-  // Leaked on purpose: freeing them would wait for the copies.
-  static const auto* const host = new buffer(memory::pageable, 128_MiB);
-  static const auto* const device = new buffer(memory::device, host->size());
-  global_engine.emplace();
-  global_buffer = cuferry::pinned_buffer(1_MiB);
-  cuferry::copy_async(*host, *device, {}).detach();
-  global_transfer = cuferry::copy_async(*device, *host, cuferry::policy().with(*global_engine));
-}
-
-/// The buffer is younger than cuferry's exit handler, and so dies before that runs.
-void start_copy_into_static_buffer() {
-  cuferry::default_engine().prepare();
-  static const auto* const device = new buffer(memory::device, 64_MiB);
-  static const buffer host(memory::pageable, device->size());
-  cuferry::copy_async(*device, host, {}).detach();
-}
-
-bool forked_child_is_refused_and_exits() {
-  start_copies();
-  const pid_t child = ::fork();
-  if (child == 0) {
-    try {
-      global_transfer.wait();
-    } catch (const cuferry::error& refused) {
-      // NOLINTNEXTLINE(concurrency-mt-unsafe)
-      std::exit(refused.code() == std::errc::operation_not_permitted ? EXIT_SUCCESS : EXIT_FAILURE);
-    }
-    std::abort();
-  }
-  int status = -1;
-  ::waitpid(child, &status, 0);
-  global_transfer.wait();
-  return status == 0;
-}
 
 /// Runs this program again, with a path. Returns how that ended, as `waitpid` tells.
 int status_of(const char* way, const std::filesystem::path& file) {
@@ -95,7 +59,8 @@ constexpr std::size_t saved_bytes = 24_MiB;
 void save_and_die(const std::string& way, const char* file) {
   cuferry::config settings;
   settings.on_error = [](const cuferry::error& lost) {
-    if (lost.code() == std::errc::operation_canceled) ++lost_saves;
+    const bool is_save = std::string(lost.what()).find("write_file") != std::string::npos;
+    if (is_save && lost.code() == std::errc::operation_canceled) ++lost_saves;
   };
   global_engine.emplace(settings);
   const std::array models{device_pattern(2, saved_bytes), device_pattern(3, saved_bytes)};
@@ -135,16 +100,6 @@ bool ends_with_a_whole_file(const std::string& way) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (!has_gpu()) return exit_code_without_gpu();
   const std::string way = argc > 1 ? argv[1] : "";
-  if (way == "fork") return forked_child_is_refused_and_exits() ? EXIT_SUCCESS : EXIT_FAILURE;
   if (argc > 2) save_and_die(way, argv[2]);
-  if (way == "save" || way == "stuck" || way == "kill")
-    return ends_with_a_whole_file(way) ? EXIT_SUCCESS : EXIT_FAILURE;
-  if (way == "static") {
-    start_copy_into_static_buffer();
-    return EXIT_SUCCESS;
-  }
-  start_copies();
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  if (way == "exit") std::thread([] { std::exit(EXIT_SUCCESS); }).join();
-  return way == "return" ? EXIT_SUCCESS : EXIT_FAILURE;
+  return ends_with_a_whole_file(way) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,0 +1,1 @@
+#include "every_call.cpp"  // NOLINT(bugprone-suspicious-include)

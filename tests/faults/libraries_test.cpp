@@ -1,0 +1,39 @@
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "programs/library.hpp"
+#include "testing.hpp"
+
+TEST_CASE("a library that has made no call of its own knows a forked child by the handle") {
+  const scratch_directory directory;
+  put_file(directory / "saved", {});
+  const opened file(directory / "saved", O_RDWR);
+  const buffer device = device_pattern(1, 1);
+  cuferry::transfer saving;
+  hold held(cudaStreamLegacy);
+  first_hidden_library.start_save(saving, file.get(), device.data());
+  const pid_t child = ::fork();
+  if (child == 0) {
+    try {
+      second_hidden_library.wait_for(saving);
+    } catch (const cuferry::error& refusal) {
+      ::_exit(refusal.code() == std::errc::operation_not_permitted ? 0 : 1);
+    }
+    ::_exit(1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  CHECK(status == 0);
+  held.release();
+  second_hidden_library.wait_for(saving);
+  CHECK(file_contents(directory / "saved") == pattern(1, 1));
+}
+
+TEST_CASE("each shared library has a default engine of its own, and all have one error category") {
+  const buffer device(memory::device, 1);
+  for (const library* each : {&first_library, &second_library, &second_hidden_library}) {
+    CHECK(each->staged_copies_after_one(device.data()) == 1);
+    CHECK(each->cuda_category() == cuferry::cuda_category());
+  }
+}

@@ -1,0 +1,94 @@
+# Tests that need a process, a library or a compiler run of their own.
+
+foreach(name IN ITEMS exit fork save_at_exit)
+  add_library(cuferry_${name} OBJECT ${name}.cpp)
+  target_link_libraries(cuferry_${name} PUBLIC cuferry_support)
+  cuferry_add_model_executable(model_${name} $<TARGET_OBJECTS:cuferry_${name}>)
+  add_executable(gpu_${name} $<TARGET_OBJECTS:cuferry_${name}>)
+  target_link_libraries(gpu_${name} PRIVATE cuferry_support)
+endforeach()
+
+foreach(on IN ITEMS model gpu)
+  foreach(way IN ITEMS return exit exit_from_thread idle static slow)
+    set(runs 10)
+    if(way STREQUAL slow)
+      set(runs 1)
+    endif()
+    add_test(NAME ${on}.exit.${way}
+             COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${on}_exit> -DWAY=${way} -DRUNS=${runs}
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/repeat.cmake)
+    set_tests_properties(${on}.exit.${way} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+    list(APPEND leaking ${on}.exit.${way})
+  endforeach()
+  foreach(way IN ITEMS save stuck kill)
+    cuferry_add_test(${on}.save_at_exit.${way} ${on}_save_at_exit ${way})
+  endforeach()
+  cuferry_add_test(${on}.fork ${on}_fork)
+endforeach()
+# What outlives cuferry's exit handler is leaked on purpose, and a forked child lacks the threads
+# that own the parent's memory.
+set_tests_properties(${leaking} model.fork model.save_at_exit.save
+                     PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+
+add_executable(gpu_first_launch first_launch.cpp)
+target_link_libraries(gpu_first_launch PRIVATE cuferry_support cuferry_support_kernels)
+cuferry_add_test(gpu.first_launch gpu_first_launch)
+set_tests_properties(gpu.first_launch PROPERTIES ENVIRONMENT CUDA_MODULE_LOADING=LAZY)
+cuferry_add_test(gpu.first_launch.serialised gpu_first_launch serialised)
+set_tests_properties(
+  gpu.first_launch.serialised
+  PROPERTIES ENVIRONMENT
+             "CUDA_MODULE_LOADING=LAZY;CUDA_DEVICE_MAX_CONNECTIONS=1;CUDA_LAUNCH_BLOCKING=1")
+
+if(TARGET CUDA::nvtx3)
+  cuferry_add_model_executable(model_nvtx nvtx.cpp)
+  cuferry_add_test(model.nvtx model_nvtx)
+endif()
+
+foreach(name IN ITEMS first_library second_library first_hidden_library second_hidden_library)
+  add_library(${name} SHARED library.cpp)
+  set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  if(name MATCHES hidden)
+    set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                                             VISIBILITY_INLINES_HIDDEN ON)
+  endif()
+  target_compile_definitions(${name} PRIVATE LIBRARY=${name})
+  # Without inlining, every function is a symbol that the dynamic linker could bind elsewhere.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE cuferry_development)
+  target_link_libraries(model_tests PRIVATE ${name})
+endforeach()
+
+add_executable(gpu_two_libraries two_libraries.cpp)
+foreach(name IN ITEMS first_kernel_library second_kernel_library)
+  add_library(${name} SHARED kernel_library.cu)
+  target_compile_definitions(${name} PRIVATE ROUND_TRIP=${name})
+  target_compile_options(${name} PRIVATE -Xcompiler=-O0)
+  target_link_libraries(${name} PRIVATE cuferry_development)
+  target_link_libraries(gpu_two_libraries PRIVATE ${name} cuferry_support)
+endforeach()
+cuferry_add_test(gpu.two_libraries gpu_two_libraries)
+
+add_library(cuferry_compiles OBJECT must_not_compile.cpp)
+target_link_libraries(cuferry_compiles PRIVATE cuferry_development)
+
+function(cuferry_add_misuse_test macro message)
+  string(TOLOWER "compile.${macro}" name)
+  # CUDA 13 keeps CCCL in a folder of its own.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
+  list(TRANSFORM toolkit PREPEND -I)
+  cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro} ${toolkit}
+                   -I${PROJECT_SOURCE_DIR}/include
+                   ${CMAKE_CURRENT_SOURCE_DIR}/must_not_compile.cpp)
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "cuferry: ${message}")
+endfunction()
+
+cuferry_add_misuse_test(DIFFERENT_TYPES "the source and the destination have different")
+cuferry_add_misuse_test(NOT_BITWISE "the element type can't be copied bitwise")
+cuferry_add_misuse_test(READ_ONLY "the destination is read-only")
+cuferry_add_misuse_test(DIFFERENT_RANKS "the source and the destination have different ranks")
+cuferry_add_misuse_test(POINTER_TO_ENTRIES "")
+set_tests_properties(compile.pointer_to_entries PROPERTIES PASS_REGULAR_EXPRESSION "deleted")
+cuferry_add_misuse_test(TEMPORARY_SOURCE "a temporary container")
+cuferry_add_misuse_test(TEMPORARY_DESTINATION "a temporary container")

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuferry/transfer.hpp>
+
+#include <cstdint>
+#include <system_error>
+
+/// What each of several shared libraries offers. They are built from one source.
+struct __attribute__((visibility("default"))) library {
+  std::uint64_t (*staged_copies_after_one)(void* device);
+  void (*start_save)(cuferry::transfer& started, int descriptor, const void* device);
+  void (*wait_for)(cuferry::transfer& started);
+  const std::error_category& (*cuda_category)();
+};
+
+extern "C" {
+// Two export their inline functions, and two have hidden visibility.
+__attribute__((visibility("default"))) extern const library first_library, second_library,
+    first_hidden_library, second_hidden_library;
+}
