@@ -1,0 +1,10 @@
+"""Host-device transfers at the speed of the link.
+
+A tensor is anything that speaks DLPack or the buffer protocol. Every call runs after the work on
+its tensors' current streams, releases the GIL, and returns when the bytes have arrived.
+"""
+
+from ._copies import copy, copy_batch, to_numpy
+from ._files import load, save
+
+__all__ = ["copy", "copy_batch", "load", "save", "to_numpy"]
