@@ -3,12 +3,8 @@
 #include <cuferry/cuferry.hpp>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <memory>
-#include <stdexcept>
 #include <string>
 
 #include "copies.hpp"
@@ -89,28 +85,6 @@ void add_untouched(const std::string& name, std::size_t bytes, const target& goa
   });
 }
 
-contender first_copy(const char* who) {
-  return [who] {
-    const auto program =
-        std::filesystem::read_symlink("/proc/self/exe").replace_filename("first_copy");
-    const std::string command = '"' + program.string() + "\" " + who;
-    // NOLINTNEXTLINE(bugprone-command-processor)
-    const std::unique_ptr<FILE, int (*)(FILE*)> output(::popen(command.c_str(), "r"), ::pclose);
-    std::array<char, 64> line{};
-    if (!output || std::fgets(line.data(), line.size(), output.get()) == nullptr) {
-      throw std::runtime_error(command + " failed");
-    }
-    return std::stod(line.data());
-  };
-}
-
-void first_copy_case(benchmark::State& state) {
-  const auto times = race(state, {first_copy("cuferry"), first_copy("raw")}, false);
-  state.counters["cuferry_ms"] = times[0] * 1e3;
-  state.counters["raw_ms"] = times[1] * 1e3;
-  score(state, "times_raw", times[1] / times[0], at_least(3, 5));
-}
-
 void pinned_buffer_case(benchmark::State& state) {
   constexpr std::size_t bytes = 2_GiB;
   double most_memory = 0;
@@ -145,7 +119,6 @@ void add_fresh_memory_cases() {
   add_untouched("malloc/22GiB", std::size_t{38402} * 38402 * 16, at_least(12, 16), plain);
   add_untouched("huge_pages/1GiB", 1_GiB, at_least(12), advised);
   add_untouched("to_host/1GiB", 1_GiB, at_least(20, 30), with_to_host);
-  add_case("first_copy/1GiB", 3, first_copy_case);
   add_case("pinned_buffer/2GiB", 3, pinned_buffer_case);
 }
 

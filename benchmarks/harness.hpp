@@ -83,5 +83,7 @@ void add_batch_cases();
 void add_strided_cases();
 void add_conversion_cases();
 void add_file_cases();
+void add_container_cases();
+void add_process_cases();
 
 }  // namespace bench

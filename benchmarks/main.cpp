@@ -32,6 +32,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_strided_cases();
   bench::add_conversion_cases();
   bench::add_file_cases();
+  bench::add_container_cases();
+  bench::add_process_cases();
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   benchmark::Shutdown();
 

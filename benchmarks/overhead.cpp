@@ -77,7 +77,7 @@ void cpu_use(benchmark::State& state) {
   };
   trip.start({}).wait();
   race(state, {ours}, false);
-  score(state, "idle_cores", idle, at_most(0.02));
+  score(state, "idle_cores", idle, at_most(0.01));
   score(state, "waiting_cores", waiting, at_most(0.25, 0.02));
 }
 
@@ -100,10 +100,23 @@ void staging_memory(benchmark::State& state, std::size_t streams, double most_mi
   score(state, "pinned_MiB", pinned_mib, at_most(most_mib));
 }
 
+/// What the timestamps add to an `_async` call and its wait.
+void timing_cost(benchmark::State& state, const rotating_copy& copy) {
+  const stream own;
+  const auto times = race(state, {copy.async(own), copy.async(cuferry::on(own).untimed())});
+  copy.verify(copy.async(own));
+  state.counters["timed_us"] = times[0] * 1e6;
+  state.counters["untimed_us"] = times[1] * 1e6;
+}
+
 }  // namespace
 
 void add_overhead_cases() {
   add_case("enqueue/2x200MiB", 9, enqueue_time);
+  for (const memory kind : {memory::pinned, memory::pageable}) {
+    add_case("timing/" + name_of(kind) + "/4KiB", 1001,
+             [=](auto& state) { timing_cost(state, {way::down, 4_KiB, kind}); });
+  }
   add_case("cpu", 1, cpu_use);
   // The engine's flags take 20 KiB beside the one ring.
   add_case("staging/1_stream", 1, [](auto& state) { staging_memory(state, 1, 64.02); });

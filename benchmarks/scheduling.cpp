@@ -21,6 +21,8 @@ constexpr std::size_t bulk_bytes = 250'000'000;
 constexpr std::size_t few_samples = 200;  // Where each can take milliseconds.
 constexpr std::size_t many_samples = 1000;
 
+std::size_t small_bytes(way towards) { return towards == way::down ? 800 : 51'000; }
+
 void report(benchmark::State& state, const std::string& who, const tail& times) {
   state.counters[who + "_p50_us"] = times.p50 * 1e6;
   state.counters[who + "_p99_us"] = times.p99 * 1e6;
@@ -42,13 +44,14 @@ struct yield_case {
   bool background;
   target p99_gain;
   target of_link;
+  way towards = way::down;
 };
 
 /// A raw copy, which never heard of cuferry, behind raw bulk and then behind cuferry's.
 void raw_behind_bulk(benchmark::State& state, const yield_case& bulk_case) {
-  const repeated_copy small(way::down, 800, memory::pinned);
-  const repeated_copy pinned(way::down, bulk_case.bytes, memory::pinned);
-  const repeated_copy bulk(way::down, bulk_case.bytes, bulk_case.kind);
+  const repeated_copy small(bulk_case.towards, small_bytes(bulk_case.towards), memory::pinned);
+  const repeated_copy pinned(bulk_case.towards, bulk_case.bytes, memory::pinned);
+  const repeated_copy bulk(bulk_case.towards, bulk_case.bytes, bulk_case.kind);
   const double link = seconds_of([&] { pinned.raw(); }, 5);
 
   load raw_bulk([&] { pinned.raw(); });
@@ -103,11 +106,11 @@ struct urgent_case {
   memory kind;
   std::optional<way> bulk;
   bool busy_sms;
+  std::size_t bytes = small_bytes(towards);
 };
 
 void urgent_beside(benchmark::State& state, const urgent_case& setting) {
-  const repeated_copy small(setting.towards, setting.towards == way::down ? 800 : 51'000,
-                            setting.kind);
+  const repeated_copy small(setting.towards, setting.bytes, setting.kind);
   const repeated_copy bulk(setting.bulk.value_or(way::down), bulk_bytes, memory::pinned);
   const stream compute;
   const cuferry::engine engine;  // With nothing learnt from other cases.
@@ -130,9 +133,10 @@ void urgent_beside(benchmark::State& state, const urgent_case& setting) {
   if (hopeless) return;
   score(state, "cuferry_p99_us", ours.p99 * 1e6,
         setting.busy_sms ? at_most(250, 50) : at_most(200));
-  // A raw upload of this little pageable memory isn't held up in the first place.
-  if (setting.bulk == setting.towards &&
-      (setting.towards == way::down || setting.kind == memory::pinned)) {
+  // A raw upload of so little isn't held up in the first place.
+  const bool inline_upload =
+      setting.towards == way::up && (setting.kind == memory::pageable || setting.bytes < 24'000);
+  if (setting.bulk == setting.towards && !inline_upload) {
     score(state, "p99_times_lower", raw.p99 / ours.p99, at_least(30, 100));
   }
 }
@@ -170,9 +174,11 @@ void launches_beside_waiting(benchmark::State& state, std::size_t bytes) {
 }
 
 void add_urgent(const urgent_case& setting) {
-  const std::string name = "urgent/" + name_of(setting.kind) + "/" + name_of(setting.towards) +
-                           (setting.bulk ? "/bulk_" + name_of(*setting.bulk) : "") +
-                           (setting.busy_sms ? "/busy_sms" : "");
+  const std::string name =
+      "urgent/" + name_of(setting.kind) + "/" + name_of(setting.towards) +
+      (setting.bulk ? "/bulk_" + name_of(*setting.bulk) : "") +
+      (setting.busy_sms ? "/busy_sms" : "") +
+      (setting.bytes != small_bytes(setting.towards) ? "/" + size_name(setting.bytes) : "");
   add_once(name, [=](benchmark::State& state) { urgent_beside(state, setting); });
 }
 
@@ -184,6 +190,8 @@ void add_scheduling_cases() {
                    at_least(0.88, 0.95)},
         yield_case{"background/pageable", memory::pageable, bulk_bytes, true, at_least(20, 50),
                    at_least(0.80, 0.95)},
+        yield_case{"background/pinned_up", memory::pinned, bulk_bytes, true, at_least(20, 50),
+                   at_least(0.88, 0.95), way::up},
         yield_case{"background/4GiB", memory::pinned, 4_GiB, true, at_least(20), at_least(0.90)},
         yield_case{"default/pinned", memory::pinned, bulk_bytes, false, at_least(4, 8),
                    at_least(0.97, 0.99)}}) {
@@ -194,11 +202,12 @@ void add_scheduling_cases() {
   for (const memory kind : {memory::pinned, memory::pageable}) {
     for (const way towards : {way::down, way::up}) {
       add_urgent({towards, kind, towards, false});
-      if (kind == memory::pinned)
-        add_urgent({towards, kind, towards == way::up ? way::down : way::up, false});
+      add_urgent({towards, kind, towards == way::up ? way::down : way::up, false});
+      add_urgent({towards, kind, std::nullopt, true});
     }
-    add_urgent({way::down, kind, std::nullopt, true});
   }
+  add_urgent({way::up, memory::pinned, way::up, false, 800});
+  add_urgent({way::down, memory::pinned, way::down, false, 51'000});
   add_urgent({way::down, memory::pinned, way::down, true});
   add_once("urgent/changing/blocking",
            [](auto& state) { urgent_as_traffic_changes(state, false); });

@@ -17,9 +17,12 @@ if(CUFERRY_PYTHON)
   set_tests_properties(example.7_safetensors.python PROPERTIES SKIP_RETURN_CODE 4)
 endif()
 
-# It shows times, which only a GPU can give.
-add_executable(4_small_copy_passes 4_small_copy_passes.cu)
-target_link_libraries(4_small_copy_passes PRIVATE cuferry_development)
+# These show times, which only a GPU can give.
+foreach(source IN ITEMS 4_small_copy_passes.cu 8_shared_node.cpp 9_thrust.cu)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE cuferry_development)
+endforeach()
 
 add_executable(demo demo/rates.cpp)
 target_link_libraries(demo PRIVATE cuferry_support)
