@@ -1,5 +1,7 @@
 // Seeded by Catch2: rerun a failure with the --rng-seed that it prints.
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -73,9 +75,15 @@ class ferryman {
   stream own_;
 };
 
-/// Returns the resident memory after each of `stages`.
-std::vector<std::size_t> soak(std::size_t threads, std::size_t largest, std::uint64_t total,
-                              std::size_t stages) {
+struct memory_use {
+  std::size_t resident = resident_bytes();
+  /// Without the free memory that each arena keeps, which would hide a slow leak.
+  std::size_t heap = ::mallinfo2().uordblks;  // NOLINT(concurrency-mt-unsafe)
+};
+
+/// Returns the memory in use after each of `stages`.
+std::vector<memory_use> soak(std::size_t threads, std::size_t largest, std::uint64_t total,
+                             std::size_t stages) {
   const std::array sources{buffer(memory::pageable, 2 * largest),
                            buffer(memory::pinned, 2 * largest)};
   fill_pattern(sources[0], 1);
@@ -87,7 +95,7 @@ std::vector<std::size_t> soak(std::size_t threads, std::size_t largest, std::uin
 
   std::atomic<std::uint64_t> moved{0};
   std::atomic<std::uint64_t> trips{0};
-  std::vector<std::size_t> resident;
+  std::vector<memory_use> used;
   for (std::size_t stage = 1; stage <= stages; ++stage) {
     REQUIRE(all_threads(threads, [&](std::size_t thread) {
       for (; moved < total / stages * stage; ++trips) {
@@ -97,12 +105,13 @@ std::vector<std::size_t> soak(std::size_t threads, std::size_t largest, std::uin
       }
       return true;
     }));
-    resident.push_back(resident_bytes());
-    std::printf("%.3f GB in %ju round trips; %zu MiB resident\n", static_cast<double>(moved) / 1e9,
-                static_cast<std::uintmax_t>(trips), resident.back() >> 20);
+    const memory_use& now = used.emplace_back();
+    std::printf("%.3f GB in %ju round trips; %zu MiB resident, %zu KiB of heap\n",
+                static_cast<double>(moved) / 1e9, static_cast<std::uintmax_t>(trips),
+                now.resident >> 20, now.heap >> 10);
   }
   cuferry::default_engine().check();
-  return resident;
+  return used;
 }
 
 }  // namespace
@@ -113,6 +122,7 @@ TEST_CASE("random round trips by every call from several threads keep every byte
 
 // Hidden, because it takes a minute or more on a GPU.
 TEST_CASE("a terabyte of them from sixteen threads keeps every byte, in flat memory", "[.soak]") {
-  const auto resident = soak(16, 32_MiB, 1'000'000'000'000, 10);
-  CHECK(resident.back() <= resident[1] + 64_MiB);
+  const auto used = soak(16, 32_MiB, 1'000'000'000'000, 10);
+  CHECK(used.back().resident <= used[1].resident + 64_MiB);
+  CHECK(used.back().heap <= used[1].heap + 2_MiB);
 }
