@@ -1,5 +1,6 @@
 #include "facts.hpp"
 
+#include <cuferry/detail/host/cgroup.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
 #include <cuferry/detail/host/pci.hpp>
 
@@ -8,8 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdint>
-#include <filesystem>
 #include <fstream>
 #include <vector>
 
@@ -69,23 +68,6 @@ std::optional<std::string> read_huge_pages(const std::string& root) {
   return std::nullopt;
 }
 
-/// The tightest limit of this process's cgroup and its ancestors, which /proc/meminfo ignores.
-std::size_t read_memory_limit(const std::string& root) {
-  std::size_t limit = SIZE_MAX;
-  std::ifstream memberships(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    const bool v1 = line.find(":memory:") != std::string::npos;
-    if (!v1 && line.rfind("0::", 0) != 0) continue;
-    std::filesystem::path folder = root + (v1 ? "/sys/fs/cgroup/memory" : "/sys/fs/cgroup");
-    for (const auto& part : std::filesystem::path(line.substr(line.find(":/") + 1))) {
-      folder /= part.relative_path();
-      const auto file = folder / (v1 ? "memory.limit_in_bytes" : "memory.max");
-      limit = std::min(limit, first_in<std::size_t>(file).value_or(SIZE_MAX));
-    }
-  }
-  return limit;
-}
-
 }  // namespace
 
 std::optional<link_facts> read_link(const std::string& pci_address, const std::string& root) {
@@ -104,13 +86,15 @@ facts read_facts(const gpu_facts& gpu, const std::string& root) {
   cpu_set_t allowed{};
   ::sched_getaffinity(0, sizeof allowed, &allowed);
   const int quota = cuferry::detail::cgroup_quota(root);
+  // /proc/meminfo ignores it.
+  const auto memory_limit = static_cast<std::size_t>(cuferry::detail::cgroup_memory(root));
   return {gpu,
           read_link(gpu.pci_address, root),
           {CPU_COUNT(&allowed), quota == INT_MAX ? std::nullopt : std::optional(quota),
            cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(root)},
           read_numa(gpu.pci_address, allowed, root),
           read_huge_pages(root),
-          std::min(support::available_bytes(), read_memory_limit(root))};
+          std::min(support::available_bytes(), memory_limit)};
 }
 
 }  // namespace report

@@ -11,8 +11,7 @@ set_target_properties(
                                          "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 
 foreach(topic IN LISTS topics)
-  add_test(NAME report.${topic} COMMAND report_tests --filenames-as-tags "[#${topic}_test]")
-  set_tests_properties(report.${topic} PROPERTIES TIMEOUT 300)
+  cuferry_add_catch_test(report.${topic} report_tests ${topic})
 endforeach()
 
 add_test(NAME report.program COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:cuferry-report> -P
