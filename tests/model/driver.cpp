@@ -199,7 +199,9 @@ CUresult memcpy_blocking(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_
 
 CUresult stream_create(call& api, CUstream* stream, unsigned flags) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return give(stream, &api.add_stream(*live_context(), flags != CU_STREAM_NON_BLOCKING));
+  CUstream_st& created = api.add_stream(*live_context(), flags != CU_STREAM_NON_BLOCKING);
+  created.is_private = true;
+  return give(stream, &created);
 }
 
 CUresult stream_destroy(call&, CUstream stream) {
@@ -294,8 +296,12 @@ CUresult event_record(call& api, CUevent event, CUstream handle) {
   const CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
-  const CUresult status =
-      api.enqueue(handle, [time = event->time] { *time = std::chrono::steady_clock::now(); });
+  const auto delay =
+      stream->is_private ? settings().private_stream_delay : std::chrono::milliseconds();
+  const CUresult status = api.enqueue(handle, [time = event->time, delay] {
+    std::this_thread::sleep_for(delay);
+    *time = std::chrono::steady_clock::now();
+  });
   event->point = stream->queue->end();
   return status;
 }

@@ -29,6 +29,9 @@ struct machine {
   std::chrono::milliseconds dma_delay{};     ///< What each copy waits for its copy engine.
   std::chrono::milliseconds kernel_delay{};  ///< What each kernel waits for an SM.
   std::size_t pin_limit = SIZE_MAX;          ///< The most bytes that may be registered.
+  /// What each event on a stream from `cuStreamCreate` waits, as behind another stream's work in a
+  /// shared hardware queue. Only cuferry makes those.
+  std::chrono::milliseconds private_stream_delay{};
 };
 
 machine& settings();
@@ -47,6 +50,9 @@ std::size_t longest_dma_run(cudaStream_t stream);
 
 /// Whether this thread is one of the model's own, or inside one of its calls.
 bool is_running();
+
+/// Whether all streams from `cuStreamCreate` on the current device have drained.
+bool private_streams_idle();
 
 bool context_active(int device);
 std::size_t registered_bytes();

@@ -215,6 +215,14 @@ std::size_t longest_dma_run(cudaStream_t stream) {
   return stream->longest_dma_run;
 }
 
+bool private_streams_idle() {
+  const call locked;
+  const auto& streams = this_thread().contexts.back()->streams;
+  return std::all_of(streams.begin(), streams.end(), [](const CUstream_st& each) {
+    return !each.is_private || each.queue->end().reached();
+  });
+}
+
 bool is_running() { return inside_model::depth > 0; }
 
 bool context_active(int device) {

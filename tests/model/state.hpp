@@ -32,6 +32,7 @@ struct CUstream_st {
   std::optional<std::vector<model::action>> captured;
   bool capture_broken = false;
   bool destroyed = false;
+  bool is_private = false;  ///< From `cuStreamCreate`.
   std::size_t dma_run = 0;  ///< Bytes since the last wait-value.
   std::size_t longest_dma_run = 0;
 };

@@ -107,6 +107,7 @@ class dispatch {
         (watch ? watch->has_its_turn() : is_idle(stream_, engine_.events))) {
       timer_.start_now(engine_.timestamps);
     }
+    timer_.expect(facts.bytes);
     operation progress = plan.way_there == path::staged
                              ? start_staged(load, plan)
                              : start_direct(load, plan, watch.has_value());
@@ -158,6 +159,7 @@ class dispatch {
     switch_on_timer(false);
     timer_.prepare_stop(engine_.timestamps);
     if (tally_.parts == 0) timer_.restart();
+    timer_.confirm_start();
     wait_for_earlier_work(stream_, engine_.events);
     unfollowed_ = true;
     if (timer_.is_on() && !timer_.has_started()) {

@@ -2,10 +2,13 @@
 
 #include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/pipeline/job.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
 
 #include <chrono>
+#include <cstddef>
 #include <memory>
 #include <optional>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -26,13 +29,31 @@ class stopwatch {
   [[nodiscard]] bool has_started() const { return started_; }
 
   /// For an idle stream. This way, the time includes the wait for the copy engine.
-  void start_now(device_clock& clock) { started_ = clock.stamp_now(start_); }
+  void start_now(device_clock& clock) {
+    started_ = clock.stamp_now(start_);
+    if (started_) unconfirmed_ = &clock;
+  }
+
+  /// Gives up the timestamp of `start_now` if it is held up, since it could fall amid the moves.
+  void confirm_start() {
+    if (device_clock* const clock = std::exchange(unconfirmed_, nullptr)) {
+      started_ = clock->await(start_, tuning::timestamp_patience);
+    }
+  }
+
+  /// Comes before each cargo.
+  void expect(std::size_t bytes) { bytes_ += bytes; }
 
   /// For a call that turns out to wait before its first move.
-  void restart() { started_ = false; }
+  void restart() {
+    started_ = false;
+    unconfirmed_ = nullptr;
+  }
 
   /// Comes right before each cargo's first move. `staged` is its job, if it has one.
   void start(CUstream stream, const std::shared_ptr<job>& staged = nullptr) {
+    // Less than this moves in about the time that confirming takes.
+    if (bytes_ > tuning::max_small_copy) confirm_start();
     if (!is_on() || started_) return;
     started_ = driver().event_record(start_.get(), stream) == CUDA_SUCCESS;
     if (staged && staged->way == direction::upload) lead_in_ = staged;
@@ -71,6 +92,8 @@ class stopwatch {
   device_clock::timestamp own_end_;
   CUevent end_ = nullptr;
   bool started_ = false;
+  device_clock* unconfirmed_ = nullptr;  // Set while it may have yet to take `start_`.
+  std::size_t bytes_ = 0;
   std::shared_ptr<const job> lead_in_;
   std::shared_ptr<const job> lead_out_;
 };
