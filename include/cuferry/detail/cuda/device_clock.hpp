@@ -46,7 +46,6 @@ class device_clock {
 
   /// Waits for a stamp from `stamp_now`, and tells whether it was taken in time.
   bool await(const timestamp& stamp, std::chrono::nanoseconds patience) {
-    const relaxed_capture relaxed;
     backoff wait(patience);
     do {
       if (driver().event_query(stamp.get()) == CUDA_SUCCESS) return true;
