@@ -4,7 +4,7 @@ cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v
 set(api bad_input batch caller_state capture chunks deadlock engine file file_async file_errors
         file_replace kernel large memcpy memory_kinds ordering pinned_memory pinned_pool policy random
         range report reset scheduling scoped_pin soak strided transfer)
-set(faults contention disk failure libraries machine pool shapes)
+set(faults contention disk failure libraries machine pool shapes timing)
 set(unit lane line_copy numbers plan route strides system windows)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)

@@ -46,7 +46,7 @@ class policy {
   /// The advice stays on that memory, and can't be taken back.
   [[nodiscard]] policy huge_pages() const { return changed(&detail::options::huge_pages, true); }
 
-  /// Spares an `_async` call its two timestamps, and so `transfer::report` gives no time.
+  /// Spares an `_async` call its timestamps, and so `transfer::report` gives no time.
   [[nodiscard]] policy untimed() const { return changed(&detail::options::timed, false); }
 
   /// Names the transfer in Nsight. The text must outlive the calls that get this policy.

@@ -115,56 +115,6 @@ TEST_CASE("every call moves memory that is on another device, and leaves the cur
   CHECK(current == 0);
 }
 
-TEST_CASE_METHOD(changed_machine, "a report counts the wait for a copy engine") {
-  model::settings().dma_delay = 50ms;
-  const buffer host(GENERATE(memory::pageable, memory::pinned), 300_KiB);
-  const buffer device(memory::device, host.size());
-  const stream own;
-  const hold earlier(own.get(), GENERATE(0ms, 20ms));
-  CHECK(cuferry::copy_async(device, host, own).report().time >= 50ms);
-  CHECK(cuferry::copy_async(host, device, own).report().time >= 50ms);
-}
-
-TEST_CASE_METHOD(changed_machine, "a small copy's report counts most of that wait") {
-  model::settings().dma_delay = 200ms;
-  const buffer host(GENERATE(memory::pageable, memory::pinned), 100_KiB);
-  const buffer device(memory::device, host.size());
-  const stream own;
-  // It doesn't wait for its first timestamp, which the model takes on another thread.
-  CHECK(cuferry::copy_async(device, host, own).report().time >= 100ms);
-  CHECK(cuferry::copy_async(host, device, own).report().time >= 100ms);
-}
-
-TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't cut a move out of a report") {
-  const bool upload = GENERATE(true, false);
-  const buffer host(GENERATE(memory::pageable, memory::pinned), 300_KiB);
-  const buffer device(memory::device, host.size());
-  const buffer scratch(memory::device, 200);
-  const std::size_t lead = GENERATE(as<std::size_t>{}, 0, 100);
-  CAPTURE(upload, lead);
-  const stream own;
-  const auto how = cuferry::on(own).with(test_engine()).via(cuferry::route::dma);
-  model::settings().dma_delay = 50ms;
-  // The queue lets go in the middle of the last move.
-  model::settings().private_stream_delay = lead == 0 ? 25ms : 75ms;
-  auto copy = cuferry::memcpy_batch_async(
-      {{scratch.data(), scratch.data() + 100, lead},
-       {(upload ? device : host).data(), (upload ? host : device).data(), host.size()}},
-      how);
-  CHECK(copy.report().time >= 50ms);
-}
-
-TEST_CASE_METHOD(changed_machine, "a held hardware queue holds up no transfer") {
-  const buffer host(memory::pinned, GENERATE(as<std::size_t>{}, 800, 300_KiB));
-  const buffer device(memory::device, host.size());
-  const stream own;
-  const auto how = cuferry::on(own).with(test_engine());
-  model::settings().private_stream_delay = 1s;
-  auto copy = cuferry::copy_async(host, device, how);
-  CHECK(copy.report().time > 0s);
-  CHECK_FALSE(model::private_streams_idle());
-}
-
 TEST_CASE("ranks on one node start fewer workers each") {
   ::setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "1024", 1);  // NOLINT(concurrency-mt-unsafe)
   const auto engine = test_engine(1_MiB, 0);

@@ -282,9 +282,10 @@ CUresult stream_query(call& api, CUstream stream) { return api.query(stream); }
 
 CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize(stream); }
 
-CUresult event_create(call&, CUevent* event, unsigned) {
+CUresult event_create(call&, CUevent* event, unsigned flags) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return give(event, &state().events.emplace_back(CUevent_st{live_context(), {}, {}}));
+  const bool timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
+  return give(event, &state().events.emplace_back(CUevent_st{live_context(), {}, {}, timed}));
 }
 
 CUresult event_destroy(call&, CUevent event) {
@@ -293,8 +294,9 @@ CUresult event_destroy(call&, CUevent event) {
 }
 
 CUresult event_record(call& api, CUevent event, CUstream handle) {
-  const CUstream_st* const stream = api.resolve(handle);
+  CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (event->timed && stream->after_dma) ++stream->stamps_after_dma;
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
   const auto delay =
       stream->is_private ? settings().private_stream_delay : std::chrono::milliseconds();

@@ -124,6 +124,7 @@ bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUst
 
 void call::count_dma(CUstream handle, std::size_t bytes) {
   if (CUstream_st* const stream = resolve(handle)) {
+    stream->after_dma = true;
     stream->dma_run += bytes;
     stream->longest_dma_run = std::max(stream->longest_dma_run, stream->dma_run);
   }
@@ -213,6 +214,11 @@ void raise_fault() {
 std::size_t longest_dma_run(cudaStream_t stream) {
   const call locked;
   return stream->longest_dma_run;
+}
+
+std::size_t stamps_after_dma(cudaStream_t stream) {
+  const call locked;
+  return stream->stamps_after_dma;
 }
 
 bool private_streams_idle() {

@@ -35,6 +35,8 @@ struct CUstream_st {
   bool is_private = false;  ///< From `cuStreamCreate`.
   std::size_t dma_run = 0;  ///< Bytes since the last wait-value.
   std::size_t longest_dma_run = 0;
+  bool after_dma = false;  ///< No kernel has followed its last copy.
+  std::size_t stamps_after_dma = 0;
 };
 
 struct CUctx_st {
@@ -49,6 +51,7 @@ struct CUevent_st {
   CUctx_st* context;
   model::marker point;
   std::shared_ptr<std::chrono::steady_clock::time_point> time;
+  bool timed;
 };
 
 namespace model {

@@ -3,7 +3,6 @@
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/scratch.hpp>
-#include <cuferry/detail/host/backoff.hpp>
 
 #include <chrono>
 #include <mutex>
@@ -31,7 +30,7 @@ class device_clock {
   timestamp blank() { return timers_.take(); }
 
   /// Records `stamp` on a stream that has no work, and tells whether it could. Nothing orders it
-  /// before work on other streams but `await`.
+  /// before work on other streams.
   bool stamp_now(const timestamp& stamp) {
     const std::scoped_lock lock(mutex_);
     if (!idle_) idle_ = create_private_stream();
@@ -42,18 +41,6 @@ class device_clock {
     }
     ++unchecked_;
     return driver().event_record(stamp.get(), idle_.get()) == CUDA_SUCCESS;
-  }
-
-  /// Waits for a stamp from `stamp_now`, and tells whether it was taken in time.
-  bool await(const timestamp& stamp, std::chrono::nanoseconds patience) {
-    backoff wait(patience);
-    do {
-      if (driver().event_query(stamp.get()) == CUDA_SUCCESS) return true;
-    } while (wait.spin());
-    // So that nobody else waits until that stream moves again.
-    const std::scoped_lock lock(mutex_);
-    unchecked_ = max_unchecked;
-    return false;
   }
 
   /// Nothing unless both have been taken, and in that order.

@@ -44,7 +44,7 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
           can_gate()) {
         check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
       }
-      timer.start(stage.stream);
+      timer.before_move(stage.stream);
       load.move(stage, at, nullptr, bytes);
     }
   };

@@ -105,7 +105,7 @@ class dispatch {
     }
     if (tally_.parts == 0 && switch_on_timer(watch.has_value()) &&
         (watch ? watch->has_its_turn() : is_idle(stream_, engine_.events))) {
-      timer_.start_now(engine_.timestamps);
+      timer_.start_early(engine_.timestamps, plan.via == route::kernel && !facts.needs_kernel);
     }
     timer_.expect(facts.bytes);
     operation progress = plan.way_there == path::staged
@@ -159,7 +159,6 @@ class dispatch {
     switch_on_timer(false);
     timer_.prepare_stop(engine_.timestamps);
     if (tally_.parts == 0) timer_.restart();
-    timer_.confirm_start();
     wait_for_earlier_work(stream_, engine_.events);
     unfollowed_ = true;
     if (timer_.is_on() && !timer_.has_started()) {

@@ -4,6 +4,7 @@
 #include <cuferry/detail/pipeline/job.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -28,32 +29,30 @@ class stopwatch {
   [[nodiscard]] bool is_on() const { return static_cast<bool>(start_); }
   [[nodiscard]] bool has_started() const { return started_; }
 
-  /// For an idle stream. This way, the time includes the wait for the copy engine.
-  void start_now(device_clock& clock) {
-    started_ = clock.stamp_now(start_);
-    if (started_) unconfirmed_ = &clock;
-  }
-
-  /// Gives up the timestamp of `start_now` if it is held up, since it could fall amid the moves.
-  void confirm_start() {
-    if (device_clock* const clock = std::exchange(unconfirmed_, nullptr)) {
-      started_ = clock->await(start_, tuning::timestamp_patience);
-    }
+  /// For an idle stream: a timestamp on a private one, so that the wait for the copy engine counts.
+  /// It can be held up until amid the moves, so `start` still takes its own. If the first move
+  /// `passes` the copy engine, that one comes after it.
+  void start_early(device_clock& clock, bool passes) {
+    early_ = clock.blank();
+    if (!clock.stamp_now(early_)) early_.reset();
+    next_passes_ = passes;
   }
 
   /// Comes before each cargo.
   void expect(std::size_t bytes) { bytes_ += bytes; }
 
   /// For a call that turns out to wait before its first move.
-  void restart() {
-    started_ = false;
-    unconfirmed_ = nullptr;
+  void restart() { early_.reset(); }
+
+  /// Comes right before each move. `staged` is its job, if it has one.
+  void before_move(CUstream stream, const std::shared_ptr<job>& staged = nullptr) {
+    // A small copy moves in about the time that one more timestamp would take.
+    const bool small = early_ && bytes_ <= tuning::max_small_copy;
+    if (!std::exchange(next_passes_, false) && !small) start(stream, staged);
   }
 
-  /// Comes right before each cargo's first move. `staged` is its job, if it has one.
+  /// Takes the first timestamp on the transfer's own stream, unless it has been taken.
   void start(CUstream stream, const std::shared_ptr<job>& staged = nullptr) {
-    // Less than this moves in about the time that confirming takes.
-    if (bytes_ > tuning::max_small_copy) confirm_start();
     if (!is_on() || started_) return;
     started_ = driver().event_record(start_.get(), stream) == CUDA_SUCCESS;
     if (staged && staged->way == direction::upload) lead_in_ = staged;
@@ -80,19 +79,21 @@ class stopwatch {
 
   /// For work that has ended, in a context that is alive.
   [[nodiscard]] std::optional<std::chrono::nanoseconds> elapsed() const {
-    auto time =
-        started_ && end_ != nullptr ? device_clock::between(start_.get(), end_) : std::nullopt;
+    if (end_ == nullptr) return std::nullopt;
+    auto time = started_ ? device_clock::between(start_.get(), end_) : std::nullopt;
     if (time && lead_in_) *time += lead_in_->overhang();
+    if (early_) time = std::max(time, device_clock::between(early_.get(), end_));
     if (time && lead_out_) *time += lead_out_->overhang();
     return time;
   }
 
  private:
+  device_clock::timestamp early_;
   device_clock::timestamp start_;
   device_clock::timestamp own_end_;
   CUevent end_ = nullptr;
   bool started_ = false;
-  device_clock* unconfirmed_ = nullptr;  // Set while it may have yet to take `start_`.
+  bool next_passes_ = false;
   std::size_t bytes_ = 0;
   std::shared_ptr<const job> lead_in_;
   std::shared_ptr<const job> lead_out_;

@@ -181,9 +181,6 @@ inline constexpr std::chrono::microseconds tolerable_lag{150};
 inline constexpr std::size_t slowest_bytes_per_ns = 3;
 inline constexpr std::chrono::milliseconds lag_memory{1000};
 
-/// A timestamp on an idle stream that takes longer than this is held up by another stream.
-inline constexpr std::chrono::microseconds timestamp_patience{200};
-
 /// How long a thread with nothing to do spins before it sleeps.
 inline constexpr std::chrono::microseconds idle_spin{100};
 inline constexpr std::chrono::microseconds gate_spin{500};

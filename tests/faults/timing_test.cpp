@@ -1,0 +1,91 @@
+// Reports on a GPU whose copy engines or hardware queues are busy, as only the model can arrange.
+
+#include "fixtures.hpp"
+#include "model/model.hpp"
+#include "testing.hpp"
+
+TEST_CASE_METHOD(changed_machine, "a report counts the wait for a copy engine") {
+  model::settings().dma_delay = 50ms;
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 300_KiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const hold earlier(own.get(), GENERATE(0ms, 20ms));
+  CHECK(cuferry::copy_async(device, host, own).report().time >= 50ms);
+  CHECK(cuferry::copy_async(host, device, own).report().time >= 50ms);
+}
+
+TEST_CASE_METHOD(changed_machine, "a small copy's report counts most of that wait") {
+  model::settings().dma_delay = 200ms;
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 100_KiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  // Its only first timestamp is the private stream's, which the model takes on another thread.
+  CHECK(cuferry::copy_async(device, host, own).report().time >= 100ms);
+  CHECK(cuferry::copy_async(host, device, own).report().time >= 100ms);
+}
+
+TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't cut a move out of a report") {
+  const bool upload = GENERATE(true, false);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 300_KiB);
+  const buffer device(memory::device, host.size());
+  const buffer scratch(memory::device, 200);
+  const std::size_t lead = GENERATE(as<std::size_t>{}, 0, 100);
+  CAPTURE(upload, lead);
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine()).via(cuferry::route::dma);
+  model::settings().dma_delay = 50ms;
+  // The queue lets go in the middle of the last move.
+  model::settings().private_stream_delay = lead == 0 ? 25ms : 75ms;
+  auto copy = cuferry::memcpy_batch_async(
+      {{scratch.data(), scratch.data() + 100, lead},
+       {(upload ? device : host).data(), (upload ? host : device).data(), host.size()}},
+      how);
+  CHECK(copy.report().time >= 50ms);
+}
+
+TEST_CASE_METHOD(changed_machine, "a held hardware queue holds up no transfer") {
+  const buffer host(memory::pinned, GENERATE(as<std::size_t>{}, 800, 300_KiB));
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine());
+  model::settings().private_stream_delay = 1s;
+  auto copy = cuferry::copy_async(host, device, how);
+  CHECK(copy.report().time > 0s);
+  CHECK_FALSE(model::private_streams_idle());
+}
+
+TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't add a late look to a report") {
+  const auto via = GENERATE(cuferry::route::dma, cuferry::route::kernel);
+  const bool upload = GENERATE(true, false);
+  CAPTURE(via, upload);
+  const buffer host(memory::pageable, 4_MiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine()).via(via);
+  model::settings().private_stream_delay = 300ms;
+  const auto called = std::chrono::steady_clock::now();
+  auto copy = cuferry::copy_async(upload ? host : device, upload ? device : host, how);
+  cuda_try(cudaStreamSynchronize(own.get()));
+  const auto taken = std::chrono::steady_clock::now() - called;
+  std::this_thread::sleep_for(20ms);
+  CHECK(copy.report().time > 0s);
+  CHECK(copy.report().time <= taken);
+}
+
+TEST_CASE_METHOD(changed_machine, "no timestamp puts an idle stream's kernel copy behind bulk") {
+  const buffer host(GENERATE(memory::pageable, memory::pinned),
+                    GENERATE(as<std::size_t>{}, 800, 300_KiB));
+  const buffer device(memory::device, host.size());
+  const buffer flag(memory::pinned, 1);
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine()).via(cuferry::route::kernel);
+  model::settings().private_stream_delay = 1s;
+  // More of them than the private stream takes while it is held.
+  for (int i = 0; i < 70; ++i) {
+    cuda_try(cudaMemcpyAsync(flag.data(), device.data(), 1, cudaMemcpyDefault, own.get()));
+    cuda_try(cudaStreamSynchronize(own.get()));
+    cuferry::copy_async(device, host, how).wait();
+    model::settings().private_stream_delay = 0s;
+  }
+  CHECK(model::stamps_after_dma(own.get()) == 0);
+}
