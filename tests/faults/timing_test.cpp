@@ -89,3 +89,46 @@ TEST_CASE_METHOD(changed_machine, "no timestamp puts an idle stream's kernel cop
   }
   CHECK(model::stamps_after_dma(own.get()) == 0);
 }
+
+TEST_CASE("no timestamp puts narrow rows behind bulk if they are urgent or ask for a kernel") {
+  const buffer host(memory::pinned, 2_MiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto plain = cuferry::on(own).with(test_engine());
+  const auto how = GENERATE(true, false) ? plain.urgent() : plain.via(cuferry::route::kernel);
+  cuda_try(cudaMemcpyAsync(host.data(), device.data(), 1, cudaMemcpyDefault, own.get()));
+  cuda_try(cudaStreamSynchronize(own.get()));
+  auto copy =
+      cuferry::memcpy_2d_async(device.data(), 32, host.data(), 32, 8, host.size() / 32, how);
+  CHECK(copy.report().via == cuferry::route::kernel);
+  CHECK(model::stamps_after_dma(own.get()) == 0);
+}
+
+TEST_CASE_METHOD(changed_machine, "a timestamp that fails doesn't cut a move out of a report") {
+  const buffer host(memory::pinned, 300_KiB);
+  const buffer device(memory::device, host.size());
+  const buffer back(memory::pinned, host.size());
+  const buffer other(memory::device, host.size());
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine()).via(cuferry::route::dma);
+  const auto two_moves = [&] {
+    return cuferry::memcpy_batch_async(
+        {{device.data(), host.data(), host.size()}, {back.data(), other.data(), back.size()}}, how);
+  };
+  two_moves().wait();
+  model::settings().dma_delay = 10ms;
+  int survived = 0;
+  for (int nth = 1; nth == 1 || !model::failed_call().empty(); ++nth) {
+    const hold earlier(own.get(), 5ms);
+    model::fail_call(nth);
+    try {
+      auto copy = two_moves();
+      if (model::failed_call().empty()) model::fail_call(0);
+      CHECK(copy.report().time >= 20ms);
+      survived += model::failed_call() == "cuEventRecord" ? 1 : 0;
+    } catch (const cuferry::error&) {
+      CHECK_FALSE(model::failed_call().empty());
+    }
+  }
+  CHECK(survived > 0);
+}

@@ -105,7 +105,7 @@ class dispatch {
     }
     if (tally_.parts == 0 && switch_on_timer(watch.has_value()) &&
         (watch ? watch->has_its_turn() : is_idle(stream_, engine_.events))) {
-      timer_.start_early(engine_.timestamps, plan.via == route::kernel && !facts.needs_kernel);
+      timer_.start_early(engine_.timestamps, means_to_pass(facts, plan.via));
     }
     timer_.expect(facts.bytes);
     operation progress = plan.way_there == path::staged

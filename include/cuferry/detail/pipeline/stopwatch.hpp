@@ -54,7 +54,8 @@ class stopwatch {
   /// Takes the first timestamp on the transfer's own stream, unless it has been taken.
   void start(CUstream stream, const std::shared_ptr<job>& staged = nullptr) {
     if (!is_on() || started_) return;
-    started_ = driver().event_record(start_.get(), stream) == CUDA_SUCCESS;
+    started_ = true;
+    start_failed_ = driver().event_record(start_.get(), stream) != CUDA_SUCCESS;
     if (staged && staged->way == direction::upload) lead_in_ = staged;
   }
 
@@ -79,7 +80,7 @@ class stopwatch {
 
   /// For work that has ended, in a context that is alive.
   [[nodiscard]] std::optional<std::chrono::nanoseconds> elapsed() const {
-    if (end_ == nullptr) return std::nullopt;
+    if (start_failed_ || end_ == nullptr) return std::nullopt;
     auto time = started_ ? device_clock::between(start_.get(), end_) : std::nullopt;
     if (time && lead_in_) *time += lead_in_->overhang();
     if (early_) time = std::max(time, device_clock::between(early_.get(), end_));
@@ -93,6 +94,7 @@ class stopwatch {
   device_clock::timestamp own_end_;
   CUevent end_ = nullptr;
   bool started_ = false;
+  bool start_failed_ = false;  // A later try would leave moves out.
   bool next_passes_ = false;
   std::size_t bytes_ = 0;
   std::shared_ptr<const job> lead_in_;
