@@ -141,6 +141,10 @@ void repeated_copy::ours(const cuferry::policy& how) const {
   cuferry::memcpy(dst_.data(), src_.data(), src_.size(), how);
 }
 
+void repeated_copy::ours_async(const cuferry::policy& how) const {
+  cuferry::memcpy_async(dst_.data(), src_.data(), src_.size(), how).wait();
+}
+
 void repeated_copy::ours_unwatched(const cuferry::policy& how) const {
   cuferry::memcpy_async(dst_.data(), src_.data(), src_.size(), how).detach();
   cuda_try(cudaStreamSynchronize(where()));

@@ -60,6 +60,7 @@ class repeated_copy {
   /// `cudaMemcpyAsync` in chunks of that size, and a sync.
   void raw(std::size_t chunk = SIZE_MAX) const;
   void ours(const cuferry::policy& how) const;
+  void ours_async(const cuferry::policy& how) const;
   void ours_unwatched(const cuferry::policy& how) const;
 
   /// Checks the destination, which starts out with other bytes.

@@ -114,8 +114,10 @@ void timing_cost(benchmark::State& state, const rotating_copy& copy) {
 void add_overhead_cases() {
   add_case("enqueue/2x200MiB", 9, enqueue_time);
   for (const memory kind : {memory::pinned, memory::pageable}) {
-    add_case("timing/" + name_of(kind) + "/4KiB", 1001,
-             [=](auto& state) { timing_cost(state, {way::down, 4_KiB, kind}); });
+    for (const std::size_t bytes : {4_KiB, 1_MiB, 16_MiB}) {
+      add_case("timing/" + name_of(kind) + "/" + size_name(bytes), bytes > 1_MiB ? 201 : 1001,
+               [=](auto& state) { timing_cost(state, {way::down, bytes, kind}); });
+    }
   }
   add_case("cpu", 1, cpu_use);
   // The engine's flags take 20 KiB beside the one ring.

@@ -154,6 +154,26 @@ void small_on_one_engine(benchmark::State& state) {
   report(state, "raw", sample(few_samples, [&] { small.raw(); }));
 }
 
+/// A download on a stream that last did an upload, which must not wait for the uploads of others.
+void async_against_bulk(benchmark::State& state, memory kind) {
+  const repeated_copy small(way::down, 1_MiB, kind);
+  const repeated_copy earlier(way::up, 100_KiB, memory::pinned);
+  const repeated_copy bulk(way::up, bulk_bytes, memory::pinned);
+  const load copies([&] { bulk.raw(); });
+  const auto after_upload = [&](const cuferry::policy& how) -> contender {
+    return [&, how] {
+      earlier.raw();
+      std::this_thread::sleep_for(500us);  // By now the bulk has the engine back.
+      return seconds_of([&] { small.ours_async(how); });
+    };
+  };
+  const auto times =
+      race(state, {after_upload(earlier.policy()), after_upload(earlier.policy().untimed())});
+  small.verify();
+  state.counters["untimed_us"] = times[1] * 1e6;
+  score(state, "timed_us", times[0] * 1e6, at_most(500));
+}
+
 /// Another thread's launches, while downloads to pageable memory wait for their stream.
 void launches_beside_waiting(benchmark::State& state, std::size_t bytes) {
   const repeated_copy download(way::down, bytes, memory::pageable);
@@ -213,6 +233,10 @@ void add_scheduling_cases() {
            [](auto& state) { urgent_as_traffic_changes(state, false); });
   add_once("urgent/changing/unwatched",
            [](auto& state) { urgent_as_traffic_changes(state, true); });
+  for (const memory kind : {memory::pinned, memory::pageable}) {
+    add_case("against_bulk/" + name_of(kind) + "/1MiB", 41,
+             [=](auto& state) { async_against_bulk(state, kind); });
+  }
   add_once("one_engine/small_behind_bulk", small_on_one_engine);
   for (const std::size_t bytes : {4U, 6'000'000U}) {
     add_once("launches_beside/" + size_name(bytes),

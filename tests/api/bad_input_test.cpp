@@ -69,9 +69,16 @@ TEST_CASE("a copy that overruns its device allocation fails, and writes nothing"
   const auto call = GENERATE(form::blocking, form::async);
   const buffer device = device_pattern(1, 4_MiB);
   const buffer neighbour = device_pattern(2, 4_MiB);
-  const auto host = pattern(3, 8_MiB);
-  CHECK(error_from([&] { copy_as(call, device.data(), host.data(), host.size()); }).code() ==
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 8_MiB);
+  fill_pattern(host, 3);
+  // The second range could be cut where the allocation ends.
+  const std::size_t inside = GENERATE(4_MiB, 128_KiB);
+  std::byte* const start = device.data() + device.size() - inside;
+  CHECK(error_from([&] { copy_as(call, start, host.data(), 2 * inside); }).code() ==
         cuda_code(cudaErrorInvalidValue));
+  CHECK(error_from([&] { copy_as(call, host.data(), start, 2 * inside); }).code() ==
+        cuda_code(cudaErrorInvalidValue));
+  CHECK(holds_pattern(host, 3));
   CHECK(holds_pattern(contents(device), 1));
   CHECK(holds_pattern(contents(neighbour), 2));
 }

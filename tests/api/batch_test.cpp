@@ -313,7 +313,7 @@ TEST_CASE("a bad piece is named, and no byte moves") {
 
 TEST_CASE("a piece that overruns its device allocation is left to the driver, which refuses it") {
   const buffer host(GENERATE(memory::pageable, memory::pinned), 4_MiB);
-  const mirror device(memory::device, 64_KiB, 2);
+  const mirror device(memory::device, GENERATE(64_KiB, 1_MiB), 2);
   const std::vector<segment> pieces(20, {device.at(0), host.data(), 3_MiB});
   CHECK_THROWS_AS(batch_as(GENERATE(form::blocking, form::async), pieces), cuferry::error);
   CHECK(device.first_wrong() == -1);

@@ -3,6 +3,7 @@
 #include <cuda/std/span>
 
 #include <chrono>
+#include <list>
 #include <thread>
 
 #include "testing.hpp"
@@ -53,6 +54,25 @@ TEST_CASE("the time leaves out earlier work, later work, and how late the caller
   copy.wait();
   CHECK(copy.report().time > 0s);
   CHECK(copy.report().time < 100ms);
+}
+
+TEST_CASE("the time leaves out a late look while other streams hold every hardware queue") {
+  const buffer host(GENERATE(memory::pageable, memory::pinned),
+                    GENERATE(as<std::size_t>{}, 100_KiB, 1_MiB));
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine());
+  cuferry::copy_async(device, host, how).wait();
+  std::list<held_stream> others;
+  for (int i = 0; i < 16; ++i) others.emplace_back(500ms);
+
+  const auto called = wall_clock::now();
+  auto copy = cuferry::copy_async(device, host, how);
+  cuda_try(cudaStreamSynchronize(own.get()));
+  const auto taken = wall_clock::now() - called;
+  std::this_thread::sleep_for(20ms);
+  CHECK(copy.report().time > 0s);
+  CHECK(copy.report().time <= taken);
 }
 
 TEST_CASE("a batch reports the sum of its pieces, and the route of most of them") {

@@ -24,7 +24,7 @@ TEST_CASE_METHOD(changed_machine, "a small copy's report counts most of that wai
   CHECK(cuferry::copy_async(host, device, own).report().time >= 100ms);
 }
 
-TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't cut a move out of a report") {
+TEST_CASE_METHOD(changed_machine, "a held hardware queue cuts only the first move from a report") {
   const bool upload = GENERATE(true, false);
   const buffer host(GENERATE(memory::pageable, memory::pinned), 300_KiB);
   const buffer device(memory::device, host.size());
@@ -34,12 +34,13 @@ TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't cut a move out 
   const stream own;
   const auto how = cuferry::on(own).with(test_engine()).via(cuferry::route::dma);
   model::settings().dma_delay = 50ms;
-  // The queue lets go in the middle of the last move.
-  model::settings().private_stream_delay = lead == 0 ? 25ms : 75ms;
+  // The queue lets go in the middle of the last move, which follows the lead or a head.
+  model::settings().private_stream_delay = 75ms;
   auto copy = cuferry::memcpy_batch_async(
       {{scratch.data(), scratch.data() + 100, lead},
        {(upload ? device : host).data(), (upload ? host : device).data(), host.size()}},
       how);
+  cuda_try(cudaStreamSynchronize(own.get()));
   CHECK(copy.report().time >= 50ms);
 }
 
@@ -57,12 +58,13 @@ TEST_CASE_METHOD(changed_machine, "a held hardware queue holds up no transfer") 
 TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't add a late look to a report") {
   const auto via = GENERATE(cuferry::route::dma, cuferry::route::kernel);
   const bool upload = GENERATE(true, false);
-  CAPTURE(via, upload);
-  const buffer host(memory::pageable, 4_MiB);
+  const buffer host(GENERATE(memory::pageable, memory::pinned),
+                    GENERATE(as<std::size_t>{}, 800, 4_MiB));
+  CAPTURE(via, upload, host.size());
   const buffer device(memory::device, host.size());
   const stream own;
   const auto how = cuferry::on(own).with(test_engine()).via(via);
-  model::settings().private_stream_delay = 300ms;
+  model::settings().private_stream_delay = 100ms;
   const auto called = std::chrono::steady_clock::now();
   auto copy = cuferry::copy_async(upload ? host : device, upload ? device : host, how);
   cuda_try(cudaStreamSynchronize(own.get()));
@@ -70,6 +72,33 @@ TEST_CASE_METHOD(changed_machine, "a held hardware queue doesn't add a late look
   std::this_thread::sleep_for(20ms);
   CHECK(copy.report().time > 0s);
   CHECK(copy.report().time <= taken);
+}
+
+TEST_CASE_METHOD(changed_machine, "a held hardware queue leaves a waited copy most of its time") {
+  const buffer host(memory::pinned, 100_KiB);
+  const buffer device(memory::device, host.size());
+  const stream own;
+  const auto via = GENERATE(cuferry::route::dma, cuferry::route::kernel);
+  const auto how = cuferry::on(own).with(test_engine()).via(via);
+  model::settings().dma_delay = model::settings().kernel_delay = 200ms;
+  model::settings().private_stream_delay = GENERATE(180ms, 300ms);
+  CHECK(cuferry::copy_async(host, device, how).report().time >= 100ms);
+}
+
+TEST_CASE("no timestamp puts an idle stream's copy behind bulk that goes the other way") {
+  const bool upload = GENERATE(true, false);
+  const buffer host(GENERATE(memory::pageable, memory::pinned),
+                    GENERATE(as<std::size_t>{}, 100_KiB, 256_KiB, 3_MiB));
+  CAPTURE(upload, host.size());
+  const buffer device(memory::device, host.size());
+  const buffer pinned(memory::pinned, 100_KiB);
+  const stream own;
+  const auto other_way = upload ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
+  cuda_try(cudaMemcpyAsync((upload ? pinned : device).data(), (upload ? device : pinned).data(),
+                           pinned.size(), other_way, own.get()));
+  cuda_try(cudaStreamSynchronize(own.get()));
+  cuferry::copy_async(upload ? host : device, upload ? device : host, own).wait();
+  CHECK(model::stamps_after_dma(own.get(), other_way) == 0);
 }
 
 TEST_CASE_METHOD(changed_machine, "no timestamp puts an idle stream's kernel copy behind bulk") {
@@ -87,21 +116,21 @@ TEST_CASE_METHOD(changed_machine, "no timestamp puts an idle stream's kernel cop
     cuferry::copy_async(device, host, how).wait();
     model::settings().private_stream_delay = 0s;
   }
-  CHECK(model::stamps_after_dma(own.get()) == 0);
+  CHECK(model::stamps_after_dma(own.get(), cudaMemcpyDeviceToHost) == 0);
 }
 
-TEST_CASE("no timestamp puts narrow rows behind bulk if they are urgent or ask for a kernel") {
+TEST_CASE("no timestamp puts an idle stream's narrow rows behind bulk") {
   const buffer host(memory::pinned, 2_MiB);
   const buffer device(memory::device, host.size());
   const stream own;
   const auto plain = cuferry::on(own).with(test_engine());
-  const auto how = GENERATE(true, false) ? plain.urgent() : plain.via(cuferry::route::kernel);
+  const auto how = GENERATE_COPY(plain, plain.urgent(), plain.via(cuferry::route::kernel));
   cuda_try(cudaMemcpyAsync(host.data(), device.data(), 1, cudaMemcpyDefault, own.get()));
   cuda_try(cudaStreamSynchronize(own.get()));
   auto copy =
       cuferry::memcpy_2d_async(device.data(), 32, host.data(), 32, 8, host.size() / 32, how);
   CHECK(copy.report().via == cuferry::route::kernel);
-  CHECK(model::stamps_after_dma(own.get()) == 0);
+  CHECK(model::stamps_after_dma(own.get(), cudaMemcpyDeviceToHost) == 0);
 }
 
 TEST_CASE_METHOD(changed_machine, "a timestamp that fails doesn't cut a move out of a report") {

@@ -185,7 +185,7 @@ CUresult memcpy_batch_async(call& api, const CUdeviceptr* dsts, const CUdevicept
         state().memory.resolve(to_pointer(dsts[i]), sizes[i]),
         state().memory.resolve(to_pointer(srcs[i]), sizes[i]), sizes[i]});
     if (copy.dst == nullptr || copy.src == nullptr) return CUDA_ERROR_INVALID_VALUE;
-    api.count_dma(stream, sizes[i]);
+    api.count_dma(stream, to_pointer(dsts[i]), sizes[i]);
   }
   return api.enqueue(stream, [copies] {
     for (const auto& copy : copies) std::memcpy(copy.dst, copy.src, copy.bytes);
@@ -296,7 +296,7 @@ CUresult event_destroy(call&, CUevent event) {
 CUresult event_record(call& api, CUevent event, CUstream handle) {
   CUstream_st* const stream = api.resolve(handle);
   if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
-  if (event->timed && stream->after_dma) ++stream->stamps_after_dma;
+  if (event->timed && stream->last_dma) ++stream->stamps_after_dma[*stream->last_dma];
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
   const auto delay =
       stream->is_private ? settings().private_stream_delay : std::chrono::milliseconds();

@@ -48,7 +48,7 @@ cudaError_t launch(call& api, cuferry::detail::launch_shape shape, cudaStream_t 
   if (api.is_to_fail("cudaLaunchKernel")) return cudaErrorUnknown;
   const CUctx_st& context = *this_thread().contexts.back();
   if (context.kernels_loaded_for != context.id) return cudaErrorInvalidDeviceFunction;
-  if (CUstream_st* const own = api.resolve(stream)) own->after_dma = false;
+  if (CUstream_st* const own = api.resolve(stream)) own->last_dma.reset();
   return static_cast<cudaError_t>(
       api.enqueue(stream, [shape, each = std::move(run), delay = settings().kernel_delay] {
         std::this_thread::sleep_for(delay);

@@ -48,9 +48,9 @@ void raise_fault();
 /// The most bytes of DMA that were enqueued on a stream with no wait-value among them.
 std::size_t longest_dma_run(cudaStream_t stream);
 
-/// The timestamps taken while the stream had last done DMA. On a GPU each waits for the copy
-/// engine.
-std::size_t stamps_after_dma(cudaStream_t stream);
+/// The timestamps taken while the stream had last done DMA that way. On a GPU each waits for that
+/// direction's copy engine.
+std::size_t stamps_after_dma(cudaStream_t stream, cudaMemcpyKind way);
 
 /// Whether this thread is one of the model's own, or inside one of its calls.
 bool is_running();

@@ -104,7 +104,7 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
       copy_rows(to, bytes.data(), {shape.dst_pitch, shape.width, shape.width, shape.height});
     });
   }
-  count_dma(handle, shape.width * shape.height);
+  count_dma(handle, dst, shape.width * shape.height);
   const CUresult status = enqueue(handle, [=, delay = settings().dma_delay] {
     std::this_thread::sleep_for(delay);
     copy_rows(to, from, shape);
@@ -122,9 +122,11 @@ bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUst
          stream->queue->end().reached();
 }
 
-void call::count_dma(CUstream handle, std::size_t bytes) {
+void call::count_dma(CUstream handle, const void* dst, std::size_t bytes) {
   if (CUstream_st* const stream = resolve(handle)) {
-    stream->after_dma = true;
+    const allocation* const to = state().memory.find(dst);
+    stream->last_dma =
+        to != nullptr && to->type == kind::device ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
     stream->dma_run += bytes;
     stream->longest_dma_run = std::max(stream->longest_dma_run, stream->dma_run);
   }
@@ -216,9 +218,9 @@ std::size_t longest_dma_run(cudaStream_t stream) {
   return stream->longest_dma_run;
 }
 
-std::size_t stamps_after_dma(cudaStream_t stream) {
+std::size_t stamps_after_dma(cudaStream_t stream, cudaMemcpyKind way) {
   const call locked;
-  return stream->stamps_after_dma;
+  return stream->stamps_after_dma[way];
 }
 
 bool private_streams_idle() {

@@ -3,6 +3,7 @@
 // What the model's driver and runtime calls share.
 
 #include <cuda.h>
+#include <cuda_runtime_api.h>
 
 #include <array>
 #include <atomic>
@@ -35,8 +36,8 @@ struct CUstream_st {
   bool is_private = false;  ///< From `cuStreamCreate`.
   std::size_t dma_run = 0;  ///< Bytes since the last wait-value.
   std::size_t longest_dma_run = 0;
-  bool after_dma = false;  ///< No kernel has followed its last copy.
-  std::size_t stamps_after_dma = 0;
+  std::optional<cudaMemcpyKind> last_dma = std::nullopt;  ///< Unless a kernel has followed it.
+  std::map<cudaMemcpyKind, std::size_t> stamps_after_dma = {};
 };
 
 struct CUctx_st {
@@ -101,7 +102,7 @@ class call {
   CUresult copy(void* dst, const void* src, std::size_t bytes, CUstream handle) {
     return copy(dst, src, {bytes, bytes, bytes, 1}, handle);
   }
-  void count_dma(CUstream handle, std::size_t bytes);
+  void count_dma(CUstream handle, const void* dst, std::size_t bytes);
   CUresult query(CUstream handle) { return reach_end(handle, false); }
   CUresult synchronize(CUstream handle) { return reach_end(handle, true); }
   CUresult wait(const CUctx_st& context, const std::vector<marker>& points);

@@ -44,12 +44,12 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
           can_gate()) {
         check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
       }
-      timer.before_move(stage.stream);
-      load.move(stage, at, nullptr, bytes);
+      timer.move(load, stage, at, nullptr, bytes);
     }
   };
   // A lone copy that the driver refuses leaves nothing to wait for.
-  const bool is_lone = stage.kernels == nullptr && load.facts.driver_calls == 1 && step == total;
+  const bool is_lone = stage.kernels == nullptr && load.facts.driver_calls == 1 && step == total &&
+                       !timer.started_early();
   if (is_lone || capturing) {
     move_all();
   } else {

@@ -105,9 +105,8 @@ class dispatch {
     }
     if (tally_.parts == 0 && switch_on_timer(watch.has_value()) &&
         (watch ? watch->has_its_turn() : is_idle(stream_, engine_.events))) {
-      timer_.start_early(engine_.timestamps, means_to_pass(facts, plan.via));
+      timer_.start_early(engine_.timestamps);
     }
-    timer_.expect(facts.bytes);
     operation progress = plan.way_there == path::staged
                              ? start_staged(load, plan)
                              : start_direct(load, plan, watch.has_value());

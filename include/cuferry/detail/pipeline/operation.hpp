@@ -55,6 +55,7 @@ class operation {
   void time_with(const context& owner, stopwatch timer, bool alone) {
     owner_ = owner;
     timer_ = std::move(timer);
+    timer_.seen_running(backoff::clock::now());
     alone_ = alone;
   }
 
@@ -124,10 +125,14 @@ class operation {
   bool look(backoff::clock::time_point now, bool for_faults) {
     if (ended()) return true;
     if (!check_flags() && (for_faults || !staged_.work)) check_event();
-    if (ended()) end_earlier();
+    if (ended()) {
+      end_earlier();
+    } else {
+      timer_.seen_running(now);
+    }
     if (watch_ && owner_.alive()) {
       if (ended()) {
-        watch_->report(alone_ ? elapsed() : std::nullopt);
+        watch_->report(alone_ ? timer_.stamped() : std::nullopt);
       } else {
         watch_->seen_running(now);
       }

@@ -49,8 +49,7 @@ inline fallback start_staged_copy(engine_state& engine, const cargo& load,
   queue.make(load.queue_entries(stage),
              2 * (ahead.steps_until(work->last_step()) + ahead.timed_jobs()));
   started = run_gated(engine, *turn.held, work, stage.stream, yields, [&](const chunk& part) {
-    timer.before_move(stage.stream, work);
-    load.move(stage, part.offset, part.slot, part.bytes);
+    timer.move(load, stage, part.offset, part.slot, part.bytes, work);
     if (&part == &work->chunks.back()) timer.stop(stage.stream, work);
   });
   return fallback::none;

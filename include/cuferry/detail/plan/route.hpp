@@ -119,12 +119,6 @@ inline route_choice choose_route(const copy_facts& copy, const engine_facts& eng
   return {route::kernel, "a kernel passes other copies, and has lately waited no longer than DMA"};
 }
 
-/// Whether a copy takes its route to get past other copies, and not just for its shape.
-inline bool means_to_pass(const copy_facts& copy, route via) {
-  return via == route::kernel &&
-         (!copy.needs_kernel || copy.urgency == priority::urgent || copy.wanted == route::kernel);
-}
-
 enum class path {
   direct,        ///< Straight between the two buffers, in stream order.
   after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory early.

@@ -103,6 +103,8 @@ inline constexpr std::size_t max_small_copy = 256 * kib;
 
 /// The driver sends a pageable upload up to this size among the stream's commands.
 inline constexpr std::size_t max_inline_upload = 64 * kib;
+/// What an idle stream moves ahead of its first timestamp. It is too much to be sent inline.
+inline constexpr std::size_t timing_head = 2 * max_inline_upload;
 
 /// Two blocks can reach the link, and each one takes an SM from the program.
 inline constexpr unsigned max_kernel_blocks = 4;
