@@ -1,5 +1,7 @@
 // Reports on a GPU whose copy engines or hardware queues are busy, as only the model can arrange.
 
+#include <array>
+
 #include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"
@@ -124,7 +126,8 @@ TEST_CASE("no timestamp puts an idle stream's narrow rows behind bulk") {
   const buffer device(memory::device, host.size());
   const stream own;
   const auto plain = cuferry::on(own).with(test_engine());
-  const auto how = GENERATE_COPY(plain, plain.urgent(), plain.via(cuferry::route::kernel));
+  const std::array policies{plain, plain.urgent(), plain.via(cuferry::route::kernel)};
+  const auto how = policies.at(GENERATE(0U, 1U, 2U));
   cuda_try(cudaMemcpyAsync(host.data(), device.data(), 1, cudaMemcpyDefault, own.get()));
   cuda_try(cudaStreamSynchronize(own.get()));
   auto copy =
