@@ -21,9 +21,14 @@ TEST_CASE_METHOD(changed_machine, "a small copy's report counts most of that wai
   const buffer host(GENERATE(memory::pageable, memory::pinned), 100_KiB);
   const buffer device(memory::device, host.size());
   const stream own;
-  // Its only first timestamp is the private stream's, which the model takes on another thread.
-  CHECK(cuferry::copy_async(device, host, own).report().time >= 100ms);
-  CHECK(cuferry::copy_async(host, device, own).report().time >= 100ms);
+  // Unwatched, it has only the private stream's timestamp, which the model takes on another thread.
+  const bool watched = GENERATE(true, false);
+  const auto time_of = [&](cuferry::transfer copy) {
+    if (!watched) cuda_try(cudaStreamSynchronize(own.get()));
+    return copy.report().time;
+  };
+  CHECK(time_of(cuferry::copy_async(device, host, own)) >= 100ms);
+  CHECK(time_of(cuferry::copy_async(host, device, own)) >= 100ms);
 }
 
 TEST_CASE_METHOD(changed_machine, "a held hardware queue cuts only the first move from a report") {
