@@ -131,3 +131,25 @@ def test_a_cuda_failure_is_a_runtime_error(cuda):
 def test_too_large_a_result_is_a_memory_error():
     with pytest.raises(MemoryError, match=str(1 << 60)):
         cuferry.to_numpy(np.broadcast_to(np.uint8(0), (1 << 60,)))
+
+
+MASKED_CALLS = {
+    "the source": lambda masked, _: cuferry.copy(masked, np.zeros(2)),
+    "the destination": lambda masked, _: cuferry.copy(np.zeros(2), masked),
+    "source 0": lambda masked, _: cuferry.copy_batch([(masked, np.zeros(2))]),
+    "destination 0": lambda masked, _: cuferry.copy_batch([(np.zeros(2), masked)]),
+    "the tensor": lambda masked, _: cuferry.to_numpy(masked),
+    "tensor 0": lambda masked, _: cuferry.to_numpy([masked]),
+    "tensor 'x'": lambda masked, path: cuferry.save(path, {"x": masked}),
+    "destination 'x'": lambda masked, path: cuferry.load(path, {"x": masked}),
+}
+
+
+@pytest.mark.parametrize(("name", "call"), MASKED_CALLS.items(), ids=MASKED_CALLS)
+def test_every_call_refuses_a_masked_array(cuda, tmp_path, name, call):
+    cuferry.save(tmp_path / "f", {"x": np.zeros(2)}, sync=False)
+    masked = np.ma.array([1.0, 2.0], mask=[False, True])
+    with pytest.raises(TypeError, match=f"{name} is a masked array"):
+        call(masked, tmp_path / "f")
+    assert masked.data.tolist() == [1, 2]
+    assert not cuferry.load(tmp_path / "f")["x"].any()

@@ -62,6 +62,11 @@ class Call:
 
 
 def _borrow_buffer(tensor: Any, name: str, write: bool) -> View:
+    if isinstance(tensor, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost; "
+            "pass its data and its mask as two arrays"
+        )
     if isinstance(tensor, np.ndarray | np.generic):
         array = np.asarray(tensor)
     else:
