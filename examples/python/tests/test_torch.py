@@ -1,5 +1,7 @@
 """PyTorch's tensors."""
 
+from types import SimpleNamespace
+
 import cuda_runtime
 import numpy as np
 import pytest
@@ -102,17 +104,73 @@ def test_calls_follow_the_current_stream(gpu, nbytes, side_stream):
         assert_same(tensor.cpu().numpy(), values)
 
 
-def test_a_pinned_tensor_follows_its_non_blocking_copy(gpu):
+@pytest.mark.parametrize("index", [0, 1], ids=["current_gpu", "other_gpu"])
+@pytest.mark.parametrize("form", [lambda t: t, lambda t: t.numpy()[1:]], ids=["tensor", "array"])
+def test_a_pinned_tensor_follows_its_non_blocking_copy(gpu, index, form):
+    if index >= torch.cuda.device_count():
+        pytest.skip("there is only one device")
     pinned = torch.zeros(1 << 20).pin_memory()
-    stream = torch.cuda.Stream()
+    stream = torch.cuda.Stream(index)
     with torch.cuda.stream(stream):
-        ones = torch.ones(1 << 20, device="cuda")
+        ones = torch.ones(1 << 20, device=stream.device)
         cuda_runtime.delay(stream.cuda_stream)
         pinned.copy_(ones, non_blocking=True)
         assert not stream.query()
-        assert (cuferry.to_numpy(pinned) == 1).all()
+        with torch.cuda.device(0):
+            assert (cuferry.to_numpy(form(pinned)) == 1).all()
     cuferry.copy(ones * 2, pinned)
     assert (pinned == 2).all()
+
+
+@pytest.mark.parametrize("form", [lambda t: t, lambda t: t.numpy()[1:]], ids=["tensor", "array"])
+def test_a_pinned_tensor_waits_for_each_gpu_that_has_a_context(monkeypatch, form):
+    waited = []
+
+    def current_stream(device):
+        return SimpleNamespace(synchronize=lambda: waited.append(device))
+
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda _: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda i: i % 2 == 1, raising=False)
+    cuferry.to_numpy(form(torch.ones(3)))
+    assert sorted(waited) == [1, 3]
+
+
+def refuse_cuda(*_):
+    raise AssertionError("CUDA was called")
+
+
+def copy_on_the_host(row):
+    """Runs in a worker. Without a GPU, asking whether a tensor is pinned would go unnoticed."""
+    torch.Tensor.is_pinned = torch.cuda.current_stream = refuse_cuda
+    first, second = torch.empty_like(row), torch.empty_like(row)
+    cuferry.copy(row, first)
+    cuferry.copy_batch([(first.numpy(), second)])
+    return cuferry.to_numpy(second).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_host_copies_work_in_a_forked_data_loader_worker(device):
+    rows = torch.arange(6.0).reshape(2, 3)
+    assert_same(cuferry.to_numpy(rows.to(device)), rows.numpy())  # On a GPU, this starts CUDA.
+    loader = torch.utils.data.DataLoader(
+        rows,
+        batch_size=None,
+        collate_fn=copy_on_the_host,
+        num_workers=1,
+        multiprocessing_context="fork",
+        timeout=60,
+    )
+    assert list(loader) == rows.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*MaskedTensor")
+def test_a_masked_tensor_is_refused():
+    masked = torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False]))
+    with pytest.raises((BufferError, TypeError), match="tensor 'x'"):
+        cuferry.to_numpy({"x": masked})
 
 
 def test_a_tensor_with_no_strided_memory_is_named():

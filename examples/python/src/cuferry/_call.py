@@ -47,6 +47,8 @@ class Call:
             return self._torch.borrow(tensor, name, write)
         # NumPy's own DLPack knows no bfloat16, and no stride that splits an element.
         if isinstance(tensor, np.ndarray | np.generic) or not hasattr(tensor, "__dlpack__"):
+            if is_torch_tensor(owner := _owner_of(tensor)):
+                self._torch.follow_if_pinned(owner)
             return _borrow_buffer(tensor, name, write)
         device = cuda_device_of(tensor, name)
         stream = None if device is None else self.streams.on(device)
@@ -59,6 +61,13 @@ class Call:
         # CuPy orders after the current device's stream, wherever the array is.
         with cupy.cuda.Device(device):
             return borrow_dlpack(tensor, name, write, device, stream, mutable=True)
+
+
+def _owner_of(buffer: object) -> object:
+    """The object whose memory an array or a memoryview shows, or None if that is its own."""
+    while isinstance(buffer, np.ndarray | memoryview):
+        buffer = buffer.obj if isinstance(buffer, memoryview) else buffer.base
+    return buffer
 
 
 def _borrow_buffer(tensor: Any, name: str, write: bool) -> View:
