@@ -41,3 +41,8 @@ def src_memory(request, cuda):
 @pytest.fixture(params=[HostMemory, DeviceMemory], ids=["to_host", "to_device"])
 def dst_memory(request, cuda):
     return request.param
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"

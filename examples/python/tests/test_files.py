@@ -1,12 +1,12 @@
 """Saving and loading."""
 
-import json
 import os
 
 import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from handmade_files import field, file_of
 from tensors import BF16, DTYPES, DeviceMemory, assert_same, pattern
 
 import cuferry
@@ -19,11 +19,6 @@ VALUES = {str(dtype): pattern((3, 5), dtype, seed) for seed, dtype in enumerate(
     'größe "1"': pattern((9 << 20,), "B"),
 }
 NUMPY_VALUES = {name: each for name, each in VALUES.items() if each.dtype.isbuiltin == 1}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.safetensors"
 
 
 def test_tensors_survive_a_round_trip(src_memory, dst_memory, path):
@@ -136,15 +131,6 @@ def test_the_system_s_failures_are_os_errors(tmp_path, call, name, error):
     assert raised.value.filename == str(tmp_path / name)
 
 
-def file_of(header, nbytes=8):
-    text = header if isinstance(header, bytes) else json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + bytes(nbytes)
-
-
-def field(dtype="F32", shape=(2,), offsets=(0, 8)):
-    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
-
-
 MALFORMED = {
     "empty": (b"", "it has 0 bytes, but its header needs 8"),
     "cut_header": (file_of({"x": field()})[:20], "it has 20 bytes, but its header needs"),
@@ -155,7 +141,17 @@ MALFORMED = {
     "not_utf8": (file_of(b'{"\xff"}'), "not JSON"),
     "too_deep": (file_of(b"[" * 100_000), "not a valid safetensors file"),
     "not_an_object": (file_of([]), "not a JSON object"),
-    "repeated": (file_of(b'{"x":1,"x":2}'), "names 'x' twice"),
+    "repeated": (file_of({"x": field(), "y": 0}).replace(b'"y"', b'"x"'), "names 'x' twice"),
+    "repeated_field": (file_of(b'{"x":{"dtype":1,"dtype":2}}'), "names 'dtype' twice"),
+    "too_deep_tensor": (file_of(b'{"x":' + b"[" * 100_000), "not a valid safetensors file"),
+    "no_colon": (file_of(b'{"__metadata__" {}}', 0), "not JSON"),
+    "no_comma": (file_of(b'{"__metadata__":{"a":"" "b":""}}', 0), "not JSON"),
+    "last_comma": (file_of(b'{"__metadata__":{},}', 0), "not JSON"),
+    "unclosed": (file_of(b'{"__metadata__":{}', 0), "not JSON"),
+    "two_objects": (file_of(b"{} {}", 0), "not JSON"),
+    "metadata_number": (file_of({"__metadata__": {"a": 1}}, 0), "'a' in its metadata is not a"),
+    "65_dimensions": (file_of({"x": field(shape=[2] + [1] * 64)}), "'x' has 65 dimensions"),
+    "huge_but_empty": (file_of({"x": field("F32", (0, 2**60), (0, 0))}, 0), "'x' has shape"),
     "no_fields": (file_of({"x": {}}), "'x' lacks"),
     "negative": (file_of({"x": field(offsets=(-8, 0))}), "'x' lacks"),
     "fractional": (file_of({"x": field(shape=(2.0,))}), "'x' lacks"),

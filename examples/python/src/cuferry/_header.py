@@ -3,15 +3,24 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from ._dtypes import FROM_SAFETENSORS, TO_SAFETENSORS, DType
+from ._json_reader import JsonReader
 from ._view import View
 
 _LENGTH_BYTES = 8
-_MAX_LENGTH = 100_000_000  # The format's own limit.
 _METADATA = "__metadata__"
+
+# These limits bound the time and the memory that reading a header takes.
+_MAX_LENGTH = 100_000_000  # The format's own limit.
+_MAX_METADATA_KEYS = 250_000
+_MAX_DIMENSIONS = 64  # NumPy's limit.
+_MAX_ELEMENTS = 2**60 - 1  # At eight bytes each, they still fit NumPy's signed 64-bit sizes.
+# The characters of one tensor's dtype, shape and offsets. Within the other limits, `build_header`
+# writes fewer than 300, and the rest is room for another writer's indentation.
+_MAX_DESCRIPTION = 4096
 
 
 class Stored(NamedTuple):
@@ -31,6 +40,7 @@ def build_header(
     if metadata:
         if not all(isinstance(text, str) for item in metadata.items() for text in item):
             raise TypeError("the metadata must map strings to strings")
+        _require_metadata_in_limit(len(metadata))
         fields[_METADATA] = dict(metadata)
     for name, view in views.items():
         if not isinstance(name, str):
@@ -39,6 +49,7 @@ def build_header(
             raise ValueError(f"the name {name!r} is reserved")
         if view.dtype not in TO_SAFETENSORS:
             raise TypeError(f"{view.name} has dtype {view.dtype}, which safetensors can't hold")
+        _require_shape_in_limits(name, view.shape)
         fields[name] = {"dtype": TO_SAFETENSORS[view.dtype], "shape": view.shape}
 
     # The format allows no gaps, so only putting the widest types first keeps all of them aligned.
@@ -72,15 +83,9 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
     if length > _MAX_LENGTH:
         raise ValueError(f"its header takes {length} bytes, and the limit is {_MAX_LENGTH}")
     try:
-        fields = json.loads(file.read(length).decode(), object_pairs_hook=_without_repeats)
+        tensors = _parse_json(JsonReader(file.read(length).decode()), start)
     except (UnicodeDecodeError, json.JSONDecodeError) as error:
         raise ValueError(f"its header is not JSON: {error}") from None
-    match fields:
-        case dict():
-            fields.pop(_METADATA, None)
-        case _:
-            raise ValueError("its header is not a JSON object")
-    tensors = {name: _parse_tensor(name, field, start) for name, field in fields.items()}
 
     end = start
     for offset, nbytes, name in sorted((t.offset, t.nbytes, name) for name, t in tensors.items()):
@@ -92,11 +97,47 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
     return tensors
 
 
-def _parse_tensor(name: str, field: object, start: int) -> Stored:
+def _parse_json(reader: JsonReader, start: int) -> dict[str, Stored]:
+    if reader.peek() != "{":
+        raise ValueError("its header is not a JSON object")
+    tensors: dict[str, Stored] = {}
+    for name in reader.object_keys():
+        if name == _METADATA:
+            _parse_metadata(reader)
+        else:
+            tensors[name] = _parse_tensor(reader, name, start)
+    reader.require_end()
+    return tensors
+
+
+def _parse_metadata(reader: JsonReader) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    # Some writers put null for no metadata.
+    if reader.peek() == "n" and reader.short_value(len("null")) is None:
+        return metadata
+    if reader.peek() != "{":
+        raise ValueError("its metadata is not a JSON object")
+    for key in reader.object_keys():
+        if reader.peek() != '"':
+            raise ValueError(f"the value of {key!r} in its metadata is not a string")
+        metadata[key] = reader.string()
+        _require_metadata_in_limit(len(metadata))
+    return metadata
+
+
+def _parse_tensor(reader: JsonReader, name: str, start: int) -> Stored:
+    try:
+        field = reader.short_value(_MAX_DESCRIPTION)
+    except json.JSONDecodeError:
+        raise ValueError(
+            f"the description of tensor {name!r} is not JSON, "
+            f"or is over the limit of {_MAX_DESCRIPTION} characters"
+        ) from None
     match field:
         case {"dtype": str(type_name), "shape": [*shape], "data_offsets": [begin, end]} if all(
             type(number) is int and number >= 0 for number in (*shape, begin, end)
         ):
+            _require_shape_in_limits(name, shape)
             dtype = FROM_SAFETENSORS.get(type_name)
             if dtype is None:
                 raise ValueError(f"tensor {name!r} has the unsupported dtype {type_name!r}")
@@ -109,10 +150,19 @@ def _parse_tensor(name: str, field: object, start: int) -> Stored:
     raise ValueError(f"tensor {name!r} lacks a proper dtype, shape or data_offsets")
 
 
-def _without_repeats(items: list[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for key, value in items:
-        if key in fields:
-            raise ValueError(f"its header names {key!r} twice")
-        fields[key] = value
-    return fields
+def _require_shape_in_limits(name: str, shape: Sequence[int]) -> None:
+    if len(shape) > _MAX_DIMENSIONS:
+        raise ValueError(
+            f"tensor {name!r} has {len(shape)} dimensions, and the limit is {_MAX_DIMENSIONS}"
+        )
+    # NumPy refuses even an empty array if its other extents multiply to too much.
+    if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+        raise ValueError(
+            f"tensor {name!r} has shape {tuple(shape)}, "
+            f"whose extents other than zero multiply to more than the limit of {_MAX_ELEMENTS}"
+        )
+
+
+def _require_metadata_in_limit(keys: int) -> None:
+    if keys > _MAX_METADATA_KEYS:
+        raise ValueError(f"the metadata has more keys than the limit of {_MAX_METADATA_KEYS}")
