@@ -59,12 +59,13 @@ struct tensor_info {
     lanes = tensor.dtype.lanes;
     shape.assign(tensor.shape, tensor.shape + tensor.ndim);
     strides.resize(shape.size());
+    const auto item_bytes = std::uint64_t{tensor.dtype.bits} * tensor.dtype.lanes / 8U;
     std::uint64_t packed = 1;
     for (auto i = shape.size(); i-- > 0;) {
       const auto elements =
           tensor.strides != nullptr ? static_cast<std::uint64_t>(tensor.strides[i]) : packed;
       // CuPy divides a negative stride by the item size as unsigned. Wrapping around undoes that.
-      strides[i] = static_cast<std::int64_t>(elements * (tensor.dtype.bits / 8U));
+      strides[i] = static_cast<std::int64_t>(elements * item_bytes);
       packed *= static_cast<std::uint64_t>(shape[i]);
     }
   }

@@ -73,13 +73,6 @@ def test_a_file_may_be_empty_and_have_any_name(tmp_path):
     assert cuferry.load(path) == {}
 
 
-def test_the_last_name_fills_tied_weights(dst_memory, path):
-    cuferry.save(path, {"a": pattern((99,), seed=1), "b": pattern((99,), seed=2)})
-    dst = dst_memory(pattern((99,)))
-    cuferry.load(path, {"b": dst.tensor(), "a": dst.tensor()})
-    assert_same(dst.read(), pattern((99,), seed=1))
-
-
 @pytest.mark.parametrize(
     ("name", "second", "error", "message"),
     [
@@ -155,7 +148,12 @@ MALFORMED = {
     "no_fields": (file_of({"x": {}}), "'x' lacks"),
     "negative": (file_of({"x": field(offsets=(-8, 0))}), "'x' lacks"),
     "fractional": (file_of({"x": field(shape=(2.0,))}), "'x' lacks"),
-    "unknown_dtype": (file_of({"x": field("F4")}), "'x' has the unsupported dtype 'F4'"),
+    "half_a_byte": (file_of({"x": field("F4", (15,))}), "'x' has shape .* fills no whole bytes"),
+    "backwards": (
+        file_of({"x": field("F3", offsets=(0, 9)), "y": field("F3", offsets=(9, 8))}),
+        "'y' ends before",
+    ),
+    "bad_tie": (file_of({"__metadata__": {"cuferry.tied:y": "x"}, "x": field()}), "not a position"),
     "wrong_size": (file_of({"x": field(shape=(3,))}), "needs 12 bytes, but its offsets span 8"),
     "gap": (file_of({"x": field(offsets=(4, 12))}, 12), "'x' starts at byte"),
     "overlap": (file_of({"x": field(), "y": field()}), "'y' starts at byte"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from tensors import BF16, assert_same, pattern
 
 import cuferry
@@ -28,6 +29,12 @@ def test_an_array_is_no_destination(device):
     with pytest.raises(ValueError, match="the destination is read-only"):
         cuferry.copy(np.ones(4, "f4"), array)
     assert not cuferry.to_numpy(array).any()
+
+
+def test_an_array_with_two_names_is_no_tied_weight(cuda, device, path):
+    array = jax.device_put(pattern((4,)), device)
+    cuferry.save(path, {"weight": array, "average": array})
+    assert safetensors.numpy.load_file(path).keys() == {"weight", "average"}
 
 
 def test_a_result_is_read_once_it_is_computed(device):

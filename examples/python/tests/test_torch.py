@@ -10,6 +10,7 @@ from tensors import BF16, DTYPES, assert_same, pattern
 import cuferry
 
 torch = pytest.importorskip("torch")
+safetensors_torch = pytest.importorskip("safetensors.torch")
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -68,20 +69,93 @@ def test_an_inference_tensor_can_be_filled(device):
     assert tensor.tolist() == [1, 1]
 
 
-def test_a_model_with_tied_weights_is_saved_and_loaded(device, tmp_path):
-    from safetensors.torch import load_file
-
-    def new_model():
-        layers = torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 8)
-        model = torch.nn.Sequential(*layers).to(device, torch.bfloat16)
+def new_model(device, tied=True):
+    layers = torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 8)
+    model = torch.nn.Sequential(*layers).to(device, torch.bfloat16)
+    if tied:
         model[2].weight = model[0].weight
-        return model
+    return model
 
-    saved, loaded = new_model().state_dict(), new_model().state_dict()
-    cuferry.save(tmp_path / "f", saved)
-    cuferry.load(tmp_path / "f", loaded)
-    for each in (loaded, load_file(tmp_path / "f", device)):
-        torch.testing.assert_close(each, saved, rtol=0, atol=0)
+
+def assert_same_weights(actual, expected):
+    torch.testing.assert_close(actual.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_model_with_tied_weights_is_saved_and_loaded(device, path, tied):
+    saved, loaded = new_model(device), new_model(device, tied)
+    cuferry.save(path, saved.state_dict())
+    cuferry.load(path, loaded.state_dict())
+    assert_same_weights(loaded, saved)
+
+
+def test_load_model_takes_our_tied_weights(device, path):
+    saved, loaded = new_model(device), new_model(device)
+    cuferry.save(path, saved.state_dict())
+    assert "2.weight" not in safetensors_torch.load_file(path)
+    safetensors_torch.load_model(loaded, path, strict=True)
+    assert_same_weights(loaded, saved)
+
+
+def test_we_load_what_save_model_stored_once(device, path):
+    saved, loaded = new_model(device), new_model(device)
+    for model in (saved, loaded):
+        model.register_buffer("row", model[0].weight.detach()[3])
+    safetensors_torch.save_model(saved, path)
+    assert not {"2.weight", "row"} & safetensors_torch.load_file(path).keys()
+    cuferry.load(path, loaded.state_dict())
+    assert_same_weights(loaded, saved)
+
+
+def test_an_untied_model_s_file_is_refused_by_a_tied_model(device, path):
+    cuferry.save(path, new_model(device, tied=False).state_dict())
+    with pytest.raises(ValueError, match="'0.weight' and destination '2.weight' overlap"):
+        cuferry.load(path, new_model(device).state_dict())
+
+
+def test_transformers_and_we_read_each_other_s_files(device, path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=2)
+    first, second = (transformers.GPT2LMHeadModel(config).to(device) for _ in range(2))
+    first.save_pretrained(path.parent)
+    cuferry.save(path, second.state_dict())
+    loaded, report = transformers.GPT2LMHeadModel.from_pretrained(
+        path.parent, output_loading_info=True, local_files_only=True
+    )
+    assert not any(report.values())
+    assert_same_weights(loaded.to(device), second)
+
+    first.save_pretrained(path.parent)
+    cuferry.load(path, second.state_dict())
+    assert_same_weights(second, first)
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [(None, {"format": "pt"}), ({"a": "1"}, {"format": "pt", "a": "1"}), ({"format": "np"},) * 2],
+)
+def test_the_format_is_pt_unless_the_caller_says(device, path, given, written):
+    cuferry.save(path, {"x": torch.ones(2, device=device)}, metadata=given)
+    with safetensors_torch.safe_open(path, "pt") as file:
+        assert file.metadata() == written
+
+
+def test_float4_goes_to_and_from_safetensors(device, path):
+    packed, scales = pattern((4, 6), "B"), tensor_of(pattern((4,), BF16), device)
+    pairs = tensor_of(packed, device).view(torch.float4_e2m1fn_x2)
+    safetensors_torch.save_file(
+        {"w": tensor_of(packed, "cpu").view(pairs.dtype), "scales": scales}, path
+    )
+    w, loaded_scales = torch.zeros(6, 4, dtype=torch.uint8, device=device), torch.zeros_like(scales)
+    cuferry.load(path, {"w": w.view(pairs.dtype).T, "scales": loaded_scales})
+    assert_same(w.cpu().numpy(), packed.T)
+    assert torch.equal(loaded_scales.view(torch.int16), scales.view(torch.int16))
+
+    cuferry.save(path, {"w": pairs[::2], "array": cuferry.to_numpy(pairs)})
+    loaded = safetensors_torch.load_file(path)
+    for name, expected in [("w", packed[::2]), ("array", packed)]:
+        assert loaded[name].dtype == pairs.dtype
+        assert_same(loaded[name].view(torch.uint8).numpy(), expected)
 
 
 @pytest.mark.parametrize("nbytes", [8, 4 << 20])

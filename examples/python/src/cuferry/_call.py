@@ -7,6 +7,7 @@ import numpy as np
 
 from ._checks import require_distinct_elements
 from ._dlpack import borrow_dlpack, cuda_device_of
+from ._dtypes import FLOAT4_PAIR
 from ._streams import Streams
 from ._torch import TorchTensors, is_torch_tensor
 from ._view import View
@@ -87,8 +88,9 @@ def _borrow_buffer(tensor: Any, name: str, write: bool) -> View:
                 "which speaks neither DLPack nor the buffer protocol"
             ) from None
     # A record's gaps may be another view's fields, which a copy of its bytes would overwrite.
-    if array.dtype.hasobject or array.dtype.names is not None:
+    if array.dtype.hasobject or (array.dtype.names is not None and array.dtype != FLOAT4_PAIR):
         raise TypeError(f"{name} has an unsupported dtype: {array.dtype}")
-    if write and (isinstance(tensor, np.generic) or not array.flags.writeable):
+    view = View.of(array, name)
+    if write and (isinstance(tensor, np.generic) or not view.writable):
         raise ValueError(f"{name} is read-only")
-    return View.of(array, name)
+    return view

@@ -1,6 +1,6 @@
 """What must hold before any byte moves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -35,6 +35,14 @@ def require_distinct_elements(dst: View) -> None:
 
 def require_apart(sources: Iterable[View], destinations: Iterable[View]) -> None:
     """Raises if a destination shares a byte with any other view. They may interleave."""
+    for a, b in overlapping_pairs(sources, destinations):
+        raise ValueError(f"{a.name} and {b.name} overlap in memory")
+
+
+def overlapping_pairs(
+    sources: Iterable[View], destinations: Iterable[View]
+) -> Iterator[tuple[View, View]]:
+    """Yields each two views that share a byte, unless both are sources."""
     spans = [(*view.bounds(), False, view) for view in sources if view.nbytes]
     spans += [(*view.bounds(), True, view) for view in destinations if view.nbytes]
     spans.sort(key=lambda span: span[0])
@@ -46,7 +54,7 @@ def require_apart(sources: Iterable[View], destinations: Iterable[View]) -> None
             earlier[:] = [each for each in earlier if each[0] > low]
             for _, other in earlier:
                 if _may_share_bytes(other, view):
-                    raise ValueError(f"{other.name} and {view.name} overlap in memory")
+                    yield other, view
         (written if is_written else read).append((high, view))
 
 

@@ -47,13 +47,14 @@ def borrow_dlpack(
         )
     if write and info.read_only:
         raise ValueError(f"{name} is read-only")
-    if write and not (info.versioned or mutable):
+    writable = not info.read_only and (info.versioned or mutable)
+    if write and not writable:
         raise ValueError(
             f"{name} is read-only: {type(tensor).__name__} exports a DLPack older than 1.0, "
             "which can't grant writes"
         )
     shape, strides = tuple(info.shape), tuple(info.strides)
-    view = View(name, (tensor, capsule), info.address, device, dtype, shape, strides)
+    view = View(name, (tensor, capsule), info.address, device, dtype, shape, strides, writable)
     if view.address == 0 and view.nbytes != 0:
         raise BufferError(f"{name} has no memory of its own")
     return view

@@ -31,9 +31,27 @@ _TYPES: list[tuple[type, int, str | None]] = [
     (ml_dtypes.float8_e8m0fnu, 14, "F8_E8M0"),
 ]
 
+# The types that a file packs into fewer than eight bits each. In NumPy each element takes a byte.
+_NARROW_TYPES: list[tuple[type, int, str]] = [
+    (ml_dtypes.float4_e2m1fn, 4, "F4"),
+    (ml_dtypes.float6_e2m3fn, 6, "F6_E2M3"),
+    (ml_dtypes.float6_e3m2fn, 6, "F6_E3M2"),
+]
+NARROW_BITS: dict[DType, int] = {np.dtype(scalar): bits for scalar, bits, _ in _NARROW_TYPES}
+
+# PyTorch's type for two float4 values in one byte. NumPy has none, so a record stands for it.
+FLOAT4_PAIR: DType = np.dtype([("float4_e2m1fn_x2", np.uint8)])
+
 # The key is (code, bits, lanes).
 FROM_DLPACK: dict[tuple[int, int, int], DType] = {
     (code, 8 * np.dtype(scalar).itemsize, 1): np.dtype(scalar) for scalar, code, _ in _TYPES
+} | {(17, 4, 2): FLOAT4_PAIR}
+FROM_SAFETENSORS: dict[str, DType] = {
+    name: np.dtype(scalar) for scalar, _, name in [*_TYPES, *_NARROW_TYPES] if name
 }
-FROM_SAFETENSORS: dict[str, DType] = {name: np.dtype(scalar) for scalar, _, name in _TYPES if name}
 TO_SAFETENSORS: dict[DType, str] = {dtype: name for name, dtype in FROM_SAFETENSORS.items()}
+
+
+def bits_of(dtype: DType) -> int:
+    """The bits that one element takes in a file."""
+    return NARROW_BITS.get(dtype, 8 * dtype.itemsize)

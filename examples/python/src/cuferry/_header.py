@@ -4,10 +4,12 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-from ._dtypes import FROM_SAFETENSORS, TO_SAFETENSORS, DType
+from ._dtypes import FROM_SAFETENSORS
 from ._json_reader import JsonReader
+from ._stored import Stored, describe, stored_bytes
+from ._ties import record_ties, restore_ties
 from ._view import View
 
 _LENGTH_BYTES = 8
@@ -23,39 +25,29 @@ _MAX_ELEMENTS = 2**60 - 1  # At eight bytes each, they still fit NumPy's signed 
 _MAX_DESCRIPTION = 4096
 
 
-class Stored(NamedTuple):
-    """A tensor in a file."""
-
-    dtype: DType
-    shape: tuple[int, ...]
-    offset: int  # From the start of the file.
-    nbytes: int
-
-
 def build_header(
-    views: Mapping[str, View], metadata: Mapping[str, str] | None
+    views: Mapping[str, View], metadata: Mapping[str, str]
 ) -> tuple[bytes, dict[str, int]]:
-    """Returns the header, and each tensor's offset in the file."""
-    fields: dict[str, dict[str, Any]] = {}
-    if metadata:
-        if not all(isinstance(text, str) for item in metadata.items() for text in item):
-            raise TypeError("the metadata must map strings to strings")
-        _require_metadata_in_limit(len(metadata))
-        fields[_METADATA] = dict(metadata)
+    """Returns the header, and the offset in the file of each tensor that is to be written."""
+    if not all(isinstance(text, str) for item in metadata.items() for text in item):
+        raise TypeError("the metadata must map strings to strings")
     for name, view in views.items():
         if not isinstance(name, str):
             raise TypeError(f"the name of {view.name} is not a string")
         if name == _METADATA:
             raise ValueError(f"the name {name!r} is reserved")
-        if view.dtype not in TO_SAFETENSORS:
-            raise TypeError(f"{view.name} has dtype {view.dtype}, which safetensors can't hold")
-        _require_shape_in_limits(name, view.shape)
-        fields[name] = {"dtype": TO_SAFETENSORS[view.dtype], "shape": view.shape}
+    views, metadata = record_ties(views, metadata)
+    _require_metadata_in_limit(len(metadata))
+    entries = {name: describe(view) for name, view in views.items()}
+    fields: dict[str, dict[str, Any]] = {_METADATA: metadata} if metadata else {}
+    for name, entry in entries.items():
+        _require_shape_in_limits(name, entry.shape)
+        fields[name] = {"dtype": entry.type_name, "shape": entry.shape}
 
     # The format allows no gaps, so only putting the widest types first keeps all of them aligned.
     end = 0
     for name in sorted(views, key=lambda name: -views[name].dtype.itemsize):
-        begin, end = end, end + views[name].nbytes
+        begin, end = end, end + entries[name].nbytes
         fields[name]["data_offsets"] = (begin, end)
 
     text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
@@ -67,7 +59,10 @@ def build_header(
 
 
 def read_header(file: BinaryIO) -> dict[str, Stored]:
-    """Raises `ValueError` unless the header is sound and its tensors fill the file exactly."""
+    """Returns the entry of each name. Tied names have the same one.
+
+    Raises `ValueError` unless the header is sound and its tensors fill the file exactly.
+    """
     try:
         return _parse(file)
     except (ValueError, RecursionError) as error:
@@ -83,7 +78,7 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
     if length > _MAX_LENGTH:
         raise ValueError(f"its header takes {length} bytes, and the limit is {_MAX_LENGTH}")
     try:
-        tensors = _parse_json(JsonReader(file.read(length).decode()), start)
+        tensors, metadata = _parse_json(JsonReader(file.read(length).decode()), start)
     except (UnicodeDecodeError, json.JSONDecodeError) as error:
         raise ValueError(f"its header is not JSON: {error}") from None
 
@@ -94,20 +89,21 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
         end += nbytes
     if end != size:
         raise ValueError(f"it has {size} bytes, but its tensors end at {end}")
-    return tensors
+    return restore_ties(tensors, metadata)
 
 
-def _parse_json(reader: JsonReader, start: int) -> dict[str, Stored]:
+def _parse_json(reader: JsonReader, start: int) -> tuple[dict[str, Stored], dict[str, str]]:
     if reader.peek() != "{":
         raise ValueError("its header is not a JSON object")
     tensors: dict[str, Stored] = {}
+    metadata: dict[str, str] = {}
     for name in reader.object_keys():
         if name == _METADATA:
-            _parse_metadata(reader)
+            metadata = _parse_metadata(reader)
         else:
             tensors[name] = _parse_tensor(reader, name, start)
     reader.require_end()
-    return tensors
+    return tensors, metadata
 
 
 def _parse_metadata(reader: JsonReader) -> dict[str, str]:
@@ -138,15 +134,17 @@ def _parse_tensor(reader: JsonReader, name: str, start: int) -> Stored:
             type(number) is int and number >= 0 for number in (*shape, begin, end)
         ):
             _require_shape_in_limits(name, shape)
-            dtype = FROM_SAFETENSORS.get(type_name)
-            if dtype is None:
-                raise ValueError(f"tensor {name!r} has the unsupported dtype {type_name!r}")
-            nbytes = math.prod(shape) * dtype.itemsize
-            if end - begin != nbytes:
-                raise ValueError(
-                    f"tensor {name!r} needs {nbytes} bytes, but its offsets span {end - begin}"
-                )
-            return Stored(dtype, tuple(shape), start + begin, nbytes)
+            if end < begin:
+                raise ValueError(f"tensor {name!r} ends before it starts")
+            entry = Stored(type_name, tuple(shape), start + begin, end - begin)
+            # An unknown type's size can't be checked. Only a request for its tensor is refused.
+            if type_name in FROM_SAFETENSORS:
+                needed = stored_bytes(f"tensor {name!r}", entry.shape, FROM_SAFETENSORS[type_name])
+                if needed != entry.nbytes:
+                    raise ValueError(
+                        f"tensor {name!r} needs {needed} bytes, but its offsets span {entry.nbytes}"
+                    )
+            return entry
     raise ValueError(f"tensor {name!r} lacks a proper dtype, shape or data_offsets")
 
 

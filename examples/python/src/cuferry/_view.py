@@ -1,7 +1,7 @@
 """Where a tensor's elements lie, whichever framework owns them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -22,10 +22,12 @@ class View:
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In bytes.
+    writable: bool
 
     @staticmethod
     def of(array: NDArray[Any], name: str = "a new array") -> "View":
-        return View(name, array, array.ctypes.data, None, array.dtype, array.shape, array.strides)
+        address, writable = array.ctypes.data, array.flags.writeable
+        return View(name, array, address, None, array.dtype, array.shape, array.strides, writable)
 
     @property
     def nbytes(self) -> int:
@@ -39,6 +41,18 @@ class View:
                 return False
             packed *= extent
         return True
+
+    def has_no_gaps(self) -> bool:
+        """Whether elements that don't overlap each other take up every byte within `bounds`."""
+        low, high = self.bounds()
+        return high - low == self.nbytes
+
+    def layout(self) -> Hashable:
+        """A key that is equal for views of the same elements in the same order."""
+        strides = zip(self.shape, self.strides, strict=True)
+        # An axis of one element may have any stride.
+        used_strides = tuple([stride for extent, stride in strides if extent > 1])
+        return self.address, self.dtype, self.shape, used_strides
 
     def bounds(self) -> tuple[int, int]:
         """The lowest address of a view that isn't empty, and the one after its highest."""
