@@ -1,4 +1,4 @@
-// The driver calls, which cuferry finds through cudaGetDriverEntryPointByVersion.
+// The driver calls, which cuferry finds through cuGetProcAddress.
 
 #include <cuferry/core/copy_terms.hpp>
 
@@ -32,8 +32,6 @@ CUctx_st* live_context() {
   CUctx_st* const context = this_thread().contexts.back();
   return context != nullptr && context->id != 0 ? context : nullptr;
 }
-
-CUresult init(call&, unsigned) { return CUDA_SUCCESS; }
 
 CUresult driver_version(call&, int* version) { return give(version, CUDA_VERSION); }
 
@@ -113,27 +111,36 @@ CUresult pointer_attributes(call&, unsigned count, const CUpointer_attribute* at
         give(static_cast<int*>(values[i]), found->device);
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         give(static_cast<CUdeviceptr*>(values[i]), reinterpret_cast<std::uintptr_t>(found->start));
         break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         give(static_cast<std::size_t*>(values[i]), found->bytes);
         break;
       case CU_POINTER_ATTRIBUTE_CONTEXT:
         give(static_cast<CUcontext*>(values[i]),
              &state().contexts.at(static_cast<std::size_t>(found->device)));
         break;
-      case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        give(static_cast<unsigned*>(values[i]), found->read_only
-                                                    ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
-                                                    : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
-        break;
       default:
         return CUDA_ERROR_NOT_SUPPORTED;
     }
   }
   return CUDA_SUCCESS;
+}
+
+/// Only this call tells of mappings and access, and only where the machine does.
+CUresult pointer_attribute(call&, void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  const allocation* const found = state().memory.find(to_pointer(address));
+  if (found == nullptr || !settings().tells_mappings) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR) {
+    return give(static_cast<CUdeviceptr*>(value), reinterpret_cast<std::uintptr_t>(found->start));
+  }
+  if (attribute == CU_POINTER_ATTRIBUTE_MAPPING_SIZE) {
+    return give(static_cast<std::size_t*>(value), found->bytes);
+  }
+  if (attribute != CU_POINTER_ATTRIBUTE_ACCESS_FLAGS) return CUDA_ERROR_NOT_SUPPORTED;
+  return give(static_cast<unsigned*>(value), found->read_only
+                                                 ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
+                                                 : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
 }
 
 CUresult device_allocate(call&, CUdeviceptr* address, std::size_t bytes) {
@@ -197,7 +204,7 @@ CUresult memcpy_blocking(call& api, CUdeviceptr dst, CUdeviceptr src, std::size_
   return status == CUDA_SUCCESS ? memcpy_async(api, dst, src, bytes, CU_STREAM_LEGACY) : status;
 }
 
-CUresult stream_create(call& api, CUstream* stream, unsigned flags) {
+CUresult stream_create(call& api, CUstream* stream, unsigned flags, int) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   CUstream_st& created = api.add_stream(*live_context(), flags != CU_STREAM_NON_BLOCKING);
   created.is_private = true;
@@ -282,6 +289,12 @@ CUresult stream_query(call& api, CUstream stream) { return api.query(stream); }
 
 CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize(stream); }
 
+CUresult stream_wait_event(call& api, CUstream stream, CUevent event, unsigned) {
+  return api.enqueue(stream, [point = event->point] { point.wait(); });
+}
+
+CUresult stream_green_context(call&, CUstream, void** green) { return give(green, nullptr); }
+
 CUresult event_create(call&, CUevent* event, unsigned flags) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   const bool timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
@@ -354,11 +367,8 @@ std::pair<const std::string, void*> reliable(const char* name) {
   return fallible<Function>(name, false);
 }
 
-}  // namespace
-
 void* driver_entry_point(const std::string& name) {
   static const auto* const table = new std::map<std::string, void*>{
-      fallible<init>("cuInit"),
       fallible<driver_version>("cuDriverGetVersion"),
       fallible<device_get>("cuDeviceGet"),
       fallible<device_attribute>("cuDeviceGetAttribute"),
@@ -372,6 +382,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<context_push>("cuCtxPushCurrent"),
       reliable<context_pop>("cuCtxPopCurrent"),
       reliable<exchange_capture_mode>("cuThreadExchangeStreamCaptureMode"),
+      fallible<pointer_attribute>("cuPointerGetAttribute"),
       fallible<pointer_attributes>("cuPointerGetAttributes"),
       fallible<device_allocate>("cuMemAlloc"),
       reliable<device_free>("cuMemFree"),
@@ -382,7 +393,7 @@ void* driver_entry_point(const std::string& name) {
       fallible<memcpy_async>("cuMemcpyAsync"),
       fallible<memcpy_2d_async>("cuMemcpy2DAsync"),
       fallible<memcpy_batch_async>("cuMemcpyBatchAsync"),
-      fallible<stream_create>("cuStreamCreate"),
+      fallible<stream_create>("cuStreamCreateWithPriority"),
       reliable<stream_destroy>("cuStreamDestroy"),
       fallible<stream_context>("cuStreamGetCtx"),
       reliable<stream_flags>("cuStreamGetFlags"),
@@ -391,6 +402,8 @@ void* driver_entry_point(const std::string& name) {
       fallible<stream_mem_ops>("cuStreamBatchMemOp"),
       fallible<stream_query>("cuStreamQuery"),
       reliable<stream_synchronize>("cuStreamSynchronize"),
+      fallible<stream_wait_event>("cuStreamWaitEvent"),
+      reliable<stream_green_context>("cuStreamGetGreenCtx"),
       fallible<event_create>("cuEventCreate"),
       reliable<event_destroy>("cuEventDestroy"),
       fallible<event_record>("cuEventRecord"),
@@ -402,4 +415,13 @@ void* driver_entry_point(const std::string& name) {
   return found != table->end() ? found->second : nullptr;
 }
 
+}  // namespace
 }  // namespace model
+
+// NOLINTNEXTLINE(readability-identifier-naming,
+// readability-inconsistent-declaration-parameter-name)
+CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult*) {
+  *address = model::driver_entry_point(name);
+  return *address != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}

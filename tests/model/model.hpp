@@ -21,7 +21,8 @@ namespace model {
 struct machine {
   std::uint32_t seed = 1;
   bool wait_values = true;
-  bool batch_copies = true;  ///< Otherwise the driver's call for them faults.
+  bool batch_copies = true;    ///< Otherwise the driver's call for them faults.
+  bool tells_mappings = true;  ///< Whether the driver knows the undocumented pointer attributes.
   bool shares_host_memory = false;
   bool device_full = false;  ///< For the driver's allocations.
   int copy_engines = 3;

@@ -50,18 +50,6 @@ cudaError_t allocate(void** pointer, kind type, std::size_t bytes) {
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** address, unsigned,
-                                             unsigned long long, cudaDriverEntryPointQueryResult*) {
-  *address = model::driver_entry_point(name);
-  return cudaSuccess;
-}
-
-cudaError_t cudaGetDriverEntryPointByVersion_ptsz(const char* name, void** address,
-                                                  unsigned version, unsigned long long flags,
-                                                  cudaDriverEntryPointQueryResult* found) {
-  return cudaGetDriverEntryPointByVersion(name, address, version, flags, found);
-}
-
 const char* cudaGetErrorString(cudaError_t) { return "an error of the CPU model"; }
 
 cudaError_t cudaPeekAtLastError() { return last_error; }
@@ -69,6 +57,9 @@ cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  // A weak reference alone would not get the driver's calls linked in from the model's archive.
+  void* call = nullptr;
+  cuGetProcAddress("cuDeviceGet", &call, CUDA_VERSION, 0, nullptr);
   *count = static_cast<int>(state().contexts.size());
   return cudaSuccess;
 }

@@ -127,7 +127,4 @@ class call {
   std::unique_lock<std::mutex> lock_;
 };
 
-/// Null for a name that the model lacks.
-void* driver_entry_point(const std::string& name);
-
 }  // namespace model

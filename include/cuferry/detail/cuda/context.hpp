@@ -29,6 +29,14 @@ struct context {
     return result;
   }
 
+  /// Whether the runtime's context for `device` exists.
+  static bool is_started(CUdevice device) {
+    unsigned flags = 0;
+    int active = 0;
+    check(driver().primary_state(device, &flags, &active), "querying a device");
+    return active != 0;
+  }
+
   /// The context that the runtime uses for `device`, started if need be.
   static context of_device(int device) {
     if (device == current_device) {
@@ -40,13 +48,11 @@ struct context {
     if (const CUresult status = driver().device_get(&gpu, device); status != CUDA_SUCCESS) {
       throw cuda_error(status, text("looking for device %d", device));
     }
-    unsigned flags = 0;
-    int active = 0;
+    const bool active = is_started(gpu);
     CUcontext primary = nullptr;
-    check(driver().primary_state(gpu, &flags, &active), "querying a device");
     check(driver().primary_retain(&primary, gpu), "starting a device");
     // Like the runtime, we keep one reference for good to a context that we started.
-    if (active != 0) driver().primary_release(gpu);
+    if (active) driver().primary_release(gpu);
     return of(primary);
   }
 

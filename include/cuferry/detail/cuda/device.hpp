@@ -14,6 +14,16 @@ inline CUdevice current_context_device() {
   return device;
 }
 
+/// The context whose end destroys the events and memory that are made in `current`. A green
+/// context leaves them all to its device's primary context.
+inline context resource_owner_of(const context& current) {
+  void* green = nullptr;
+  if (driver().stream_green_context != nullptr) {
+    driver().stream_green_context(CU_STREAM_LEGACY, &green);
+  }
+  return green != nullptr ? context::of_device(current_context_device()) : current;
+}
+
 inline pci_device pci_device_of(CUdevice device) {
   // If this fails the address stays empty, and Linux tells nothing about it.
   std::array<char, 32> id{};

@@ -8,6 +8,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -38,24 +40,33 @@ cudaError_t keeping_last_error(const Call& runtime_call) {
   return status;
 }
 
-/// A driver function as that CUDA version defined it, found through the runtime rather than the
-/// linker.
-CUFERRY_COLD inline void* entry_point(const char* name, [[maybe_unused]] unsigned version = 12000) {
+// Null unless the program links to the driver's library itself. A weak reference must be static.
+static CUresult linked_get_proc_address(const char*, void**, int, cuuint64_t,
+                                        CUdriverProcAddressQueryResult*)
+    __attribute__((weakref("cuGetProcAddress_v2")));
+
+/// The driver's own way to look up its functions. The runtime's can't be trusted with that: a
+/// shared runtime may be older or newer than our headers, and then picks other signatures.
+CUFERRY_COLD inline PFN_cuGetProcAddress_v12000 find_get_proc_address() {
+  if (linked_get_proc_address != nullptr) return linked_get_proc_address;
+  void* const library = ::dlopen("libcuda.so.1", RTLD_NOW);
+  void* const found = library != nullptr ? ::dlsym(library, "cuGetProcAddress_v2") : nullptr;
+  if (found == nullptr) fail(cudaErrorInsufficientDriver, "found no driver for CUDA 12 or later");
+  return reinterpret_cast<PFN_cuGetProcAddress_v12000>(found);
+}
+
+/// A driver function, with the signature that it had in that version of CUDA.
+CUFERRY_COLD inline void* entry_point(const char* name, int version = 12000) {
   void* address = nullptr;
-#if CUDART_VERSION >= 12050
-  const cudaError_t status =
-      cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableLegacyStream, nullptr);
-#else
-  const cudaError_t status =
-      cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, nullptr);
-#endif
-  if (status != cudaSuccess) fail(status, "found no usable CUDA driver or device");
+  CUdriverProcAddressQueryResult ignored{};
+  find_get_proc_address()(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &ignored);
   if (address == nullptr) {
     throw cuda_error(cudaErrorInsufficientDriver, text("the CUDA driver lacks %s", name));
   }
   return address;
 }
 
+inline constexpr int green_context_version = 12040;
 inline constexpr int batch_version = 12080;
 
 /// Every CUDA call that cuferry makes, but for its kernels. Driver calls, unlike the runtime's,
@@ -64,7 +75,6 @@ struct driver_api {
 #define CUFERRY_ENTRY(member, name, version) \
   PFN_##name##_v##version member = reinterpret_cast<PFN_##name##_v##version>(entry_point(#name))
 
-  CUFERRY_ENTRY(init, cuInit, 2000);
   CUFERRY_ENTRY(driver_version, cuDriverGetVersion, 2020);
   CUFERRY_ENTRY(device_get, cuDeviceGet, 2000);
   CUFERRY_ENTRY(device_attribute, cuDeviceGetAttribute, 2000);
@@ -78,6 +88,7 @@ struct driver_api {
   CUFERRY_ENTRY(context_push, cuCtxPushCurrent, 4000);
   CUFERRY_ENTRY(context_pop, cuCtxPopCurrent, 4000);
   CUFERRY_ENTRY(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
+  CUFERRY_ENTRY(pointer_attribute, cuPointerGetAttribute, 4000);
   CUFERRY_ENTRY(pointer_attributes, cuPointerGetAttributes, 7000);
   CUFERRY_ENTRY(device_allocate, cuMemAlloc, 3020);
   CUFERRY_ENTRY(device_free, cuMemFree, 3020);
@@ -87,7 +98,7 @@ struct driver_api {
   CUFERRY_ENTRY(memcpy_blocking, cuMemcpy, 4000);
   CUFERRY_ENTRY(memcpy_async, cuMemcpyAsync, 4000);
   CUFERRY_ENTRY(memcpy_2d_async, cuMemcpy2DAsync, 3020);
-  CUFERRY_ENTRY(stream_create, cuStreamCreate, 2000);
+  CUFERRY_ENTRY(stream_create, cuStreamCreateWithPriority, 5050);
   CUFERRY_ENTRY(stream_destroy, cuStreamDestroy, 4000);
   CUFERRY_ENTRY(stream_context, cuStreamGetCtx, 9020);
   CUFERRY_ENTRY(stream_flags, cuStreamGetFlags, 5050);
@@ -96,6 +107,7 @@ struct driver_api {
   CUFERRY_ENTRY(stream_mem_ops, cuStreamBatchMemOp, 11070);
   CUFERRY_ENTRY(stream_query, cuStreamQuery, 2000);
   CUFERRY_ENTRY(stream_synchronize, cuStreamSynchronize, 2000);
+  CUFERRY_ENTRY(stream_wait_event, cuStreamWaitEvent, 3020);
   CUFERRY_ENTRY(event_create, cuEventCreate, 2000);
   CUFERRY_ENTRY(event_destroy, cuEventDestroy, 4000);
   CUFERRY_ENTRY(event_record, cuEventRecord, 2000);
@@ -111,16 +123,29 @@ struct driver_api {
                                  const void* attributes, const std::size_t* attribute_starts,
                                  std::size_t attribute_count, std::size_t* failed,
                                  CUstream stream) = nullptr;
+
+  /// Null before CUDA 12.4, which has no green contexts.
+  CUresult (*stream_green_context)(CUstream stream, void** green) = nullptr;
+
+  int device_count = 0;
 };
 
 CUFERRY_PER_BINARY CUFERRY_COLD inline driver_api load_driver() {
+  // This starts the runtime and the driver, so that their exit handlers run after ours.
+  int devices = 0;
+  const cudaError_t status = cudaGetDeviceCount(&devices);
+  if (status != cudaSuccess) fail(status, "found no usable CUDA driver or device");
   driver_api loaded;
-  check(loaded.init(0), "found no usable CUDA driver or device");
+  loaded.device_count = devices;
   int version = 0;
   check(loaded.driver_version(&version), "asking for the driver's version");
   if (std::min(version, CUDA_VERSION) >= batch_version) {
     loaded.memcpy_batch_async = reinterpret_cast<decltype(loaded.memcpy_batch_async)>(
         entry_point("cuMemcpyBatchAsync", batch_version));
+  }
+  if (version >= green_context_version) {
+    loaded.stream_green_context = reinterpret_cast<decltype(loaded.stream_green_context)>(
+        entry_point("cuStreamGetGreenCtx", green_context_version));
   }
   keep_binary_loaded();
   process::watch();

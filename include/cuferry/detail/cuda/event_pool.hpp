@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/core/owned.hpp>
-#include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
 
 #include <cstddef>
@@ -24,20 +24,21 @@ class event_pool {
  public:
   using event = owned<CUevent_st, give_back>;
 
-  event_pool(const context& owner, CUevent_flags flags) : owner_(owner), flags_(flags) {}
+  /// `owner` must be current.
+  event_pool(const context& owner, CUevent_flags flags)
+      : owner_(owner), resource_owner_(resource_owner_of(owner)), flags_(flags) {}
 
   event_pool(const event_pool&) = delete;
   event_pool& operator=(const event_pool&) = delete;
 
   CUFERRY_COLD ~event_pool() {
-    clean_up_in(owner_, [this] {
+    clean_up_in(resource_owner_, [this] {
       for (CUevent handle : free_) driver().event_destroy(handle);
     });
   }
 
   [[nodiscard]] const context& owner() const { return owner_; }
 
-  /// The pool's context must be current.
   event take() {
     CUevent handle = nullptr;
     {
@@ -52,6 +53,7 @@ class event_pool {
       }
     }
     if (handle == nullptr) {
+      const context_scope scope(resource_owner_);
       check(driver().event_create(&handle, flags_), "creating an event");
     }
     return event(handle, give_back{this});
@@ -59,6 +61,7 @@ class event_pool {
 
  private:
   const context owner_;
+  const context resource_owner_;
   const CUevent_flags flags_;
   spin_lock lock_;
   std::vector<CUevent> free_;

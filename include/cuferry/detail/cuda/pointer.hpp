@@ -86,15 +86,22 @@ inline allocation allocation_at(const void* pointer) {
   return {range, memory_kind::pinned};
 }
 
+/// Zero if the driver doesn't tell. This is for the attributes that `cuPointerGetAttributes`
+/// doesn't promise to know, where one refusal would fail the whole query.
+template <class Value>
+Value optional_attribute(const void* pointer, CUpointer_attribute attribute) {
+  Value value{};
+  const CUresult status = driver().pointer_attribute(&value, attribute, address_of(pointer));
+  return status == CUDA_SUCCESS ? value : Value{};
+}
+
 /// The part of a device allocation that is backed as `pointer` is. One that the virtual memory API
-/// reserved can have parts on several devices.
+/// reserved can have parts on several devices. It is empty if the driver doesn't tell.
 inline address_range backing_at(const void* pointer) {
-  CUdeviceptr start = 0;
-  std::size_t size = 0;
-  query_pointer<2>(pointer,
-                   {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
-                   {&start, &size});
-  return {start, start + size};
+  const auto start =
+      optional_attribute<CUdeviceptr>(pointer, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR);
+  const auto size = optional_attribute<std::size_t>(pointer, CU_POINTER_ATTRIBUTE_MAPPING_SIZE);
+  return start != 0 ? address_range{start, start + size} : address_range{};
 }
 
 /// What the current device must be allowed to do with memory.
@@ -109,15 +116,14 @@ enum class access_right : unsigned {
 inline std::uintptr_t accessible_until(address_range range, access_right needed) {
   const auto right = static_cast<unsigned>(needed);
   while (range.start < range.end) {
-    unsigned granted = 0;
-    CUdeviceptr start = 0;
-    std::size_t size = 0;
-    query_pointer<3>(pointer_to(range.start),
-                     {CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
-                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
-                     {&granted, &start, &size});
-    if ((granted & right) != right || start + size <= range.start) break;
-    range.start = start + size;
+    const void* const next = pointer_to(range.start);
+    const address_range backing = backing_at(next);
+    if (!backing.contains(range.start)) break;
+    if (needed != access_right::none &&
+        (optional_attribute<unsigned>(next, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS) & right) != right) {
+      break;
+    }
+    range.start = backing.end;
   }
   return range.start;
 }

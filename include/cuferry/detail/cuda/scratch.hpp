@@ -32,9 +32,12 @@ inline device_scratch allocate_scratch(std::size_t bytes) {
   return device_scratch(pointer_to(memory));
 }
 
+/// It has the highest priority, so that its short kernels get the next SM that comes free.
 inline private_stream create_private_stream() {
+  constexpr int highest_priority = -100;  // The driver clamps it to the device's range.
   CUstream stream = nullptr;
-  check(driver().stream_create(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  check(driver().stream_create(&stream, CU_STREAM_NON_BLOCKING, highest_priority),
+        "creating a stream");
   return private_stream(stream);
 }
 
