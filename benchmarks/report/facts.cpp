@@ -91,7 +91,8 @@ facts read_facts(const gpu_facts& gpu, const std::string& root) {
   return {gpu,
           read_link(gpu.pci_address, root),
           {CPU_COUNT(&allowed), quota == INT_MAX ? std::nullopt : std::optional(quota),
-           cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(root)},
+           cuferry::detail::local_ranks().count,
+           cuferry::detail::cpu_budget(cuferry::detail::process_cpus(), root)},
           read_numa(gpu.pci_address, allowed, root),
           read_huge_pages(root),
           std::min(support::available_bytes(), memory_limit)};

@@ -49,7 +49,7 @@ TEST_CASE("the tightest cgroup v2 quota on the way to the root counts") {
   CHECK(cgroup_quota(root.path()) == 2);
   root.write("/sys/fs/cgroup/cpu.max", "50000 100000\n");
   CHECK(cgroup_quota(root.path()) == 1);
-  CHECK(cpu_budget(root.path()) == 1);
+  CHECK(cpu_budget(process_cpus(), root.path()) == 1);
 }
 
 TEST_CASE("a cgroup v1 quota is found, also where the path is the host's") {
@@ -89,11 +89,11 @@ TEST_CASE("ranks on one node split the CPUs") {
   const fake_root root;
   root.write("/proc/self/cgroup", "0::/\n");
   root.write("/sys/fs/cgroup/cpu.max", "800000 100000\n");
-  const int alone = cpu_budget(root.path());
+  const int alone = cpu_budget(process_cpus(), root.path());
   ::setenv("LOCAL_WORLD_SIZE", "8", 1);
-  CHECK(cpu_budget(root.path()) == 1);
+  CHECK(cpu_budget(process_cpus(), root.path()) == 1);
   ::setenv("LOCAL_WORLD_SIZE", "nonsense", 1);
-  CHECK(cpu_budget(root.path()) == alone);
+  CHECK(cpu_budget(process_cpus(), root.path()) == alone);
   ::unsetenv("LOCAL_WORLD_SIZE");
   // NOLINTEND(concurrency-mt-unsafe)
 }

@@ -3,17 +3,19 @@
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/owned.hpp>
 #include <cuferry/core/traits.hpp>
-#include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/host/warm_pages.hpp>
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 
 /// An array in ordinary host memory whose elements start with no particular value. Move-only.
 ///
-/// A large one asks for huge pages, which are much cheaper to touch for the first time.
+/// A large one reuses the pages of an earlier one, or else asks for huge pages, which are much
+/// cheaper to touch for the first time.
 template <class T>
 class host_array {
   static_assert(is_bitwise_copyable<T>::value,
@@ -25,7 +27,7 @@ class host_array {
   host_array() = default;
 
   /// @throws error if the memory can't be had.
-  explicit host_array(std::size_t count) : elements_(allocate(count), release{count}) {}
+  CUFERRY_PER_BINARY explicit host_array(std::size_t count) : elements_(allocate(count)) {}
 
   [[nodiscard]] T* data() { return elements_.get(); }
   [[nodiscard]] const T* data() const { return elements_.get(); }
@@ -41,30 +43,29 @@ class host_array {
   const T& operator[](std::size_t index) const { return data()[index]; }
 
  private:
-  static bool is_mapped(std::size_t count) { return count * sizeof(T) >= detail::huge_page; }
+  struct release {
+    std::size_t count;
+    detail::warm_pages::block pages;  ///< Null for a small array, which is on the heap.
 
-  static T* allocate(std::size_t count) {
+    void operator()(T* elements) {
+      if (!pages) std::allocator<T>().deallocate(elements, count);
+      pages.reset();
+    }
+  };
+
+  CUFERRY_PER_BINARY static detail::owned<T, release> allocate(std::size_t count) {
     if (count > PTRDIFF_MAX / sizeof(T)) {
       detail::reject("host_array", detail::text("%zu elements exceed the address space", count));
     }
-    if (count == 0) return nullptr;
-    if (!is_mapped(count)) {
-      return detail::with_errors_only("host_array",
-                                      [&] { return std::allocator<T>().allocate(count); });
-    }
-    return reinterpret_cast<T*>(detail::map_pages(count * sizeof(T)).release());
+    if (count == 0) return {};
+    return detail::with_errors_only("host_array", [&]() -> detail::owned<T, release> {
+      const std::size_t bytes = count * sizeof(T);
+      if (bytes < detail::huge_page) return {std::allocator<T>().allocate(count), {count, {}}};
+      auto pages = detail::warm_pages::take(bytes, true);
+      auto* const elements = reinterpret_cast<T*>(pages.get());
+      return {elements, {count, std::move(pages)}};
+    });
   }
-
-  struct release {
-    std::size_t count;
-    void operator()(T* elements) const {
-      if (is_mapped(count)) {
-        detail::unmap{count * sizeof(T)}(reinterpret_cast<std::byte*>(elements));
-      } else {
-        std::allocator<T>().deallocate(elements, count);
-      }
-    }
-  };
 
   detail::owned<T, release> elements_;
 };

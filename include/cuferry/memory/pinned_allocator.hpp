@@ -28,10 +28,10 @@ class allocation_failure final : public std::bad_alloc {
 
 /// What every allocator and memory resource is: a pool, and the stream that its frees follow.
 struct pinned_source {
-  /// A container may be freed by any thread, in code that any translation unit compiled. So both
-  /// default streams count as the legacy one, which follows every thread's.
+  /// A default stream is what a container gets if none is named, so it says nothing about where the
+  /// elements are used.
   pinned_source(const pinned_pool& from, cudaStream_t order)
-      : pool(from), stream(is_default_stream(order) ? cudaStreamLegacy : order) {}
+      : pool(from), stream(is_default_stream(order) ? nullptr : order) {}
 
   /// Never null, as a memory resource's result must not be.
   [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment) const {
@@ -42,23 +42,24 @@ struct pinned_source {
     }
   }
 
-  void deallocate(void* data) const { pool.deallocate_async(data, stream); }
+  void deallocate(void* data) const { pool.deallocate_after(data, stream); }
 
   [[nodiscard]] bool equals(const pinned_source& other) const {
     return pool == other.pool && stream == other.stream;
   }
 
   pinned_pool pool;
-  cudaStream_t stream;
+  cudaStream_t stream;  ///< Null for frees that follow all streams.
 };
 
 }  // namespace detail
 
 /// A standard allocator of pinned memory.
 ///
-/// It frees in the order of its stream, which must outlive it. So a container may go while earlier
-/// work on that stream still uses its elements. On the default stream, a free orders the blocking
-/// streams as any work there does. A failure is a `std::bad_alloc` that says why.
+/// A container may go while GPU work still uses its elements, and freeing never waits. By default
+/// the memory is not reused until all the work that was enqueued before has run, on every stream.
+/// Given a stream other than a default one, it follows only that, which must outlive it. A failure
+/// is a `std::bad_alloc` that says why.
 template <class T>
 class pinned_allocator {
  public:

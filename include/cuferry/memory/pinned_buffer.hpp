@@ -11,7 +11,7 @@ CUFERRY_NAMESPACE_BEGIN
 /// Pinned host memory, as from `cudaMallocHost` but several times sooner. Move-only.
 ///
 /// It is page-aligned, lies on the NUMA node of `device`, and is pinned for every device. A forked
-/// child does not inherit it. Freeing it may wait for the device, as `cudaFreeHost` does.
+/// child gets a copy of it. Freeing it may wait for the device, as `cudaFreeHost` does.
 class pinned_buffer {
  public:
   pinned_buffer() = default;
@@ -20,7 +20,8 @@ class pinned_buffer {
   explicit pinned_buffer(std::size_t bytes, int device = current_device) {
     if (bytes == 0) return;
     detail::with_errors_only("pinned_buffer", [&] {
-      region_ = {new detail::pinned_region(detail::context::of_device(device), bytes), {}};
+      const auto owner = detail::context::of_device(device);
+      region_ = {new detail::pinned_region(owner, bytes, detail::all_of_block), {}};
     });
   }
 

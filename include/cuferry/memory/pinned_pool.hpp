@@ -2,9 +2,10 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/config.hpp>
-#include <cuferry/detail/cuda/pending_loans.hpp>
+#include <cuferry/detail/cuda/deferred_frees.hpp>
 #include <cuferry/detail/cuda/pinned_heap.hpp>
 #include <cuferry/detail/cuda/stream_argument.hpp>
+#include <cuferry/detail/host/memory_budget.hpp>
 #include <cuferry/detail/host/pages.hpp>
 #include <cuferry/detail/host/process.hpp>
 
@@ -16,12 +17,16 @@
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+struct pinned_source;
+}  // namespace detail
 
 /// Allocates pinned memory, and keeps what is freed for the next allocation. Thread-safe; copies
 /// share one pool, whose memory goes with the last of them.
 ///
 /// Sizes round up to 256 bytes, or from 1 MiB to a page. A free never waits for the device. A
-/// forked child does not inherit the memory.
+/// pool holds at most four times the most that was ever allocated from it at once, or 512 MiB if
+/// that is more. A forked child gets a copy of what is allocated.
 class pinned_pool {
  public:
   static constexpr std::size_t default_alignment = 256;
@@ -36,9 +41,8 @@ class pinned_pool {
 
   /// Memory that nothing else uses. Null for zero bytes.
   ///
-  /// Only at its capacity, or where the system refuses to pin more, does it wait: for the frees
-  /// that are pending on streams, and then for the device, to unpin cached blocks that are too
-  /// small.
+  /// It waits only when the pool holds as much as it may, or the system refuses to pin more: for
+  /// the frees that are pending, and then for the device, to unpin cached blocks that don't fit.
   /// @throws error with `std::errc::not_enough_memory` if there is no room even then, and if the
   ///         alignment is no power of two, there is no such device, or the system refuses to pin.
   [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment = default_alignment) const {
@@ -62,16 +66,14 @@ class pinned_pool {
   /// Frees memory that earlier work on `stream` may still use. Nobody else gets it before then. If
   /// the stream is being captured, nobody does before a `trim`.
   void deallocate_async(void* data, detail::stream_argument stream) const {
-    if (auto freed = call_in("pinned_pool::deallocate_async", data)) {
-      state_->pending.add(std::move(freed), stream.handle);
-    }
+    deallocate_after(data, stream.handle);
   }
 
   /// Unpins unused blocks until at most `keep` bytes are pinned, if it can. That waits for the
   /// device. Returns the bytes that it gave back to the system.
   std::size_t trim(std::size_t keep = 0) const {  // NOLINT(modernize-use-nodiscard)
     detail::process::refuse_forked_child();
-    state_->pending.settle_unmarked();
+    state_->pending.settle(true);
     do {
       state_->pending.collect();
     } while (pinned() > keep && state_->pending.wait_for_one());
@@ -89,20 +91,46 @@ class pinned_pool {
   friend bool operator!=(const pinned_pool& a, const pinned_pool& b) { return !(a == b); }
 
  private:
+  friend detail::pinned_source;
+
   using heap = detail::pinned_heap;
   using node = detail::loan_list::node_type;
 
   static constexpr std::size_t min_large = detail::mib;
+  static constexpr std::size_t min_bound = 512 * detail::mib;
+  static constexpr std::size_t bound_over_peak = 4;
+  /// Each pending free takes ordinary memory too, which tiny ones would pile up.
+  static constexpr std::size_t max_waiting_frees = 65536;
 
   struct state {
-    state(std::size_t capacity, int device) : heap(capacity, device), pending(heap) {}
+    state(std::size_t capacity, int device)
+        : heap(capacity, device, {},
+               [this](auto block, const auto& visit) { visit_lent(block, visit); }),
+          pending(heap) {}
 
-    detail::pinned_heap heap;
-    detail::pending_loans pending;
+    template <class Visit>
+    void visit_lent(detail::address_range block, const Visit& visit) {
+      const std::scoped_lock guard(lock);
+      for (auto each = lent.lower_bound(block.start); each != lent.end() && each->first < block.end;
+           ++each) {
+        visit({each->first, detail::address_of(each->second.data) + each->second.bytes});
+      }
+    }
+
     std::atomic<std::size_t> allocated{0};
+    std::atomic<std::size_t> peak{0};  // Of `allocated`.
     detail::spin_lock lock;
     detail::loan_list lent;  // By the address that the caller has.
+    detail::pinned_heap heap;
+    detail::deferred_frees pending;
   };
+
+  /// A null stream stands for all the work that has been enqueued, on any stream of any device.
+  void deallocate_after(void* data, CUstream stream) const {
+    if (auto freed = call_in("pinned_pool::deallocate_async", data)) {
+      state_->pending.add(std::move(freed), stream);
+    }
+  }
 
   void* lend(const char* call, std::size_t bytes, std::size_t alignment, CUstream stream) const {
     detail::process::refuse_forked_child();
@@ -127,33 +155,60 @@ class pinned_pool {
             0, detail::loan{bytes < min_large ? heap::small : heap::large, nullptr, size}));
         if (!find_room(taken.mapped(), alignment)) fail_as_full(call, bytes);
       }
-      taken.mapped().user = {};
-      taken.mapped().also = home;
+      taken.mapped().allocated_in = home;
       taken.key() = detail::round_up(detail::address_of(taken.mapped().data), alignment);
-      state_->allocated += taken.mapped().bytes;
       const std::scoped_lock lock(state_->lock);
+      state_->peak = std::max(state_->peak.load(), state_->allocated += taken.mapped().bytes);
       return detail::pointer_to(state_->lent.insert(std::move(taken))->first);
     });
   }
 
-  bool find_room(detail::loan& wanted, std::size_t alignment) const {
+  /// What the pool may hold once `bytes` more are allocated. At most half of it is in blocks that
+  /// allocations share, and every other block in use is at least half full. So the allocations
+  /// themselves never keep more than that pinned.
+  [[nodiscard]] heap::limits bounds_with(std::size_t bytes) const {
+    const std::size_t peak = std::max(state_->peak.load(), allocated() + bytes);
+    const std::size_t most = std::max(bound_over_peak * peak, min_bound);
+    return {most + state_->pending.kept_for_graphs(), most / 2};
+  }
+
+  /// Sets `wanted.data` unless the limits leave no room for it.
+  bool find_room_within(detail::loan& wanted, heap::limits most) const {
     state& pool = *state_;
     const std::size_t block =
         wanted.shelf == heap::small ? std::max(wanted.bytes, detail::huge_page) : wanted.bytes;
+    const auto make_room = [&](std::size_t keep) {
+      return pool.pending.wait_for_one() || pool.pending.settle(false) ||
+             pool.heap.shrink(keep) > 0;
+    };
     // The last try is for room that another thread has just made.
     for (bool last_try = false;;) {
       pool.pending.collect();
       try {
-        wanted.data = pool.heap.take_or_grow(wanted.shelf, wanted.bytes, block);
+        wanted.data = pool.heap.take_or_grow(wanted.shelf, wanted.bytes, block, most);
       } catch (const error&) {
         // The system may pin less than the capacity.
-        if (pool.pending.wait_for_one() || pool.heap.shrink(0) > 0) continue;
+        if (make_room(0)) continue;
         throw;
       }
-      if (wanted.data != nullptr) return true;
-      if (last_try) break;
-      last_try = !pool.pending.wait_for_one() && pool.heap.shrink(capacity() - wanted.bytes) == 0;
+      if (wanted.data != nullptr || last_try) return wanted.data != nullptr;
+      last_try = !make_room(std::min(capacity(), most.pinned) - wanted.bytes);
     }
+  }
+
+  bool find_room(detail::loan& wanted, std::size_t alignment) const {
+    state& pool = *state_;
+    if (pool.pending.waiting_for_devices() >= max_waiting_frees) pool.pending.settle(false);
+    const heap::limits bounds = bounds_with(wanted.bytes);
+    if (wanted.shelf == heap::small && wanted.bytes >= detail::page_size() &&
+        !pool.heap.may_split(detail::huge_page, bounds)) {
+      // The shared blocks may be full of holes that are too small. If so, it gets its own pages.
+      wanted.data = pool.heap.take(heap::small, wanted.bytes);
+      if (wanted.data != nullptr) return true;
+      wanted.shelf = heap::large;
+      wanted.bytes = std::min(detail::round_up(wanted.bytes, detail::page_size()), capacity());
+    }
+    if (find_room_within(wanted, bounds) || find_room_within(wanted, heap::unlimited)) return true;
     // Better a block of the other kind than none. Only the large ones keep to whole pages.
     if (wanted.shelf == heap::large && alignment > default_alignment) return false;
     wanted.shelf = wanted.shelf == heap::small ? heap::large : heap::small;
@@ -184,10 +239,11 @@ class pinned_pool {
 };
 
 /// The pool that allocators use unless they are given one. Its capacity is a quarter of the
-/// machine's memory, or of the cgroup's limit. Each executable and shared library has its own.
+/// machine's memory, or of the cgroup's limit, and a node's ranks together get at most half. Each
+/// executable and shared library has its own.
 [[nodiscard]] CUFERRY_PER_BINARY inline pinned_pool default_pinned_pool() {
   static const auto* const pool = detail::with_errors_only(
-      "default_pinned_pool", [] { return new pinned_pool(detail::usable_memory() / 4); });
+      "default_pinned_pool", [] { return new pinned_pool(detail::default_pool_capacity()); });
   return *pool;
 }
 

@@ -15,6 +15,9 @@
 #include <mutex>
 
 CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+class ring_table;
+}  // namespace detail
 
 /// A bounded amount of pinned memory, lent out in leases. Thread-safe; copies share one pool.
 ///
@@ -61,11 +64,8 @@ class staging_pool {
   /// @throws error if there is no such device, or a size is under `alignment`.
   explicit staging_pool(std::size_t capacity, std::size_t block_bytes = default_block_bytes,
                         int device = current_device)
-      : staging_pool(capacity, block_bytes, detail::context::of_device(device), device) {}
-
-  staging_pool(std::size_t capacity, std::size_t block_bytes, const detail::context& owner,
-               int device)
-      : state_(detail::make_live<state>("staging_pool", capacity, block_bytes, owner, device)) {}
+      : staging_pool(capacity, block_bytes, detail::context::of_device(device), device,
+                     detail::all_of_block) {}
 
   staging_pool(const staging_pool&) = default;
   staging_pool& operator=(const staging_pool&) = default;
@@ -110,13 +110,21 @@ class staging_pool {
   [[nodiscard]] bool refused() const { return clock::now() < state_->retry_at.load(); }
 
  private:
+  friend detail::ring_table;
+
+  staging_pool(std::size_t capacity, std::size_t block_bytes, const detail::context& owner,
+               int device, const detail::parts_in_use& inherited = nullptr)
+      : state_(detail::make_live<state>("staging_pool", capacity, block_bytes, owner, device,
+                                        inherited)) {}
+
   using clock = std::chrono::steady_clock;
 
   static constexpr auto shelf = detail::pinned_heap::large;
 
   struct state {
-    state(std::size_t total, std::size_t block, const detail::context& owner, int device)
-        : heap(detail::round_down(total, alignment), device, owner),
+    state(std::size_t total, std::size_t block, const detail::context& owner, int device,
+          const detail::parts_in_use& inherited)
+        : heap(detail::round_down(total, alignment), device, owner, inherited),
           block_bytes(detail::round_down(std::min(block, total), alignment)) {
       if (block_bytes == 0) {
         detail::reject("staging_pool", "the capacity and the block size must be at least 4096");

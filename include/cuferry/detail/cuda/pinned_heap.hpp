@@ -8,8 +8,10 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <mutex>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -20,9 +22,17 @@ class pinned_heap {
   /// Ranges of the two kinds never share a block, so that a small one can't spoil a large block.
   enum shelf : std::size_t { large, small };
 
-  /// Pins in `owner`. If that is no context, or once it is reset, takes that of `device`.
-  pinned_heap(std::size_t most, int device, const context& owner = {})
-      : capacity(most), device_(device), owner_(owner) {}
+  /// Bounds on one request, within the capacity.
+  struct limits {
+    std::size_t pinned;  ///< The most that may be pinned afterwards.
+    std::size_t split;   ///< The most that may be in blocks which several ranges share.
+  };
+  static constexpr limits unlimited{SIZE_MAX, SIZE_MAX};
+
+  /// Pins in `owner`. If that is no context, or once it is reset, takes that of `device`. A forked
+  /// child gets a copy of the `inherited` parts of each block.
+  pinned_heap(std::size_t most, int device, const context& owner, parts_in_use inherited)
+      : capacity(most), device_(device), inherited_(std::move(inherited)), owner_(owner) {}
 
   const std::size_t capacity;
 
@@ -34,19 +44,27 @@ class pinned_heap {
   }
 
   /// Null if no block has room. It makes no CUDA call.
-  std::byte* take(shelf from, std::size_t bytes) {
+  std::byte* take(shelf from, std::size_t bytes, limits most = unlimited) {
     const std::scoped_lock lock(lock_);
-    return shelves_[from].take(bytes);
+    return shelves_[from].take(bytes, from == large ? room_to_split(most) : SIZE_MAX);
+  }
+
+  /// Whether one more block of that size may be shared by several ranges.
+  bool may_split(std::size_t block_bytes, limits most) {
+    const std::scoped_lock lock(lock_);
+    return block_bytes <= room_to_split(most);
   }
 
   /// The same, but first pins up to `block_bytes` more if it must and may.
-  std::byte* take_or_grow(shelf from, std::size_t bytes, std::size_t block_bytes) {
-    if (std::byte* data = take(from, bytes)) return data;
+  std::byte* take_or_grow(shelf from, std::size_t bytes, std::size_t block_bytes,
+                          limits most = unlimited) {
+    if (std::byte* data = take(from, bytes, most)) return data;
     const std::scoped_lock growing(growth_mutex_);
-    std::byte* data = take(from, bytes);
-    while (data == nullptr && capacity - pinned_ >= bytes) {
-      grow(from, block_bytes);
-      data = take(from, bytes);
+    const std::size_t limit = std::min(capacity, most.pinned);
+    std::byte* data = take(from, bytes, most);
+    while (data == nullptr && pinned_ + bytes <= limit) {
+      grow(from, std::min(block_bytes, limit - pinned_));
+      data = take(from, bytes, most);
     }
     return data;
   }
@@ -58,7 +76,7 @@ class pinned_heap {
 
   void fill(shelf which, std::size_t block_bytes) {
     const std::scoped_lock growing(growth_mutex_);
-    while (pinned_ < capacity) grow(which, block_bytes);
+    while (pinned_ < capacity) grow(which, std::min(block_bytes, capacity - pinned_));
   }
 
   /// Unpins wholly free blocks, oldest first, until at most `keep` bytes are pinned. That waits for
@@ -86,11 +104,15 @@ class pinned_heap {
   }
 
  private:
+  [[nodiscard]] std::size_t room_to_split(limits most) const {
+    const std::size_t split = shelves_[large].split_bytes() + shelves_[small].split_bytes();
+    return most.split - std::min(split, most.split);
+  }
+
   CUFERRY_COLD void grow(shelf which, std::size_t block_bytes) {
     renew_owner();
     std::list<pinned_region> added;
-    const pinned_region& block =
-        added.emplace_back(owner_, std::min(block_bytes, capacity - pinned_));
+    const pinned_region& block = added.emplace_back(owner_, block_bytes, inherited_);
     const std::scoped_lock lock(lock_);
     shelves_[which].add_block(block.data(), block.size());
     pinned_ += block.size();
@@ -112,12 +134,13 @@ class pinned_heap {
   }
 
   const int device_;
+  const parts_in_use inherited_;
   std::atomic<std::size_t> pinned_{0};
 
   std::mutex growth_mutex_;  // Guards `blocks_`, and is held across CUDA calls.
   std::list<pinned_region> blocks_;
 
-  spin_lock lock_;  // Guards the rest, and never is.
+  spin_lock lock_;  // Guards the members below. It is never held across a CUDA call.
   std::array<range_allocator, 2> shelves_;
   context owner_;  // Written under both locks.
 };

@@ -2,10 +2,13 @@
 
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/host/fork_copy.hpp>
 #include <cuferry/detail/host/numa.hpp>
 #include <cuferry/detail/host/pages.hpp>
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -20,43 +23,69 @@ inline void check_pinned(CUresult status, std::size_t bytes) {
   if (status != CUDA_SUCCESS) throw cuda_error(status, text("pinning %zu bytes", bytes));
 }
 
+/// Keeps memory of our own registered with CUDA while it lives.
+class pinned_range {
+ public:
+  CUFERRY_COLD pinned_range(const context& user, void* data, std::size_t bytes) : data_(data) {
+    const context_scope scope(user);
+    owner_ = resource_owner_of(user);
+    check_pinned(register_memory(data, bytes), bytes);
+  }
+
+  pinned_range(const pinned_range&) = delete;
+  pinned_range& operator=(const pinned_range&) = delete;
+
+  /// Unregistering waits for the device's enqueued work.
+  CUFERRY_COLD ~pinned_range() {
+    clean_up_in(owner_, [this] { driver().host_unregister(data_); });
+  }
+
+  /// False once its context has been reset or destroyed, which ends the registration.
+  [[nodiscard]] bool alive() const { return owner_.alive(); }
+
+ private:
+  context owner_;
+  void* data_;
+};
+
+/// Waits for all the work that has been enqueued in `user`, on any stream. Unregistering a page
+/// does that. Unlike synchronising the context, it breaks no other thread's graph capture.
+inline void wait_for_device(const context& user) {
+  const mapping page = map_unshared_pages(page_size());
+  const pinned_range briefly(user, page.get(), page_size());
+}
+
 /// A mapping of our own near a GPU, registered with CUDA.
 ///
 /// That is many times faster than `cudaMallocHost`, which faults small pages in on one thread, and
 /// the memory stays mapped under our workers when the context dies.
 class pinned_region {
  public:
-  CUFERRY_COLD pinned_region(const context& owner, std::size_t bytes)
+  /// A forked child gets a copy of the `inherited` parts, and none of it if that is null.
+  CUFERRY_COLD pinned_region(const context& owner, std::size_t bytes,
+                             const parts_in_use& inherited = nullptr)
       : pages_(map_unshared_pages(bytes)), size_(bytes) {
     const context_scope scope(owner);
     prefer_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
     populate_in_parallel(data(), bytes);
+    const std::uintptr_t start = address_of(data());
+    if (inherited) for_child_.emplace(address_range{start, start + bytes}, inherited);
     pin_in(owner);
-  }
-
-  pinned_region(const pinned_region&) = delete;
-  pinned_region& operator=(const pinned_region&) = delete;
-
-  /// Unregistering waits for the device's enqueued work.
-  CUFERRY_COLD ~pinned_region() {
-    clean_up_in(owner_, [this] { driver().host_unregister(data()); });
   }
 
   /// Does nothing unless its context has been reset.
   CUFERRY_COLD void pin_in(const context& owner) {
-    if (owner_.alive()) return;
-    const context_scope scope(owner);
-    check_pinned(register_memory(data(), size_), size_);
-    owner_ = owner;
+    if (!pinned_ || !pinned_->alive()) pinned_.emplace(owner, data(), size_);
   }
 
   [[nodiscard]] std::byte* data() const { return pages_.get(); }
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  context owner_;
   mapping pages_;
   std::size_t size_;
+  std::optional<fork_copy> for_child_;
+  std::optional<pinned_range> pinned_;
 };
 
 /// The address at which the current device sees pinned memory. It can differ from the host's.

@@ -85,6 +85,7 @@ class registration {
   bool pin(const entry& wanted) {
     std::list<entry> added{wanted};
     const context_scope scope(wanted.owner);
+    added.front().owner = resource_owner_of(wanted.owner);
     void* const data = pointer_to(wanted.range.start);
     const std::size_t bytes = wanted.range.end - wanted.range.start;
     CUresult status = register_memory(data, bytes);

@@ -1,48 +1,70 @@
 #pragma once
 
+#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/cgroup.hpp>
+#include <cuferry/detail/host/cpu_set.hpp>
+#include <cuferry/detail/host/ranks.hpp>
 
-#include <sched.h>
+#include <dirent.h>
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
+#include <cstddef>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// The CPUs of the calling thread and of the main thread. A caller that is bound to one core should
-/// not confine our threads to it.
-inline cpu_set_t process_cpus() {
-  cpu_set_t mine{};
-  cpu_set_t main_thread{};
-  ::sched_getaffinity(0, sizeof mine, &mine);
-  ::sched_getaffinity(::getpid(), sizeof main_thread, &main_thread);
-  CPU_OR(&mine, &mine, &main_thread);
-  return mine;
-}
-
-/// The number of processes that torchrun or an MPI launcher started on this node.
-inline int local_ranks() {
-  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}) {
-    const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-    const long ranks = text != nullptr ? std::strtol(text, nullptr, 10) : 0;
-    if (ranks > 0 && ranks < INT_MAX) return static_cast<int>(ranks);
+/// The CPUs that the process had when GNU OpenMP bound its main thread to one of them, which it
+/// does before `main`. Empty if it didn't.
+CUFERRY_COLD inline cpu_set openmp_cpus() {
+  cpu_set cpus;
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  const bool binds = std::getenv("OMP_PROC_BIND") != nullptr ||
+                     std::getenv("OMP_PLACES") != nullptr ||
+                     std::getenv("GOMP_CPU_AFFINITY") != nullptr;
+  // NOLINTEND(concurrency-mt-unsafe)
+  void* const library = binds ? ::dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  if (library == nullptr) return cpus;
+  ::dlclose(library);  // The program's own reference keeps it loaded.
+  const auto places = reinterpret_cast<int (*)()>(::dlsym(library, "omp_get_num_places"));
+  const auto size_of = reinterpret_cast<int (*)(int)>(::dlsym(library, "omp_get_place_num_procs"));
+  const auto list =
+      reinterpret_cast<void (*)(int, int*)>(::dlsym(library, "omp_get_place_proc_ids"));
+  for (int place = 0; list != nullptr && place < places(); ++place) {
+    std::vector<int> ids(static_cast<std::size_t>(size_of(place)));
+    list(place, ids.data());
+    for (const int id : ids) cpus.add(static_cast<std::size_t>(id));
   }
-  return 1;
+  return cpus;
 }
 
-/// How many CPUs this process can keep busy without being throttled or crowding its sibling ranks.
-CUFERRY_COLD inline int cpu_budget(const std::string& root = "") {
-  const cpu_set_t mine = process_cpus();
+/// The CPUs on which any thread of the process may run. A launcher's binding holds for all threads,
+/// whereas a thread that binds itself should not confine ours.
+CUFERRY_COLD inline cpu_set process_cpus() {
+  cpu_set cpus = cpu_set::of_thread(0);
+  cpus |= openmp_cpus();
+  const owned<DIR, int (*)(DIR*)> threads(::opendir("/proc/self/task"), ::closedir);
+  if (!threads) return cpus;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+  while (const dirent* const entry = ::readdir(threads.get())) {
+    cpus |= cpu_set::of_thread(static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10)));
+  }
+  return cpus;
+}
+
+/// How many of its `cpus` this process can keep busy without being throttled or crowding its
+/// sibling ranks.
+CUFERRY_COLD inline int cpu_budget(const cpu_set& cpus = process_cpus(),
+                                   const std::string& root = "") {
   // Ranks share their launcher's CPUs. One that the launcher has bound keeps what it was given.
-  cpu_set_t shared{};
-  ::sched_getaffinity(::getppid(), sizeof shared, &shared);
-  CPU_OR(&shared, &shared, &mine);
-  const int share = std::min(CPU_COUNT(&shared), cgroup_quota(root)) / local_ranks();
-  return std::max(1, std::min(CPU_COUNT(&mine), share));
+  cpu_set shared = cpu_set::of_thread(::getppid());
+  shared |= cpus;
+  const int share = std::min(shared.count(), cgroup_quota(root)) / local_ranks().count;
+  return std::max(1, std::min(cpus.count(), share));
 }
 
 }  // namespace detail

@@ -3,7 +3,6 @@
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/owned.hpp>
-#include <cuferry/detail/host/cgroup.hpp>
 #include <cuferry/detail/host/threads.hpp>
 
 #include <sys/mman.h>
@@ -21,12 +20,6 @@ namespace detail {
 inline constexpr std::size_t huge_page = 2 * mib;
 
 inline std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }
-
-/// The machine's memory, or the cgroup's limit if that is less.
-inline std::size_t usable_memory() {
-  return std::min(static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * page_size(),
-                  static_cast<std::size_t>(cgroup_memory()));
-}
 
 inline std::byte* page_start(std::byte* pointer) {
   return pointer - address_of(pointer) % page_size();

@@ -38,7 +38,7 @@ class thread_group {
     std::size_t started = 0;
     try {
       threads_ = std::vector<pthread_t>(count);
-      for (const cpu_set_t cpus = process_cpus(); started < count; ++started) {
+      for (const cpu_set cpus = process_cpus(); started < count; ++started) {
         owned<task> given(new task{cpus, body});
         if (::pthread_create(&threads_[started], nullptr, run, given.get()) != 0) break;
         given.release();
@@ -58,14 +58,14 @@ class thread_group {
 
  private:
   struct task {
-    cpu_set_t cpus;
+    cpu_set cpus;
     std::function<void()> body;
   };
 
   static void* run(void* given) noexcept {
     const owned<task> own(static_cast<task*>(given));
     ::pthread_setname_np(::pthread_self(), "cuferry");
-    ::sched_setaffinity(0, sizeof own->cpus, &own->cpus);
+    own->cpus.confine_this_thread();
     own->body();
     return nullptr;
   }

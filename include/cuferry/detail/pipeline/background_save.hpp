@@ -5,6 +5,7 @@
 #include <cuferry/detail/host/file_writer.hpp>
 #include <cuferry/detail/host/io_team.hpp>
 #include <cuferry/detail/host/process.hpp>
+#include <cuferry/detail/host/warm_pages.hpp>
 #include <cuferry/detail/pipeline/file_transfer.hpp>
 #include <cuferry/detail/pipeline/in_flight.hpp>
 
@@ -34,7 +35,7 @@ struct snapshot {
 
   std::vector<placed> windows;
   byte_budget::share share;
-  mapping pages;
+  warm_pages::block pages;
   std::vector<awaited> copies;  ///< Last, so that they end before their memory goes.
 };
 

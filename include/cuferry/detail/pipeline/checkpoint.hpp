@@ -38,11 +38,12 @@ struct snapshot_plan {
 CUFERRY_PER_BINARY inline void take_snapshot(const venue& where, const file_layout& layout,
                                              const window* windows, const snapshot_plan& plan,
                                              snapshot& taken) {
-  taken.pages = map_unshared_pages(plan.bytes);
+  taken.pages = warm_pages::take(plan.bytes, false);
   std::vector<segment> from_device;
   std::vector<segment> from_host;
   for (std::size_t i = 0; i < plan.starts.size(); ++i) {
     std::byte* const buffer = taken.pages.get() + plan.starts[i];
+    layout.clear_gaps(windows[i], buffer);
     taken.windows.push_back({windows[i], buffer});
     layout.list(windows[i], buffer, direction::download, false, from_device);
     layout.list(windows[i], buffer, direction::download, true, from_host);

@@ -48,6 +48,15 @@ struct file_layout {
     });
   }
 
+  /// Zeroes what lies between the entries in a window's `buffer`, which may hold other bytes.
+  void clear_gaps(const window& stretch, std::byte* buffer) const {
+    std::uint64_t next = stretch.offset;
+    for_each_part(entries, stretch, [&](const file_part& part) {
+      std::fill_n(buffer + (next - stretch.offset), part.offset - next, std::byte{});
+      next = part.end();
+    });
+  }
+
   std::vector<file_part> entries;
   std::uint64_t bytes = 0;
   std::uint64_t end = 0;  ///< Of the last one in the file.
