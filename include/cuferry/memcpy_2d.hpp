@@ -13,7 +13,8 @@ CUFERRY_NAMESPACE_BEGIN
 ///
 /// The padding between the rows is neither read nor written. The two sides may interleave, but must
 /// share no byte.
-/// @throws error if the width is above a pitch or a size overflows, and as `memcpy` does.
+/// @throws error if the sides share a byte, the width is above a pitch or a size overflows, and as
+///         `memcpy` does.
 CUFERRY_PER_BINARY inline void memcpy_2d(void* dst, std::size_t dst_pitch, const void* src,
                                          std::size_t src_pitch, std::size_t width,
                                          std::size_t height, const policy& how = {}) {

@@ -283,6 +283,22 @@ TEST_CASE("two sides may interleave in one buffer") {
   CHECK(both.first_wrong() == -1);
 }
 
+TEST_CASE("sides that share a byte in any row are rejected, and no byte moves") {
+  const auto call = GENERATE(form::blocking, form::async);
+  const memory kind = GENERATE(memory::device, memory::pageable);
+  const auto rejects = [&](std::size_t dst_at, std::size_t dst_pitch) {
+    mirror both(kind, 4_KiB, 1);
+    const cuferry::error thrown =
+        error_from([&] { copy_2d(call, both, dst_at, dst_pitch, both, 32, 16, 10, {}); });
+    CHECK(thrown.code() == std::errc::invalid_argument);
+    CHECK_THAT(thrown.what(), ContainsSubstring("the two sides overlap"));
+    CHECK(holds_pattern(contents(both.actual), 1));
+  };
+  rejects(32, 32);
+  rejects(9 * 32 + 15, 32);
+  rejects(16, 33);
+}
+
 TEST_CASE("a captured strided copy of pinned memory replays, however narrow its rows") {
   mirror host(memory::pinned, 1_MiB, 1);
   mirror device(memory::device, 1_MiB, 2);
@@ -346,6 +362,7 @@ TEST_CASE("a bad shape is named, and no byte moves") {
   rejects(views({3, 5}, {1ULL << 62, 1}, {5, 1}), "dimension 0: a stride");
   rejects(views({3, 5}, {0, 1}, {5, 1}), "dimension 0: the destination's stride is zero");
   rejects(views({3, 5}, {1, 1}, {5, 1}), "its elements overlap");
+  rejects(views({3, 5}, {8, 2}, {5, 1}), "its elements overlap");
   cuda_try(cudaDeviceSynchronize());
   CHECK(device.first_wrong() == -1);
 }

@@ -151,8 +151,7 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void
   if (shape.dims.empty()) return submit(call, dst, src, shape.width, how, wait);
   validate_side(call, "destination", dst, shape.span(dst_side));
   validate_side(call, "source", src, shape.span(src_side));
-  // The sides may interleave, so only their first rows show an overlap at no cost.
-  validate_apart(call, dst, shape.width, src, shape.width);
+  validate_no_overlap(call, dst, src, shape);
 
   const memory_info to = inspect(dst, shape.span(dst_side));
   const memory_info from = inspect(src, shape.span(src_side));

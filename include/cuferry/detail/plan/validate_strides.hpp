@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cuferry/core/error.hpp>
+#include <cuferry/detail/plan/overlap.hpp>
 #include <cuferry/detail/plan/strides.hpp>
+#include <cuferry/detail/plan/validate.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -14,6 +16,10 @@ namespace detail {
 [[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
                                           const std::string& cause) {
   reject(call, text("dimension %zu: %s", index, cause.c_str()));
+}
+
+[[noreturn]] inline void reject_overlapping_elements(const char* call) {
+  reject(call, "the destination's strides make its elements overlap");
 }
 
 /// Adds `count * size` to `total`, and tells whether that can still be addressed.
@@ -59,8 +65,20 @@ inline bool validate_strides(const char* call, const strides& shape) {
       reject_dimension(call, i, "the destination's stride is zero, so its elements overlap");
     }
   }
-  if (bytes > dst_span) reject(call, "the destination's strides make its elements overlap");
+  if (bytes > dst_span) reject_overlapping_elements(call);
   return true;
+}
+
+/// For a valid shape, whose dimensions are in the order of the destination's strides.
+inline void validate_no_overlap(const char* call, const void* dst, const void* src,
+                                const strides& shape) {
+  if (destination_overlaps_itself(shape)) reject_overlapping_elements(call);
+  if (sides_overlap(address_of(dst), address_of(src), shape)) {
+    reject(call,
+           text("the two sides overlap: they start %zu bytes apart, and their rows share bytes;"
+                " copy through a separate buffer",
+                distance_between(dst, src)));
+  }
 }
 
 }  // namespace detail
