@@ -29,8 +29,7 @@ class pinned_region {
   CUFERRY_COLD pinned_region(const context& owner, std::size_t bytes)
       : pages_(map_unshared_pages(bytes)), size_(bytes) {
     const context_scope scope(owner);
-    prefer_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
-    populate_in_parallel(data(), bytes);
+    populate_on_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
     pin_in(owner);
   }
 

@@ -1,27 +1,70 @@
 #pragma once
 
-#include <cuferry/core/version.hpp>
+#include <cuferry/core/text.hpp>
+#include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/host/small_file.hpp>
 
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstddef>
+#include <cstdlib>
+#include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Asks that untouched pages come from `node`. Memory from elsewhere is only slower, so an unknown
-/// node and a refusal are both ignored.
-inline void prefer_numa_node(void* pages, std::size_t bytes, int node) {
+/// Asks that untouched pages come from `node`, and tells whether the system agreed.
+inline bool prefer_numa_node(void* pages, std::size_t bytes, int node) {
   constexpr long preferred_policy = 1;  // MPOL_PREFERRED, whose header clashes with libnuma's.
   constexpr std::size_t word_bits = 64;
   std::array<unsigned long, 16> mask{};
   const auto bit = static_cast<std::size_t>(node);
-  if (node < 0 || bit >= mask.size() * word_bits) return;
+  if (node < 0 || bit >= mask.size() * word_bits) return false;
   mask[bit / word_bits] = 1UL << bit % word_bits;
-  ::syscall(SYS_mbind, pages, bytes, preferred_policy, mask.data(), mask.size() * word_bits + 1,
-            0L);
+  return ::syscall(SYS_mbind, pages, bytes, preferred_policy, mask.data(),
+                   mask.size() * word_bits + 1, 0L) == 0;
+}
+
+/// Empty if the node has no CPUs, or the system doesn't tell.
+CUFERRY_COLD inline cpu_set_t cpus_of_numa_node(int node, const std::string& root = "") {
+  // The file holds a list such as "0-3,8".
+  std::string list =
+      read_text(text("%s/sys/devices/system/node/node%d/cpulist", root.c_str(), node));
+  cpu_set_t cpus{};
+  for (char* next = list.data(); *next >= '0' && *next <= '9';) {
+    const std::size_t first = std::strtoul(next, &next, 10);
+    const std::size_t last = *next == '-' ? std::strtoul(next + 1, &next, 10) : first;
+    for (std::size_t cpu = first; cpu <= last && cpu < CPU_SETSIZE; ++cpu) CPU_SET(cpu, &cpus);
+    if (*next == ',') ++next;
+  }
+  return cpus;
+}
+
+/// Moves the calling thread to those of `cpus` that it already may use. If there are none, it moves
+/// to any of `cpus` that its cgroup allows, and otherwise stays where it is.
+inline void move_thread_to(const cpu_set_t& cpus) {
+  cpu_set_t both{};
+  ::sched_getaffinity(0, sizeof both, &both);
+  CPU_AND(&both, &both, &cpus);
+  ::sched_setaffinity(0, sizeof cpus, CPU_COUNT(&both) > 0 ? &both : &cpus);
+}
+
+/// Faults in a new mapping with memory from `node`. Memory from elsewhere is only slower, so it
+/// serves if the node is unknown or out of reach.
+CUFERRY_COLD inline void populate_on_numa_node(std::byte* data, std::size_t bytes, int node,
+                                               const std::string& root = "") {
+  // Docker's default profile refuses to set a policy. A page then comes from the node of the CPU
+  // that touches it first.
+  const cpu_set_t cpus =
+      prefer_numa_node(data, bytes, node) ? cpu_set_t{} : cpus_of_numa_node(node, root);
+  if (CPU_COUNT(&cpus) == 0) {
+    populate_in_parallel(data, bytes);
+  } else {
+    populate_in_parallel(data, bytes, [&] { move_thread_to(cpus); });
+  }
 }
 
 }  // namespace detail

@@ -14,6 +14,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -81,8 +82,10 @@ inline void populate(std::byte* data, std::size_t bytes) {
   ::madvise(start, static_cast<std::size_t>(data - start) + bytes, populate_write);
 }
 
-/// Faults in a new mapping on several threads.
-CUFERRY_COLD inline void populate_in_parallel(std::byte* data, std::size_t bytes) {
+/// Faults in a new mapping on several threads. If there is a `move_thread`, each new thread calls
+/// it first, and the calling thread touches only what no new thread could be started for.
+CUFERRY_COLD inline void populate_in_parallel(std::byte* data, std::size_t bytes,
+                                              const std::function<void()>& move_thread = nullptr) {
   constexpr std::size_t most_threads = 16;
   std::atomic<std::size_t> next{0};
   const auto touch = [&] {
@@ -92,11 +95,14 @@ CUFERRY_COLD inline void populate_in_parallel(std::byte* data, std::size_t bytes
       for (; at < end; at += page_size()) data[at] = std::byte{};
     }
   };
-  const std::size_t wanted = std::min(bytes / huge_page, most_threads);
+  std::size_t threads = std::clamp<std::size_t>(bytes / huge_page, 1, most_threads);
+  if (threads > 1) threads = std::min(threads, static_cast<std::size_t>(cpu_budget()));
   thread_group helpers;
-  if (wanted > 1)
-    helpers.start(std::min(wanted, static_cast<std::size_t>(cpu_budget())) - 1, touch);
-  touch();
+  helpers.start(move_thread ? threads : threads - 1, [&] {
+    if (move_thread) move_thread();
+    touch();
+  });
+  if (!move_thread || helpers.size() == 0) touch();
 }
 
 /// Guesses from a few pages whether writing to a range would take page faults.
