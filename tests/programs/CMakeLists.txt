@@ -41,8 +41,14 @@ set_tests_properties(
              "CUDA_MODULE_LOADING=LAZY;CUDA_DEVICE_MAX_CONNECTIONS=1;CUDA_LAUNCH_BLOCKING=1")
 
 if(TARGET CUDA::nvtx3)
+  add_library(nvtx_profiler SHARED nvtx_profiler.cpp)
+  target_link_libraries(nvtx_profiler PRIVATE CUDA::nvtx3)
   cuferry_add_model_executable(model_nvtx nvtx.cpp)
+  target_link_libraries(model_nvtx PRIVATE nvtx_profiler)
+  cuferry_add_test(model.nvtx.linked model_nvtx linked)
   cuferry_add_test(model.nvtx model_nvtx)
+  set_tests_properties(model.nvtx PROPERTIES ENVIRONMENT
+                       NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_profiler>)
 endif()
 
 foreach(name IN ITEMS first_library second_library first_hidden_library second_hidden_library)

@@ -1,6 +1,11 @@
-// Stands in for a profiler, and checks the ranges that a transfer shows it.
+// Checks the ranges that a transfer shows a profiler. With the argument "linked", the profiler is
+// one that is linked into the program. Otherwise the environment names it, as under Nsight.
 
 #include <cuferry/cuferry.hpp>
+
+#ifdef NVTX_VERSION
+#error "cuferry must leave the choice between NVTX 2 and NVTX 3 to the program"
+#endif
 
 #include <nvtx3/nvToolsExt.h>
 
@@ -8,45 +13,17 @@
 #include <cstdlib>
 #include <string>
 
+#include "nvtx_profiler.hpp"
 #include "support/buffers.hpp"
 #include "support/pattern.hpp"
 
-namespace {
-
 using namespace support;
 
-std::string seen;
-
-nvtxDomainHandle_t create_domain(const char* name) {
-  seen += std::string(name) + ":";
-  return reinterpret_cast<nvtxDomainHandle_t>(&seen);
-}
-
-int push(nvtxDomainHandle_t, const nvtxEventAttributes_t* range) {
-  seen += std::string("[") + range->message.ascii;
-  return 0;
-}
-
-int pop(nvtxDomainHandle_t) {
-  seen += "]";
-  return 0;
-}
-
-int attach(NvtxGetExportTableFunc_t exports) {
-  NvtxFunctionTable table = nullptr;
-  unsigned size = 0;
-  static_cast<const NvtxExportTableCallbacks*>(exports(NVTX_ETID_CALLBACKS))
-      ->GetModuleFunctionTable(NVTX_CB_MODULE_CORE2, &table, &size);
-  *table[NVTX_CBID_CORE2_DomainCreateA] = reinterpret_cast<NvtxFunctionPointer>(create_domain);
-  *table[NVTX_CBID_CORE2_DomainRangePushEx] = reinterpret_cast<NvtxFunctionPointer>(push);
-  *table[NVTX_CBID_CORE2_DomainRangePop] = reinterpret_cast<NvtxFunctionPointer>(pop);
-  return 1;
-}
-
-}  // namespace
-
-int main() {  // NOLINT(bugprone-exception-escape)
-  InitializeInjectionNvtx2_fnptr = attach;
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc > 1 && std::string(argv[1]) == "linked") {
+    InitializeInjectionNvtx2_fnptr = InitializeInjectionNvtx2;
+  }
+  std::string& seen = profiler_log();
   const buffer device(memory::device, 1_MiB);
   const auto host = pattern(1, device.size());
   cuferry::copy_async(host, device, cuferry::policy().labelled("100% of the weights")).wait();
@@ -55,9 +32,11 @@ int main() {  // NOLINT(bugprone-exception-escape)
   } catch (const cuferry::error&) {
     seen += "!";
   }
+  // The program's own NVTX attaches too, and takes nothing from cuferry's.
+  nvtxDomainCreateA("own");
   std::puts(seen.c_str());
   return seen == "cuferry:[copy_async: 100% of the weights[upload of 1048576 bytes, staged by DMA]]"
-                 "[wait][memcpy]!"
+                 "[wait][memcpy]!own:"
              ? EXIT_SUCCESS
              : EXIT_FAILURE;
 }
