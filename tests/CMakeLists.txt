@@ -2,10 +2,10 @@ cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
 set(api bad_input batch caller_state capture chunks deadlock engine file file_async file_errors
-        file_replace kernel large memcpy memory_kinds ordering pinned_memory pinned_pool policy random
-        range report reset scheduling scoped_pin soak strided transfer)
+        file_locks file_order file_replace kernel large memcpy memory_kinds ordering pinned_memory
+        pinned_pool policy random range report reset scheduling scoped_pin soak strided transfer)
 set(faults contention disk failure libraries machine pool shapes timing)
-set(unit lane line_copy numbers plan route strides system windows)
+set(unit lane line_copy numa numbers overlap plan route strides system windows)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -22,7 +22,8 @@ cuferry_add_model_executable(model_tests api/convert_test.cpp ${faults_sources} 
 target_link_libraries(model_tests PRIVATE cuferry_api_tests cuferry_model_harness)
 # faults/disk_test.cpp stands between cuferry and these calls.
 target_link_options(model_tests PRIVATE
-                    LINKER:--wrap=pread,--wrap=pwrite,--wrap=fsync,--wrap=openat,--wrap=renameat)
+                    LINKER:--wrap=pread,--wrap=pwrite,--wrap=fsync,--wrap=openat,--wrap=renameat
+                    LINKER:--wrap=fstatfs)
 
 # It replaces operator new, and so is a program of its own.
 cuferry_add_model_executable(model_scarcity faults/scarcity.cpp faults/scarcity_test.cpp)

@@ -2,6 +2,9 @@
 
 // What the tests of the file calls share.
 
+#include <sys/fsuid.h>
+#include <unistd.h>
+
 #include <filesystem>
 #include <system_error>
 
@@ -10,6 +13,14 @@
 namespace support {
 
 namespace fs = std::filesystem;
+
+/// Takes root's privileges over files from this thread.
+struct as_ordinary_user {
+  as_ordinary_user() { ::setfsuid(::geteuid() == 0 ? 65534 : ::geteuid()); }
+  as_ordinary_user(const as_ordinary_user&) = delete;
+  as_ordinary_user& operator=(const as_ordinary_user&) = delete;
+  ~as_ordinary_user() { ::setfsuid(::geteuid()); }
+};
 
 /// Writes with either call, and waits.
 template <class Entries>

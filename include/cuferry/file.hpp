@@ -43,7 +43,8 @@ CUFERRY_PER_BINARY void submit_read(const char* call, const file_ref& file, cons
 /// Writes a contiguous range of entries to a file, after earlier work on the stream.
 ///
 /// A path gets a new file, with zeros between the entries, all at once or not at all. The old one's
-/// permissions are kept, and so are symbolic links to it. A descriptor is written in place.
+/// permissions and extended attributes are kept, and so are symbolic links to it. A descriptor is
+/// written in place.
 /// @throws error with the path and the cause if the file can't be written, which leaves a path's
 ///         old file as it was. If only syncing the directory fails, the new one is in its place.
 ///         Also if an entry is null, or two overlap in the file.
@@ -81,9 +82,11 @@ template <class Entries = std::initializer_list<const_file_entry>, detail::if_en
   return write_file_async(file, {{src, 0, bytes}}, how, options);
 }
 
-/// Fills a contiguous range of `file_entry` from a file, after earlier work on the stream.
+/// Fills a contiguous range of `file_entry` from a file, after earlier work on the stream and
+/// after the process's earlier saves to that file.
 /// @throws error with the path and the cause if the file can't be opened or is too short, before
 ///         any byte moves. Also if it fails or shrinks midway, which leaves the memory unspecified.
+///         Also if a `write_file_async` that it follows has failed.
 template <class Entries = std::initializer_list<file_entry>, detail::if_entries<Entries> = 0>
 CUFERRY_PER_BINARY void read_file(const file_ref& file, const Entries& entries,
                                   const policy& how = {}, const file_options& options = {}) {

@@ -1,25 +1,12 @@
 // File calls that must fail.
 
 #include <fcntl.h>
-#include <sys/fsuid.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "file_testing.hpp"
-
-namespace {
-
-/// Takes root's privileges over files from this thread.
-struct as_ordinary_user {
-  as_ordinary_user() { ::setfsuid(::geteuid() == 0 ? 65534 : ::geteuid()); }
-  as_ordinary_user(const as_ordinary_user&) = delete;
-  as_ordinary_user& operator=(const as_ordinary_user&) = delete;
-  ~as_ordinary_user() { ::setfsuid(::geteuid()); }
-};
-
-}  // namespace
 
 TEST_CASE("a missing file, a directory and a short file are named, and no byte moves") {
   const auto call = GENERATE(form::blocking, form::async);

@@ -1,12 +1,16 @@
 // What a save does to whatever its path leads to.
 
 #include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <optional>
+#include <utility>
 
 #include "file_testing.hpp"
 
@@ -50,6 +54,76 @@ TEST_CASE("a save keeps the old file's access control list") {
   std::array<std::uint32_t, 11> kept{};
   ::getxattr(file.c_str(), name, kept.data(), sizeof kept);
   CHECK(kept == list);
+}
+
+TEST_CASE("a save keeps the set-ID bits only if it keeps the owner and the group") {
+  const scratch_directory directory;
+  const fs::path file = directory / "program";
+  const auto mode_after_save = [&](bool privileged) {
+    fs::permissions(file, static_cast<fs::perms>(06777));
+    std::optional<as_ordinary_user> user;
+    if (!privileged) user.emplace();
+    cuferry::write_file(file, "new", 3);
+    return fs::status(file).permissions();
+  };
+  put_file(file, {});
+  CHECK(mode_after_save(true) == static_cast<fs::perms>(06777));
+
+  fs::permissions(directory.path(), fs::perms::all);
+  // The ordinary user's own number is 65534, and it shares this process's group.
+  const auto [owner, group] =
+      GENERATE(std::pair<uid_t, gid_t>{1234, ::getegid()}, std::pair<uid_t, gid_t>{65534, 4321});
+  if (::chown(file.c_str(), owner, group) != 0) SKIP("Only root can give a file away.");
+  CHECK(mode_after_save(true) == static_cast<fs::perms>(06777));
+  CHECK(mode_after_save(false) == static_cast<fs::perms>(0777));
+}
+
+TEST_CASE("a save keeps the old file's extended attributes, but not its capabilities") {
+  const scratch_directory directory;
+  const fs::path file = directory / "labelled";
+  put_file(file, {});
+  if (::setxattr(file.c_str(), "user.run", "17", 2, 0) != 0) SKIP("There are no attributes here.");
+  REQUIRE(::setxattr(file.c_str(), "user.empty", "", 0, 0) == 0);
+  // Revision 2, with one capability permitted. Only root can set it.
+  const std::array<std::uint32_t, 5> capabilities{0x02000000, 1, 0, 0, 0};
+  ::setxattr(file.c_str(), "security.capability", capabilities.data(), sizeof capabilities, 0);
+
+  write_as(GENERATE(form::blocking, form::async), file, device_pattern(1, 100));
+  std::array<char, 8> value{};
+  CHECK(::getxattr(file.c_str(), "user.run", value.data(), value.size()) == 2);
+  CHECK(std::string(value.data()) == "17");
+  CHECK(::getxattr(file.c_str(), "user.empty", nullptr, 0) == 0);
+  CHECK(::getxattr(file.c_str(), "security.capability", nullptr, 0) == -1);
+}
+
+TEST_CASE("a save onto a mounted file is refused before it writes, and a descriptor works") {
+  const scratch_directory directory;
+  const fs::path outside = directory / "outside";
+  const fs::path inside = directory / "inside";
+  put_file(outside, pattern(2, 100));
+  put_file(inside, {});
+  bool wrote = false;
+  const cuferry::file_options options{true, [&](std::uint64_t, std::uint64_t) { wrote = true; }};
+  // The mount is in a namespace that only this new thread has, and that ends with it.
+  const auto refusal =
+      std::async(std::launch::async, [&]() -> std::optional<cuferry::error> {
+        if (::unshare(CLONE_NEWNS) != 0 ||
+            ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+            ::mount(outside.c_str(), inside.c_str(), nullptr, MS_BIND, nullptr) != 0) {
+          return std::nullopt;
+        }
+        cuferry::write_file(opened(inside, O_WRONLY).get(), pattern(1, 100).data(), 100);
+        return error_from([&] { cuferry::write_file(inside, "new", 3, {}, options); });
+      }).get();
+  if (!refusal) SKIP("Mounts are forbidden here.");
+  const cuferry::error thrown = refusal.value_or(cuferry::error(std::error_code()));
+  CHECK(thrown.code() == std::errc::device_or_resource_busy);
+  CHECK_THAT(thrown.what(), ContainsSubstring(inside.string()) &&
+                                ContainsSubstring("can't be replaced atomically") &&
+                                ContainsSubstring("mount its directory"));
+  CHECK_FALSE(wrote);
+  CHECK((file_contents(outside) == pattern(1, 100)));
+  CHECK(directory.file_count() == 2);
 }
 
 TEST_CASE("a path to something other than a file is never replaced") {

@@ -1,11 +1,18 @@
 // Disks that are slow, full or odd. The linker sends cuferry's system calls through this file.
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <csignal>
+#include <fstream>
+#include <list>
+#include <memory>
 #include <mutex>
 #include <shared_mutex>
 #include <string>
@@ -54,6 +61,8 @@ struct odd_disk {
   bool refuses_direct = false;
   bool has_unnamed_files = true;
   bool fails_to_sync = false;
+  bool has_local_locks = false;  ///< Like a FUSE mount, whose locks other hosts don't see.
+  int signal_before_rename = 0;
   int first_failure = INT32_MAX;
   int failure = ENOSPC;
 
@@ -68,6 +77,39 @@ struct odd_disk {
   const std::filesystem::path path = directory / "file";
 };
 
+/// A save that has made its new file, and has not committed it yet.
+struct unfinished_save {
+  explicit unfinished_save(const std::filesystem::path& path)
+      : place(label, path), file(label, place.create(), O_WRONLY) {}
+
+  const cuferry::detail::file_label label{"write_file", "the file"};
+  cuferry::detail::replacement place;
+  cuferry::detail::open_file file;
+};
+
+/// Starts a process that begins `count` saves, and gets `signal` as it is about to rename the last
+/// one's file. It has abandoned all the others but the last `kept` by then. Returns once it has
+/// died or stopped.
+pid_t interrupt_a_save(odd_disk& disk, int signal, std::size_t count = 1, std::size_t kept = 1) {
+  const pid_t child = ::fork();
+  if (child == 0) {
+    try {
+      disk.signal_before_rename = signal;
+      std::list<unfinished_save> saves;
+      while (saves.size() < count) saves.emplace_back(disk.path);
+      while (saves.size() > kept) saves.pop_front();
+      saves.back().place.commit(saves.back().file, false);
+    } catch (...) {
+      ::_exit(1);
+    }
+    ::_exit(0);
+  }
+  int status = 0;
+  REQUIRE(::waitpid(child, &status, WUNTRACED) == child);
+  REQUIRE_FALSE(WIFEXITED(status));
+  return child;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(*-identifier*, misc-use-internal-linkage)
@@ -78,6 +120,7 @@ ssize_t __real_pwrite(int, const void*, std::size_t, off_t);
 int __real_fsync(int);
 int __real_openat(int, const char*, int, ...);
 int __real_renameat(int, const char*, int, const char*);
+int __real_fstatfs(int, struct statfs*);
 
 ssize_t __wrap_pread(int file, void* data, std::size_t bytes, off_t offset) {
   odd_disk* const disk = odd_disk::current;
@@ -109,8 +152,19 @@ int __wrap_openat(int directory, const char* path, int flags, mode_t mode) {
 }
 
 int __wrap_renameat(int from, const char* old_name, int to, const char* new_name) {
-  if (odd_disk* const disk = odd_disk::current) disk->note("rename");
+  if (odd_disk* const disk = odd_disk::current) {
+    disk->note("rename");
+    if (disk->signal_before_rename != 0) ::kill(::getpid(), disk->signal_before_rename);
+  }
   return __real_renameat(from, old_name, to, new_name);
+}
+
+int __wrap_fstatfs(int file, struct statfs* found) {
+  const int status = __real_fstatfs(file, found);
+  if (const odd_disk* const disk = odd_disk::current) {
+    found->f_type = disk->has_local_locks ? FUSE_SUPER_MAGIC : TMPFS_MAGIC;
+  }
+  return status;
 }
 }
 // NOLINTEND(*-identifier*, misc-use-internal-linkage)
@@ -196,6 +250,116 @@ TEST_CASE_METHOD(odd_disk,
   cuferry::write_file_async(path, device.data(), 100, cuferry::policy().with(engine)).detach();
   CHECK(reports == 1);
   CHECK(error_from([&] { engine.check(); }).code() == std::errc::no_space_on_device);
+}
+
+TEST_CASE_METHOD(odd_disk, "the next save to a path removes what a killed one left") {
+  has_unnamed_files = GENERATE(true, false);
+  has_local_locks = GENERATE(true, false);
+  put_file(path, pattern(2, 1000));
+  for (int kills = 0; kills < 3; ++kills) {
+    interrupt_a_save(*this, SIGKILL);
+    CHECK(directory.file_count() == 2);
+  }
+  CHECK((file_contents(path) == pattern(2, 1000)));
+  write_as(GENERATE(form::blocking, form::async), path, device_pattern(1, 1000));
+  CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE_METHOD(odd_disk, "leftovers are found however many saves were under way") {
+  has_unnamed_files = false;
+  const std::size_t kept = GENERATE(1U, 70U);
+  interrupt_a_save(*this, SIGKILL, 70, kept);
+  CHECK(directory.file_count() >= kept);
+  cuferry::write_file(path, "new", 3);
+  CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE_METHOD(odd_disk, "a save leaves the file of another process's live save alone") {
+  has_unnamed_files = GENERATE(true, false);
+  const pid_t other = interrupt_a_save(*this, SIGSTOP);
+  CHECK_NOTHROW(cuferry::write_file(path, "new", 3));
+  CHECK(directory.file_count() == 2);
+  ::kill(other, SIGCONT);
+  int status = -1;
+  ::waitpid(other, &status, 0);
+  CHECK(status == 0);
+  CHECK(file_contents(path).empty());
+  CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE_METHOD(odd_disk, "saves that can't see each other's locks leave each other's files") {
+  has_unnamed_files = false;
+  has_local_locks = GENERATE(true, false);
+  // A file that nobody has locked is what a live save on such a host looks like.
+  interrupt_a_save(*this, SIGKILL);
+  has_local_locks = !has_local_locks;
+  cuferry::write_file(path, "new", 3);
+  CHECK(directory.file_count() == 2);
+}
+
+TEST_CASE_METHOD(odd_disk, "many saves to one path at once all succeed, and leave nothing else") {
+  has_unnamed_files = GENERATE(true, false);
+  CHECK(all_threads(12, [&](std::size_t) {
+    for (int i = 0; i < 100; ++i) {
+      unfinished_save save(path);
+      save.place.commit(save.file, false);
+    }
+    return true;
+  }));
+  cuferry::write_file(path, "new", 3);
+  CHECK(directory.file_count() == 1);
+}
+
+TEST_CASE_METHOD(odd_disk, "a save whose file was removed never renames another save's") {
+  has_unnamed_files = false;
+  auto robbed = std::make_unique<unfinished_save>(path);
+  fs::remove(*fs::directory_iterator(directory.path()));
+  unfinished_save next(path);
+  CHECK_THROWS_WITH(robbed->place.commit(robbed->file, false), ContainsSubstring("temporary file"));
+  robbed.reset();
+  CHECK_FALSE(fs::exists(path));
+  CHECK_NOTHROW(next.place.commit(next.file, false));
+}
+
+TEST_CASE("the options that keep a network file system's locks on one host are seen") {
+  const scratch_directory root;
+  fs::create_directories(root / "proc/self");
+  std::ofstream(root / "proc/self/mountinfo")
+      << "31 1 0:50 / /a rw shared:1 - nfs4 server:/a rw,vers=4.2,local_lock=none\n"
+         "3 1 0:51 / /b rw - nfs server:/b rw,nolock,local_lock=all,vers=3\n"
+         "32 1 0:52 / /c rw - lustre server:/c rw,localflock,lazystatfs\n";
+  using cuferry::detail::has_mount_option;
+  CHECK(has_mount_option(31, "local_lock=none", root.path()));
+  CHECK_FALSE(has_mount_option(3, "local_lock=none", root.path()));
+  CHECK_FALSE(has_mount_option(32, "flock", root.path()));
+}
+
+TEST_CASE_METHOD(odd_disk, "a load fails if the save that it follows does") {
+  put_file(path, pattern(2, 1000));
+  const opened descriptor(path, O_WRONLY);
+  const auto file = GENERATE(true, false) ? cuferry::file_ref(path) : descriptor.get();
+  const buffer device = device_pattern(1, 1000);
+  std::vector<std::byte> back(1000);
+  const auto load = [&] { cuferry::read_file(path, back.data(), back.size(), 0, stream()); };
+  first_failure = 1;
+  const held_stream slow(500ms);
+  auto saving = cuferry::write_file_async(file, device.data(), device.size(), slow);
+  check_fails(std::errc::operation_canceled, path, load);
+  CHECK(error_from([&] { saving.wait(); }).code() == std::errc::no_space_on_device);
+  first_failure = INT32_MAX;
+  load();
+  CHECK(holds_pattern(back, 2));
+}
+
+TEST_CASE_METHOD(odd_disk, "a load succeeds if a failed save was followed by a good one") {
+  const buffer device = device_pattern(1, 1000);
+  first_failure = 1;
+  const held_stream slow(50ms);
+  auto failing = cuferry::write_file_async(path, device.data(), device.size(), slow);
+  // This one writes nothing, so the full disk doesn't stop it.
+  const auto emptying = cuferry::write_file_async(path, nullptr, 0, stream());
+  CHECK_NOTHROW(cuferry::read_file(path, nullptr, 0, 0, stream()));
+  CHECK_THROWS_AS(failing.wait(), cuferry::error);
 }
 
 TEST_CASE_METHOD(odd_disk, "a read error is named") {

@@ -3,6 +3,7 @@
 #include <cuferry/core/error.hpp>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -21,6 +22,10 @@ auto uninterrupted(const Call& call) {
   return result;
 }
 
+inline bool is_same_file(const struct stat& one, const struct stat& other) {
+  return one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
 /// Owns a file descriptor, or is empty.
 class descriptor {
  public:
@@ -34,13 +39,25 @@ class descriptor {
 
   ~descriptor() { close(); }
 
-  /// Empty, with `errno` set, if it fails. A FIFO doesn't make it wait.
+  /// Empty, with `errno` set, if it fails. A FIFO doesn't make it wait. A lease, such as a file
+  /// server holds for its clients, does until the holder gives way or the system breaks it.
   static descriptor open(int directory, const std::string& path, int flags, mode_t mode = 0) {
-    descriptor opened;
-    const int always = O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    opened.number_ =
-        uninterrupted([&] { return ::openat(directory, path.c_str(), flags | always, mode); });
-    return opened;
+    descriptor opened = open_now(directory, path.c_str(), flags, mode);
+    if (opened.is_open() || errno != EWOULDBLOCK) return opened;
+    // The file that is checked is the one that is opened, even if a FIFO takes its name meanwhile.
+    const descriptor place = open_now(directory, path.c_str(), O_PATH);
+    if (!place.is_open()) return {};
+    struct stat status{};
+    if (::fstat(place.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+      return open_at(AT_FDCWD, path_of(place.get()).c_str(), flags, mode);
+    }
+    errno = EWOULDBLOCK;
+    return {};
+  }
+
+  /// The same, but it fails with `EWOULDBLOCK` instead of waiting for a lease.
+  static descriptor open_now(int directory, const char* path, int flags, mode_t mode = 0) {
+    return open_at(directory, path, flags | O_NONBLOCK, mode);
   }
 
   static descriptor duplicate(int number) {
@@ -59,6 +76,13 @@ class descriptor {
   bool close() { return number_ < 0 || ::close(std::exchange(number_, -1)) == 0 || errno == EINTR; }
 
  private:
+  static descriptor open_at(int directory, const char* path, int flags, mode_t mode) {
+    descriptor opened;
+    opened.number_ = uninterrupted(
+        [&] { return ::openat(directory, path, flags | O_CLOEXEC | O_NOCTTY, mode); });
+    return opened;
+  }
+
   int number_ = -1;
 };
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cuferry/core/file_terms.hpp>
-#include <cuferry/core/owned.hpp>
+#include <cuferry/detail/host/file_order.hpp>
+#include <cuferry/detail/host/file_region.hpp>
 #include <cuferry/detail/host/open_file.hpp>
 #include <cuferry/detail/host/replacement.hpp>
-#include <cuferry/detail/host/save_order.hpp>
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -13,14 +13,15 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 struct save_terms {
-  std::uint64_t start;  ///< Of the first entry in the file.
-  std::uint64_t end;    ///< Of the last.
+  file_ranges ranges;   ///< Where the entries lie in the file.
+  std::uint64_t end;    ///< Of the last one.
   std::uint64_t bytes;  ///< In all of them.
   bool sync;
   bool direct;
@@ -36,7 +37,8 @@ class file_writer {
         replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
         file_(replaced_ ? open_file(label, replaced_->create(), O_WRONLY)
                         : open_file::of(label, file, O_WRONLY)),
-        turn_(label, target(), terms.blocking) {
+        turn_(label, region(),
+              terms.blocking ? file_access::blocking_save : file_access::async_save) {
     if (!terms.blocking) file_.outlive_callers_descriptor();
     // Writing past the limit would raise a signal.
     rlimit limit{};
@@ -48,12 +50,18 @@ class file_writer {
     if (terms.direct && replaced_) file_.allow_direct();
   }
 
+  file_writer(const file_writer&) = delete;
+  file_writer& operator=(const file_writer&) = delete;
+
+  ~file_writer() { turn_.end_save(committed_); }
+
   /// Whether it makes a new file, in which the bytes between the entries are zeros.
   [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
 
   [[nodiscard]] bool is_direct() const { return file_.is_direct(); }
 
-  /// `begin` does this if it writes in place, and otherwise `commit`.
+  /// `begin` does this if it writes in place, when it also waits for earlier loads. Otherwise
+  /// `commit` does.
   void wait_for_earlier_saves() const { turn_.wait(); }
 
   /// Comes before the first write.
@@ -84,18 +92,19 @@ class file_writer {
     } else if (terms_.sync) {
       file_.sync();
     }
+    committed_ = true;
   }
 
  private:
-  [[nodiscard]] save_target target() const {
-    if (replaced_) return replaced_->target();
-    return {file_.status().st_dev, file_.status().st_ino, "", terms_.start, terms_.end};
+  [[nodiscard]] file_region region() const {
+    return replaced_ ? replaced_->region() : file_region(file_.status(), terms_.ranges);
   }
 
   save_terms terms_;
-  owned<replacement> replaced_;
+  std::unique_ptr<replacement> replaced_;
   open_file file_;
-  save_turn turn_;
+  file_turn turn_;
+  bool committed_ = false;
 };
 
 }  // namespace detail

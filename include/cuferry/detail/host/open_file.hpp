@@ -4,6 +4,7 @@
 #include <cuferry/core/file_terms.hpp>
 #include <cuferry/detail/host/descriptor.hpp>
 #include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/host/second_descriptor.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -46,8 +47,7 @@ class open_file {
     examine();
   }
 
-  /// Uses the caller's descriptor as it is where it can, because closing another for the same file
-  /// releases the process's record locks.
+  /// Uses the caller's descriptor as it is where it can.
   open_file(file_label name, int borrowed, int access)
       : label(std::move(name)), buffered_(borrowed), access_(access) {
     examine();
@@ -61,9 +61,8 @@ class open_file {
     if ((flags & O_DIRECT) == 0) return;
     // What isn't aligned can't go through it.
     direct_ = borrowed;
-    owned_ = descriptor::open(AT_FDCWD, descriptor::path_of(borrowed), access);
-    label.check(owned_.is_open(), "reopening");
-    buffered_ = owned_.get();
+    buffered_ = reopened_.reopen(borrowed, access);
+    label.check(buffered_ >= 0, "reopening");
   }
 
   static open_file of(const file_label& label, const file_ref& file, int access) {
@@ -80,6 +79,13 @@ class open_file {
   [[nodiscard]] bool is_regular() const { return S_ISREG(status_.st_mode); }
   [[nodiscard]] bool is_direct() const { return direct_ >= 0; }
 
+  /// The size of a regular file as it is now, whereas `status` is from when it was opened.
+  [[nodiscard]] std::uint64_t size() const {
+    struct stat now{};
+    label.check(::fstat(buffered_, &now) == 0, doing());
+    return static_cast<std::uint64_t>(now.st_size);
+  }
+
   /// Does nothing for the caller's descriptor, or where the file system refuses.
   void allow_direct() {
     if (!owned_.is_open() || is_direct() || !is_regular()) return;
@@ -89,12 +95,11 @@ class open_file {
 
   /// Once the caller has closed its descriptor, that number could mean any other file.
   void outlive_callers_descriptor() {
-    for (auto [number, owner] : {std::pair{&buffered_, &owned_}, {&direct_, &owned_direct_}}) {
-      if (*number < 0 || owner->is_open()) continue;
-      *owner = descriptor::duplicate(*number);
-      label.check(owner->is_open(), "duplicating");
-      *number = owner->get();
-    }
+    if (owned_.is_open()) return;
+    // Of a descriptor with `O_DIRECT`, the buffered twin is already ours.
+    int& borrowed = is_direct() ? direct_ : buffered_;
+    borrowed = duplicated_.duplicate(borrowed);
+    label.check(borrowed >= 0, "duplicating");
   }
 
   [[noreturn]] void fail_as_short(std::uint64_t size, std::uint64_t needed) const {
@@ -115,10 +120,7 @@ class open_file {
     done += move(::pread, buffered_, buffer + done, offset + done, bytes - done);
     if (done == bytes) return;
     label.check(errno == 0, "reading");
-    struct stat now{};
-    ::fstat(buffered_, &now);
-    fail_as_short(is_regular() ? static_cast<std::uint64_t>(now.st_size) : offset + done,
-                  offset + bytes);
+    fail_as_short(is_regular() ? size() : offset + done, offset + bytes);
   }
 
   void write(const std::byte* buffer, std::uint64_t offset, std::size_t bytes) const {
@@ -186,8 +188,10 @@ class open_file {
     label.fail("writing", cause != 0 ? cause : ENOSPC);
   }
 
-  descriptor owned_;
+  descriptor owned_;  // These two are for a file that was opened by its path.
   descriptor owned_direct_;
+  second_descriptor reopened_;  // These two are for the caller's descriptor.
+  second_descriptor duplicated_;
   int buffered_;
   int direct_ = -1;
   int access_;

@@ -1,19 +1,19 @@
 #pragma once
 
-#include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/descriptor.hpp>
+#include <cuferry/detail/host/file_attributes.hpp>
+#include <cuferry/detail/host/file_region.hpp>
+#include <cuferry/detail/host/mounts.hpp>
 #include <cuferry/detail/host/open_file.hpp>
-#include <cuferry/detail/host/save_order.hpp>
+#include <cuferry/detail/host/temporary_name.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -23,13 +23,14 @@ namespace detail {
 
 /// Puts a new file in the place of a path's, all at once or not at all.
 ///
-/// The new file has no name until then, so that even a killed process leaves nothing behind. Where
-/// the file system can't do that, it has a hidden one.
+/// The new file has no name until it is complete, so that a killed process leaves nothing behind.
+/// Where the file system can't do that, it has a `temporary_name` from the start.
 class replacement {
  public:
   /// Null if the path leads to something that can't be replaced: a device, or by way of `/proc` a
   /// file that has no name.
-  static owned<replacement> of(const file_label& label, const std::filesystem::path& path) {
+  static std::unique_ptr<replacement> of(const file_label& label,
+                                         const std::filesystem::path& path) {
     // The kernel follows the links first, because it may forbid that.
     struct stat found{};
     const bool exists = ::stat(path.c_str(), &found) == 0;
@@ -39,74 +40,68 @@ class replacement {
     // A link count of zero alone may just be another save's rename.
     const bool nameless = exists && found.st_nlink == 0 && target != path &&
                           target.native().find(" (deleted)") != std::string::npos;
-    return nameless ? nullptr : owned<replacement>(new replacement(label, target));
+    return nameless ? nullptr : std::make_unique<replacement>(label, target);
+  }
+
+  /// The name that a save to `path` would replace. Empty if there can be no such save.
+  static std::optional<file_region> region_of(const file_label& label,
+                                              const std::filesystem::path& path) {
+    const std::filesystem::path target = follow_links(label, path);
+    struct stat directory{};
+    if (!target.has_filename() || ::stat(parent_of(target).c_str(), &directory) != 0) return {};
+    return file_region(directory, target.filename().string());
   }
 
   /// `target` is no symbolic link.
-  replacement(file_label name, const std::filesystem::path& target) : label_(std::move(name)) {
-    name_ = target.filename().string();
-    if (name_.empty()) label_.fail("creating", target.empty() ? ENOENT : EISDIR);
-    const std::string parent = target.has_parent_path() ? target.parent_path().string() : ".";
-    // Held open, because the program may change its working directory meanwhile.
-    directory_ = descriptor::open(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
-    label_.check(directory_.is_open(), "opening the directory of");
+  replacement(file_label name, const std::filesystem::path& target)
+      : label_(std::move(name)),
+        name_(target.filename().string()),
+        directory_(open_parent(label_, target)),
+        temporary_(label_, directory_.get(), name_) {
     look_at_old_file();
     // Renaming would need only the directory's permission.
     label_.check(
         ::faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0 || errno == ENOENT,
         "replacing");
+    refuse_mount_point();
   }
 
-  replacement(const replacement&) = delete;
-  replacement& operator=(const replacement&) = delete;
-
-  ~replacement() {
-    if (!temporary_.empty()) ::unlinkat(directory_.get(), temporary_.c_str(), 0);
-  }
-
-  /// The same for all paths that lead to this place.
-  [[nodiscard]] save_target target() const {
+  [[nodiscard]] file_region region() const {
     struct stat directory{};
     label_.check(::fstat(directory_.get(), &directory) == 0, "opening the directory of");
-    return {directory.st_dev, directory.st_ino, name_};
+    return {directory, name_};
   }
 
   descriptor create() {
+    // This comes first, because the new file may need their room.
+    temporary_.remove_leftovers();
     // Until it has the old file's permissions, nobody else may open it.
     const mode_t mode = old_ ? 0600 : 0666;
     descriptor file = descriptor::open(directory_.get(), ".", O_TMPFILE | O_WRONLY, mode);
     if (file.is_open() && ::access(descriptor::path_of(file.get()).c_str(), F_OK) == 0) return file;
-    take_temporary_name([&](const std::string& name) {
-      descriptor named =
-          descriptor::open(directory_.get(), name, O_CREAT | O_EXCL | O_WRONLY, mode);
-      if (!named.is_open()) return false;
-      file = std::move(named);
-      return true;
-    });
-    return file;
+    return temporary_.create(mode);
   }
 
   /// If it throws before the rename, the old file is as it was.
   void commit(open_file& file, bool sync) {
     look_at_old_file();
-    if (old_) inherit_permissions(file.get(), *old_);
+    if (old_) {
+      const std::string old_path = descriptor::path_of(directory_.get()) + "/" + name_;
+      // The attributes come first, while the new file is still ours to change.
+      inherit_extended_attributes(label_, file.get(), old_path);
+      inherit_permissions(label_, file.get(), old_path, *old_);
+    }
     if (sync) file.sync();
     // Only a directory that can be read can be synced.
     const descriptor readable = descriptor::open(directory_.get(), ".", O_RDONLY | O_DIRECTORY);
     label_.check(readable.is_open() || errno == EACCES, "opening the directory of");
-    if (temporary_.empty()) {
-      take_temporary_name([&, self = descriptor::path_of(file.get())](const std::string& name) {
-        return ::linkat(AT_FDCWD, self.c_str(), directory_.get(), name.c_str(),
-                        AT_SYMLINK_FOLLOW) == 0;
-      });
+    if (!temporary_.is_taken()) {
+      temporary_.link(file.get());
       // Some file systems keep no record of a file that has no name, even if it is synced.
       if (sync) file.sync();
     }
     if (!sync) file.close();
-    label_.check(
-        ::renameat(directory_.get(), temporary_.c_str(), directory_.get(), name_.c_str()) == 0,
-        "replacing");
-    temporary_.clear();
+    temporary_.rename_to(name_);
     if (!sync) return;
     const int status = uninterrupted(
         [&] { return readable.is_open() ? ::fsync(readable.get()) : ::syncfs(file.get()); });
@@ -126,53 +121,37 @@ class replacement {
     label.fail("following", ELOOP);
   }
 
+  static std::string parent_of(const std::filesystem::path& target) {
+    return target.has_parent_path() ? target.parent_path().string() : ".";
+  }
+
+  static descriptor open_parent(const file_label& label, const std::filesystem::path& target) {
+    if (!target.has_filename()) label.fail("creating", target.empty() ? ENOENT : EISDIR);
+    descriptor parent = descriptor::open(AT_FDCWD, parent_of(target), O_PATH | O_DIRECTORY);
+    label.check(parent.is_open(), "opening the directory of");
+    return parent;
+  }
+
   void look_at_old_file() {
     struct stat found{};
     if (::fstatat(directory_.get(), name_.c_str(), &found, 0) == 0 && S_ISREG(found.st_mode))
       old_ = found;
   }
 
-  template <class Create>
-  void take_temporary_name(const Create& create) {
-    static std::atomic<unsigned> count{0};
-    for (;;) {
-      std::string name =
-          ".cuferry-" + std::to_string(::getpid()) + "-" + std::to_string(count++) + ".tmp";
-      if (create(name)) {
-        temporary_ = std::move(name);
-        return;
-      }
-      label_.check(errno == EEXIST, "creating");
-    }
-  }
-
-  void inherit_permissions(int file, const struct stat& old) const {
-    mode_t mode = old.st_mode & ALLPERMS;
-    const bool same_group = ::fchown(file, old.st_uid, old.st_gid) == 0 ||
-                            ::fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
-    // Another group must gain nothing that everybody didn't have.
-    if (!same_group) mode &= ~mode_t{S_IRWXG} | (mode & S_IRWXO) << 3;
-
-    constexpr const char* acl = "system.posix_acl_access";
-    const std::string old_path = descriptor::path_of(directory_.get()) + "/" + name_;
-    std::string list(64 * kib, '\0');
-    if (const ssize_t size = ::getxattr(old_path.c_str(), acl, list.data(), list.size());
-        size > 0) {
-      label_.check(::fsetxattr(file, acl, list.data(), static_cast<std::size_t>(size), 0) == 0,
-                   "keeping the permissions of");
-    } else {
-      ::fremovexattr(file, acl);
-    }
-    // A file system without permissions refuses to change them, but then they are the same.
-    struct stat now{};
-    if (::fstat(file, &now) == 0 && (now.st_mode & ALLPERMS) == mode) return;
-    label_.check(::fchmod(file, mode) == 0, "keeping the permissions of");
+  /// The rename would fail too, but only after the whole file had been written.
+  void refuse_mount_point() const {
+    const descriptor old = descriptor::open(directory_.get(), name_, O_PATH | O_NOFOLLOW);
+    if (!old.is_open() || mount_id(old.get()) == mount_id(directory_.get())) return;
+    throw error(EBUSY, std::generic_category(),
+                text("cuferry::%s: %s is a mount point, so it can't be replaced atomically; mount"
+                     " its directory instead, or pass an open descriptor to write it in place",
+                     label_.call, label_.name.c_str()));
   }
 
   file_label label_;
-  descriptor directory_;
   std::string name_;
-  std::string temporary_;
+  descriptor directory_;  // Held open, because the program may change its working directory.
+  temporary_name temporary_;
   std::optional<struct stat> old_;
 };
 

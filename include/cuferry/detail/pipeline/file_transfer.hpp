@@ -4,9 +4,11 @@
 
 #include <cuferry/core/file_terms.hpp>
 #include <cuferry/detail/host/cache_view.hpp>
+#include <cuferry/detail/host/file_order.hpp>
 #include <cuferry/detail/host/file_writer.hpp>
 #include <cuferry/detail/host/io_team.hpp>
 #include <cuferry/detail/host/open_file.hpp>
+#include <cuferry/detail/host/replacement.hpp>
 #include <cuferry/detail/pipeline/caller_driver.hpp>
 #include <cuferry/detail/pipeline/file_layout.hpp>
 #include <cuferry/detail/plan/windows.hpp>
@@ -15,7 +17,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -90,35 +94,58 @@ class staged_windows {
   std::vector<window> windows_;
 };
 
+inline file_ranges ranges_of(const file_layout& layout) {
+  file_ranges ranges;
+  for (const file_part& entry : layout.entries) ranges.add(entry.offset, entry.end());
+  return ranges;
+}
+
+/// A load's place behind the saves that are replacing the file at its path. Null for a descriptor,
+/// which keeps its file whatever happens to the name.
+inline std::unique_ptr<file_turn> turn_at_path(const file_label& label, const file_ref& name) {
+  if (name.path() == nullptr) return nullptr;
+  auto region = replacement::region_of(label, *name.path());
+  if (!region) return nullptr;
+  return std::make_unique<file_turn>(label, std::move(*region), file_access::load);
+}
+
 CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
                                     const file_layout& layout, const options& how,
                                     const file_options& settings) {
   const file_label label = label_of(call, name);
+  const std::unique_ptr<file_turn> at_path = turn_at_path(label, name);
   // This waits for the stream, whose earlier work may be what writes the file.
-  const staged_windows staged(call, how, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+  std::optional<staged_windows> staged(std::in_place, call, how, layout, tuning::max_read_slot,
+                                       tuning::max_bridged_gap);
+  const auto wait_for = [&](const file_turn& turn) {
+    // A save can take long, and may itself need the staging memory.
+    if (!turn.has_come()) staged.reset();
+    turn.wait();
+  };
+  if (at_path) wait_for(*at_path);
   open_file file = open_file::of(label, name, O_RDONLY);
-  const auto size = static_cast<std::uint64_t>(file.status().st_size);
+  const file_turn in_file(label, {file.status(), ranges_of(layout)}, file_access::load);
+  wait_for(in_file);
+  if (!staged) staged.emplace(call, how, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+
+  const std::uint64_t size = file.size();
   if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
 
   if (settings.direct_io && layout.bytes >= tuning::min_direct_io) file.allow_direct();
   std::optional<cache_view> cache;
   if (file.is_direct()) cache.emplace(file.get(), layout.end);
-  staged.run(direction::upload, std::max(staged.cpus() - 1, tuning::min_read_threads), settings,
-             [&](std::byte* buffer, const window& part) {
-               file.read(buffer, part.offset, part.bytes,
-                         cache && !cache->holds_most_of(part.offset, part.bytes));
-             });
+  staged->run(direction::upload, std::max(staged->cpus() - 1, tuning::min_read_threads), settings,
+              [&](std::byte* buffer, const window& part) {
+                file.read(buffer, part.offset, part.bytes,
+                          cache && !cache->holds_most_of(part.offset, part.bytes));
+              });
 }
 
 inline save_terms terms_of(const file_layout& layout, const file_options& settings, mode wait) {
   // Without a sync, the page cache takes the bytes sooner than the disk would.
   const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
-  return {layout.entries.empty() ? 0 : layout.entries.front().offset,
-          layout.end,
-          layout.bytes,
-          settings.sync,
-          direct,
-          wait == mode::blocking};
+  return {ranges_of(layout), layout.end, layout.bytes,
+          settings.sync,     direct,     wait == mode::blocking};
 }
 
 /// Writes through the page cache take turns on one file.
