@@ -42,7 +42,7 @@ TEST_CASE("a load waits for the holder of a lease to give way") {
   // The holder is told by a signal. This one is ignored by default.
   ::fcntl(server.get(), F_SETSIG, SIGURG);
   if (::fcntl(server.get(), F_SETLEASE, F_WRLCK) != 0) SKIP("The file system has no leases.");
-  const auto giving_way = std::async(std::launch::async, [&] {
+  auto giving_way = std::async(std::launch::async, [&] {
     for (int i = 0; i < 2000 && ::fcntl(server.get(), F_GETLEASE) == F_WRLCK; ++i) {
       std::this_thread::sleep_for(10ms);
     }
@@ -50,6 +50,7 @@ TEST_CASE("a load waits for the holder of a lease to give way") {
   });
   std::vector<std::byte> back(1000);
   cuferry::read_file(path, back.data(), back.size());
+  giving_way.get();
   CHECK(holds_pattern(back, 1));
 }
 

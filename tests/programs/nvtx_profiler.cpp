@@ -58,6 +58,7 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t exports) {
     if (callbacks->GetModuleFunctionTable(module, &table, &size) == 0 || size != expected) return 0;
     for (unsigned i = 1; i < size; ++i) *table[i] = nullptr;
   }
+  if (table == nullptr) return 0;
   *table[NVTX_CBID_CORE2_DomainCreateA] = reinterpret_cast<NvtxFunctionPointer>(create_domain);
   *table[NVTX_CBID_CORE2_DomainRangePushEx] = reinterpret_cast<NvtxFunctionPointer>(push);
   *table[NVTX_CBID_CORE2_DomainRangePop] = reinterpret_cast<NvtxFunctionPointer>(pop);

@@ -87,19 +87,21 @@ CUFERRY_PER_BINARY inline const void* get_export_table(std::uint32_t id) {
   return id == versions_id ? &versions : nullptr;
 }
 
-/// Attaches the profiler that the environment names, or else one that is linked in, and creates a
-/// domain in it. Each binary calls this once.
+using entry_point = decltype(InitializeInjectionNvtx2_fnptr);
+
+/// The entry point of the profiler that the environment names, or else the value of `linked_in`.
+/// Null if there is neither.
+CUFERRY_COLD inline entry_point find_profiler(const entry_point* linked_in) {
+  const char* const path = ::secure_getenv("NVTX_INJECTION64_PATH");
+  if (path == nullptr) return linked_in != nullptr ? *linked_in : nullptr;
+  void* const library = ::dlopen(path, RTLD_LAZY);
+  if (library == nullptr) return nullptr;
+  return reinterpret_cast<entry_point>(::dlsym(library, "InitializeInjectionNvtx2"));
+}
+
+/// Attaches the profiler, if there is one, and creates a domain in it. Each binary calls this once.
 CUFERRY_PER_BINARY CUFERRY_COLD inline profiler attach_profiler(const char* domain) {
-  using entry_point = decltype(InitializeInjectionNvtx2_fnptr);
-  const entry_point* const linked_in = &InitializeInjectionNvtx2_fnptr;
-  entry_point attach = nullptr;
-  if (const char* const path = ::secure_getenv("NVTX_INJECTION64_PATH")) {
-    if (void* const library = ::dlopen(path, RTLD_LAZY)) {
-      attach = reinterpret_cast<entry_point>(::dlsym(library, "InitializeInjectionNvtx2"));
-    }
-  } else if (linked_in != nullptr) {
-    attach = *linked_in;
-  }
+  const entry_point attach = find_profiler(&InitializeInjectionNvtx2_fnptr);
   if (attach == nullptr || attach(get_export_table) == 0) return {};
 
   const auto& functions = modules()[5].functions;  // NVTX_CB_MODULE_CORE2
