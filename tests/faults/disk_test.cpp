@@ -61,7 +61,7 @@ struct odd_disk {
   bool refuses_direct = false;
   bool has_unnamed_files = true;
   bool fails_to_sync = false;
-  bool has_local_locks = false;  ///< Like a FUSE mount, whose locks other hosts don't see.
+  bool has_local_locks = false;  ///< Like a 9P mount, whose locks other hosts don't see.
   int signal_before_rename = 0;
   int first_failure = INT32_MAX;
   int failure = ENOSPC;
@@ -162,7 +162,7 @@ int __wrap_renameat(int from, const char* old_name, int to, const char* new_name
 int __wrap_fstatfs(int file, struct statfs* found) {
   const int status = __real_fstatfs(file, found);
   if (const odd_disk* const disk = odd_disk::current) {
-    found->f_type = disk->has_local_locks ? FUSE_SUPER_MAGIC : TMPFS_MAGIC;
+    found->f_type = disk->has_local_locks ? V9FS_MAGIC : TMPFS_MAGIC;
   }
   return status;
 }
