@@ -66,8 +66,7 @@ class pinned_region {
                              const parts_in_use& inherited = nullptr)
       : pages_(map_unshared_pages(bytes)), size_(bytes) {
     const context_scope scope(owner);
-    prefer_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
-    populate_in_parallel(data(), bytes);
+    populate_on_numa_node(data(), bytes, pci_device_of(current_context_device()).numa_node());
     const std::uintptr_t start = address_of(data());
     if (inherited) for_child_.emplace(address_range{start, start + bytes}, inherited);
     pin_in(owner);
