@@ -342,8 +342,10 @@ TEST_CASE_METHOD(odd_disk, "a load fails if the save that it follows does") {
   std::vector<std::byte> back(1000);
   const auto load = [&] { cuferry::read_file(path, back.data(), back.size(), 0, stream()); };
   first_failure = 1;
-  const held_stream slow(500ms);
+  const held_stream slow(30ms);
   auto saving = cuferry::write_file_async(file, device.data(), device.size(), slow);
+  check_fails(std::errc::operation_canceled, path, load);
+  // The save has ended by now, but nobody has been told why.
   check_fails(std::errc::operation_canceled, path, load);
   CHECK(error_from([&] { saving.wait(); }).code() == std::errc::no_space_on_device);
   first_failure = INT32_MAX;

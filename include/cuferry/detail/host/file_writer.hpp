@@ -37,8 +37,9 @@ class file_writer {
         replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
         file_(replaced_ ? open_file(label, replaced_->create(), O_WRONLY)
                         : open_file::of(label, file, O_WRONLY)),
-        turn_(label, region(),
-              terms.blocking ? file_access::blocking_save : file_access::async_save) {
+        turn_(std::make_shared<file_turn>(
+            label, region(),
+            terms.blocking ? file_access::blocking_save : file_access::async_save)) {
     if (!terms.blocking) file_.outlive_callers_descriptor();
     // Writing past the limit would raise a signal.
     rlimit limit{};
@@ -53,7 +54,10 @@ class file_writer {
   file_writer(const file_writer&) = delete;
   file_writer& operator=(const file_writer&) = delete;
 
-  ~file_writer() { turn_.end_save(committed_); }
+  ~file_writer() { turn_->end_save(committed_); }
+
+  /// If an asynchronous save fails, loads of its file fail for as long as somebody keeps this.
+  [[nodiscard]] std::shared_ptr<const file_turn> turn() const { return turn_; }
 
   /// Whether it makes a new file, in which the bytes between the entries are zeros.
   [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
@@ -62,7 +66,7 @@ class file_writer {
 
   /// `begin` does this if it writes in place, when it also waits for earlier loads. Otherwise
   /// `commit` does.
-  void wait_for_earlier_saves() const { turn_.wait(); }
+  void wait_for_earlier_saves() const { turn_->wait(); }
 
   /// Comes before the first write.
   void begin() const {
@@ -103,7 +107,7 @@ class file_writer {
   save_terms terms_;
   std::unique_ptr<replacement> replaced_;
   open_file file_;
-  file_turn turn_;
+  std::shared_ptr<file_turn> turn_;
   bool committed_ = false;
 };
 

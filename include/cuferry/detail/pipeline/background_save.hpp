@@ -265,6 +265,8 @@ class background_save final : public errand {
   engine_state& engine_;
   const file_label label_;
   owned<file_writer> file_;  // The thread's own, once it has started.
+  // Kept until the handle has reported the outcome, so that no load misses a failure.
+  const std::shared_ptr<const file_turn> turn_ = file_->turn();
   const std::size_t bridged_gap_;
   byte_budget::share place_;  // Likewise.
   const bool has_place_ = static_cast<bool>(place_);
