@@ -12,7 +12,7 @@ namespace {
 using namespace support;
 
 constexpr std::size_t slack = 8_KiB;
-constexpr std::size_t largest = 1_GiB + 1_MiB;
+std::size_t capacity = 0;  // The most bytes that one copy may take.
 
 class arena {
  public:
@@ -40,10 +40,10 @@ class arena {
 // These are never freed, because CUDA may be gone when static destructors run.
 arena& host_arena(memory kind) {
   if (kind == memory::pinned) {
-    static auto* const pinned = new arena(kind, largest);
+    static auto* const pinned = new arena(kind, capacity);
     return *pinned;
   }
-  static auto* const pageable = new arena(kind, 2 * largest);
+  static auto* const pageable = new arena(kind, 2 * capacity);
   return *pageable;
 }
 
@@ -70,10 +70,17 @@ contender timed(const rotating_copy& copy, const Call& call) {
 
 }  // namespace
 
+void prepare_copies(std::size_t largest) {
+  capacity = largest + 1_MiB;
+  host_arena(memory::pageable);
+  device_memory();
+  cuferry::default_engine().prepare();
+}
+
 std::byte* cold_host(memory kind, std::size_t bytes) { return host_arena(kind).take(bytes); }
 
 std::byte* device_memory() {
-  static const auto* const device = new buffer(device_pattern(2, largest));
+  static const auto* const device = new buffer(device_pattern(2, capacity));
   return device->data();
 }
 

@@ -22,10 +22,14 @@ inline std::string name_of(support::memory kind) {
   return kind == support::memory::pinned ? "pinned" : "pageable";
 }
 
-/// A new part of a large host buffer, of up to 1,025 MiB, so that the CPU's cache has none of it.
+/// Fills the buffers that the copies share, and prepares the default engine, which loads its
+/// kernels. Call it once, before any copy. No copy may then exceed `largest` by more than 1 MiB.
+void prepare_copies(std::size_t largest);
+
+/// A new part of a large host buffer, so that the CPU's cache has none of it.
 std::byte* cold_host(support::memory kind, std::size_t bytes);
 
-/// As much device memory.
+/// Device memory for the largest copy.
 std::byte* device_memory();
 
 /// A copy that takes a new part of a large host buffer each time, so that the CPU's cache has none

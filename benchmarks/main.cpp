@@ -5,8 +5,10 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "copies.hpp"
 #include "harness.hpp"
 #include "support/buffers.hpp"
+#include "support/pattern.hpp"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const int given = argc;
@@ -22,6 +24,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   cudaDeviceProp gpu{};
   support::cuda_try(cudaGetDeviceProperties(&gpu, 0));
   benchmark::AddCustomContext("gpu", gpu.name);
+  using support::operator""_GiB;
+  bench::prepare_copies(1_GiB);
   bench::add_throughput_cases();
   bench::add_latency_cases();
   bench::add_fresh_memory_cases();

@@ -103,8 +103,9 @@ void staging_memory(benchmark::State& state, std::size_t streams, double most_mi
 /// What the timestamps add to an `_async` call and its wait.
 void timing_cost(benchmark::State& state, const rotating_copy& copy) {
   const stream own;
-  const auto times = race(state, {copy.async(own), copy.async(cuferry::on(own).untimed())});
-  copy.verify(copy.async(own));
+  const contender timed = copy.async(cuferry::on(own).timed());
+  const auto times = race(state, {timed, copy.async(own)});
+  copy.verify(timed);
   state.counters["timed_us"] = times[0] * 1e6;
   state.counters["untimed_us"] = times[1] * 1e6;
 }

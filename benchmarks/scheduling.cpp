@@ -32,7 +32,6 @@ void report(benchmark::State& state, const std::string& who, const tail& times) 
 template <class Body>
 void add_once(const std::string& name, const Body& body) {
   add_case(name, 1, [body](benchmark::State& state) {
-    cuferry::default_engine().prepare();
     while (state.KeepRunning()) state.SetIterationTime(seconds_of([&] { body(state); }));
   });
 }
@@ -88,7 +87,9 @@ void urgent_as_traffic_changes(benchmark::State& state, bool unwatched) {
   const repeated_copy small(way::down, 800, memory::pinned);
   const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
   const stream compute;
-  const auto how = small.policy().with(cuferry::engine()).urgent();
+  const cuferry::engine engine;
+  engine.prepare();
+  const auto how = small.policy().with(engine).urgent();
   const auto copy = [&] { unwatched ? small.ours_unwatched(how) : small.ours(how); };
   load kernels([&] { keep_sms_busy(compute); });
   report(state, "busy_sms", sample(few_samples, copy));
@@ -146,6 +147,7 @@ void small_on_one_engine(benchmark::State& state) {
   cuferry::config settings;
   settings.copy_engines = 1;
   const cuferry::engine engine(settings);
+  engine.prepare();
   const repeated_copy small(way::down, 800, memory::pinned);
   const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
   const load copies([&] { bulk.ours(bulk.policy().with(engine)); });
@@ -168,7 +170,7 @@ void async_against_bulk(benchmark::State& state, memory kind) {
     };
   };
   const auto times =
-      race(state, {after_upload(earlier.policy()), after_upload(earlier.policy().untimed())});
+      race(state, {after_upload(earlier.policy().timed()), after_upload(earlier.policy())});
   small.verify();
   state.counters["untimed_us"] = times[1] * 1e6;
   score(state, "timed_us", times[0] * 1e6, at_most(500));
