@@ -8,45 +8,84 @@
 #include <stdexcept>
 #include <utility>
 
+#include "busy_cpus.hpp"
 #include "support/buffers.hpp"
 
 namespace bench {
 namespace {
 
-struct scored {
+constexpr int threads_beside_twins = 16;
+
+struct registration {
   std::string name;
-  std::string figure;
-  double value;
-  target goal;
+  int rounds;
+  case_body body;
+  bool is_twin;
+
+  [[nodiscard]] std::string full_name() const { return is_twin ? "busy/" + name : name; }
 };
 
 struct {
-  std::string running;
-  std::vector<scored> scores;
-  bool failed = false;
+  std::vector<registration> twins;
+  const registration* running = nullptr;
+  std::string kept_prefix;
+  std::shared_ptr<void> kept;
+  std::vector<score_row> scores;
+  std::vector<std::string> failures;
 } board;
+
+void run_case(const registration& one, benchmark::State& state) {
+  board.running = &one;
+  if (one.name.rfind(board.kept_prefix, 0) != 0) board.kept.reset();
+  try {
+    std::optional<busy_threads> spinning;
+    if (one.is_twin) spinning.emplace(threads_beside_twins);
+    one.body(state);
+  } catch (const std::exception& failure) {
+    board.failures.push_back(one.full_name() + ": " + failure.what());
+    state.SkipWithError(failure.what());
+  }
+}
+
+void register_case(const registration& one) {
+  benchmark::RegisterBenchmark(one.full_name().c_str(),
+                               [one](benchmark::State& state) { run_case(one, state); })
+      ->Iterations(one.rounds)
+      ->UseManualTime()
+      ->Unit(benchmark::kMicrosecond);
+}
 
 }  // namespace
 
-void add_case(const std::string& name, int rounds, std::function<void(benchmark::State&)> body) {
-  const auto guarded = [name, run = std::move(body)](benchmark::State& state) {
-    board.running = name;
-    try {
-      run(state);
-    } catch (const std::exception& failure) {
-      board.failed = true;
-      state.SkipWithError(failure.what());
-    }
-  };
-  benchmark::RegisterBenchmark(name.c_str(), guarded)
-      ->Iterations(rounds)
-      ->UseManualTime()
-      ->Unit(benchmark::kMicrosecond);
+void add_case(const std::string& name, int rounds, const case_body& body) {
+  add_case_without_twin(name, rounds, body);
+  board.twins.push_back({name, rounds, body, true});
+}
+
+void add_case_without_twin(const std::string& name, int rounds, const case_body& body) {
+  register_case({name, rounds, body, false});
+}
+
+bool run_cases() {
+  // The twins come last, so that what an engine learns from a load can't touch an idle figure.
+  std::for_each(board.twins.begin(), board.twins.end(), register_case);
+  const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
+  board.kept.reset();
+  return ran && board.failures.empty();
+}
+
+std::shared_ptr<void>& slot_for(const std::string& prefix) {
+  if (std::exchange(board.kept_prefix, prefix) != prefix) board.kept.reset();
+  return board.kept;
 }
 
 double quantile(std::vector<double> samples, double share) {
   std::sort(samples.begin(), samples.end());
   return samples.at(static_cast<std::size_t>(share * static_cast<double>(samples.size())));
+}
+
+double mean(const std::vector<double>& samples) {
+  return std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(samples.size());
 }
 
 std::vector<std::vector<double>> run_rounds(benchmark::State& state,
@@ -73,15 +112,24 @@ std::vector<std::vector<double>> run_rounds(benchmark::State& state,
 std::vector<double> race(benchmark::State& state, const std::vector<contender>& contenders,
                          bool warm_up) {
   const auto times = run_rounds(state, contenders, warm_up);
-  std::vector<double> medians(times.size());
-  std::transform(times.begin(), times.end(), medians.begin(),
-                 [](const auto& each) { return quantile(each, 0.5); });
-  return medians;
+  std::vector<double> typical(times.size());
+  std::transform(times.begin(), times.end(), typical.begin(), [](const auto& each) {
+    return board.running->is_twin ? mean(each) : quantile(each, 0.5);
+  });
+  return typical;
 }
 
-void score(benchmark::State& state, const std::string& figure, double value, const target& goal) {
+void score(benchmark::State& state, const std::string& figure, double value,
+           const std::optional<target>& goal, const std::optional<mean_times>& times) {
   state.counters[figure] = value;
-  board.scores.push_back({board.running, figure, value, goal});
+  if (times) {
+    state.counters["cuferry_us"] = times->cuferry * 1e6;
+    state.counters["raw_us"] = times->raw * 1e6;
+    state.counters["p99_times_raw"] = times->p99_times_raw;
+  }
+  const registration& running = *board.running;
+  board.scores.push_back(
+      {running.full_name(), figure, value, running.is_twin ? std::nullopt : goal, times});
 }
 
 void report_rate(benchmark::State& state, const std::string& who, std::size_t bytes,
@@ -94,21 +142,10 @@ void check_bytes(bool right) {
 }
 
 int print_scores() {
-  int misses = 0;
-  std::printf("\n%-48s %-16s %9s %9s %7s\n", "Case", "Figure", "Measured", "Must", "Aim");
-  for (const auto& [name, figure, value, goal] : board.scores) {
-    const bool met = goal.at_least ? value >= goal.must : value <= goal.must;
-    misses += met ? 0 : 1;
-    std::printf("%-48s %-16s %9.3f %s %6.4g ", name.c_str(), figure.c_str(), value,
-                goal.at_least ? ">=" : "<=", goal.must);
-    if (goal.aim != 0) std::printf("%7.4g", goal.aim);
-    std::puts(met ? "" : "  MISSED");
-  }
-  std::printf("%zu targets, %d missed\n", board.scores.size(), misses);
+  const int misses = print_table(board.scores);
+  for (const std::string& failure : board.failures) std::printf("FAILED %s\n", failure.c_str());
   return misses;
 }
-
-bool any_case_failed() { return board.failed; }
 
 std::string size_name(std::size_t bytes) {
   for (const auto& [unit, name] : {std::pair{std::size_t{1} << 30, "GiB"},

@@ -7,13 +7,40 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "score_table.hpp"
+
 namespace bench {
 
-/// Registers a case whose `state` loop runs `rounds` times.
-void add_case(const std::string& name, int rounds, std::function<void(benchmark::State&)> body);
+using case_body = std::function<void(benchmark::State&)>;
+
+/// Registers a case whose `state` loop runs `rounds` times. After all the other cases it runs again
+/// beside 16 spinning threads, as `busy/<name>`, where its figures are reported but not scored.
+void add_case(const std::string& name, int rounds, const case_body& body);
+
+/// Registers a case with no `busy/` twin: one that brings a load of its own, or whose figure would
+/// mean nothing beside spinning threads.
+void add_case_without_twin(const std::string& name, int rounds, const case_body& body);
+
+/// Runs the cases that the command line picks. Returns false if there was none, or if one threw or
+/// moved wrong bytes.
+bool run_cases();
+
+/// Where `kept_for` stores its object.
+std::shared_ptr<void>& slot_for(const std::string& prefix);
+
+/// Something slow to start, which successive cases share if their names begin with `prefix`. The
+/// first of them gets it from `make`, as a smart pointer. It is destroyed before any other case.
+template <class Make>
+auto& kept_for(const std::string& prefix, const Make& make) {
+  std::shared_ptr<void>& slot = slot_for(prefix);
+  if (!slot) slot = make();
+  return *static_cast<decltype(make().get())>(slot.get());
+}
 
 /// The wall time of `action`, in seconds.
 template <class Action>
@@ -24,6 +51,7 @@ double seconds_of(const Action& action) {
 }
 
 double quantile(std::vector<double> samples, double share);
+double mean(const std::vector<double>& samples);
 
 /// The median of several runs.
 template <class Action>
@@ -42,21 +70,14 @@ std::vector<std::vector<double>> run_rounds(benchmark::State& state,
                                             const std::vector<contender>& contenders,
                                             bool warm_up = true);
 
-/// The median of each contender's times in `run_rounds`.
+/// The median of each contender's times in `run_rounds`. A `busy/` twin gets the mean, because the
+/// median would hide the rounds that lost their CPU.
 std::vector<double> race(benchmark::State& state, const std::vector<contender>& contenders,
                          bool warm_up = true);
 
-struct target {
-  double must;
-  double aim;
-  bool at_least;
-};
-
-inline target at_least(double must, double aim = 0) { return {must, aim, true}; }
-inline target at_most(double must, double aim = 0) { return {must, aim, false}; }
-
-/// Reports a figure of the running case, and scores it.
-void score(benchmark::State& state, const std::string& figure, double value, const target& goal);
+/// Reports a figure of the running case, and scores it if it has a goal.
+void score(benchmark::State& state, const std::string& figure, double value,
+           const std::optional<target>& goal, const std::optional<mean_times>& times = {});
 
 void report_rate(benchmark::State& state, const std::string& who, std::size_t bytes,
                  double seconds);
@@ -64,11 +85,8 @@ void report_rate(benchmark::State& state, const std::string& who, std::size_t by
 /// Ends the case as a failure unless `right`.
 void check_bytes(bool right);
 
-/// Prints the scored figures, and returns how many missed their must.
+/// Prints the figures and the failed cases, and returns how many figures missed their must.
 int print_scores();
-
-/// Whether a case threw or moved wrong bytes.
-bool any_case_failed();
 
 std::string size_name(std::size_t bytes);
 

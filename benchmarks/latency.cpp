@@ -2,8 +2,6 @@
 
 #include <cuferry/cuferry.hpp>
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -11,6 +9,7 @@
 #include <string>
 #include <thread>
 
+#include "busy_cpus.hpp"
 #include "copies.hpp"
 #include "support/pattern.hpp"
 #include "support/streams.hpp"
@@ -52,22 +51,6 @@ void add_size(const rotating_copy& copy) {
   add_case(name + "/paused", large ? 21 : 301,
            [=](benchmark::State& state) { race_raw(state, copy, 1ms); });
 }
-
-class confined_to {
- public:
-  explicit confined_to(int cpus) {
-    ::sched_getaffinity(0, sizeof usual_, &usual_);
-    cpu_set_t few = usual_;
-    for (std::size_t cpu = 0; CPU_COUNT(&few) > cpus; ++cpu) CPU_CLR(cpu, &few);
-    ::sched_setaffinity(0, sizeof few, &few);
-  }
-  confined_to(const confined_to&) = delete;
-  confined_to& operator=(const confined_to&) = delete;
-  ~confined_to() { ::sched_setaffinity(0, sizeof usual_, &usual_); }
-
- private:
-  cpu_set_t usual_{};
-};
 
 void add_few_cpus(int cpus, way towards) {
   const std::string name = "few_cpus/" + std::to_string(cpus) + "/" + name_of(towards) + "/12MB";

@@ -38,9 +38,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_file_cases();
   bench::add_container_cases();
   bench::add_process_cases();
-  const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
+  const bool succeeded = bench::run_cases();
   benchmark::Shutdown();
 
   const int misses = bench::print_scores();
-  return !ran || bench::any_case_failed() || (check && misses > 0) ? EXIT_FAILURE : EXIT_SUCCESS;
+  return !succeeded || (check && misses > 0) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -120,7 +120,7 @@ void add_overhead_cases() {
                [=](auto& state) { timing_cost(state, {way::down, bytes, kind}); });
     }
   }
-  add_case("cpu", 1, cpu_use);
+  add_case_without_twin("cpu", 1, cpu_use);
   // The engine's flags take 20 KiB beside the one ring.
   add_case("staging/1_stream", 1, [](auto& state) { staging_memory(state, 1, 64.02); });
   add_case("staging/8_streams", 1, [](auto& state) { staging_memory(state, 8, 256); });

@@ -113,7 +113,7 @@ void four_ranks(benchmark::State& state, const std::string& launcher, const std:
 
 void add_process_cases() {
   add_case("first_copy/1GiB", 3, first_copy);
-  add_case("compile", 3, compile_time);
+  add_case_without_twin("compile", 3, compile_time);
   for (const int cpus : {1, 2}) {
     add_case("quota/" + std::to_string(cpus), 1, [=](auto& state) { under_quota(state, cpus); });
   }

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "busy_cpus.hpp"
 #include "harness.hpp"
 
 namespace bench {
@@ -34,10 +35,7 @@ tail sample(std::size_t count, const std::function<void()>& small) {
   std::vector<double> times(count);
   for (double& time : times) {
     // Spinning, because a thread that slept would add its own waking to the time.
-    const auto next =
-        std::chrono::steady_clock::now() + std::chrono::microseconds(500 + random() % 1000);
-    while (std::chrono::steady_clock::now() < next) {
-    }
+    spin_for(std::chrono::microseconds(500 + random() % 1000));
     time = seconds_of(small);
   }
   return {quantile(times, 0.5), quantile(times, 0.99),
