@@ -3,6 +3,7 @@
 #include <cuferry/memcpy.hpp>
 
 #include <algorithm>
+#include <thread>
 
 #include "support/pattern.hpp"
 
@@ -57,15 +58,8 @@ std::size_t host_offset(const rotating_copy& copy) {
   return copy.host_kind == memory::pageable ? 16 : 0;
 }
 
-template <class Call>
-contender timed(const rotating_copy& copy, const Call& call) {
-  return [=] {
-    std::byte* const host = cold_host(copy.host_kind, copy.bytes) + host_offset(copy);
-    std::byte* const device = device_side(copy);
-    const bool up = copy.towards == way::up;
-    const cudaMemcpyKind kind = up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
-    return seconds_of([&] { call(up ? device : host, up ? host : device, copy.bytes, kind); });
-  };
+cudaMemcpyKind kind_of(way towards) {
+  return towards == way::up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
 }
 
 }  // namespace
@@ -84,29 +78,50 @@ std::byte* device_memory() {
   return device->data();
 }
 
+void raw_copy(void* dst, const void* src, std::size_t bytes, way towards) {
+  cuda_try(cudaMemcpy(dst, src, bytes, kind_of(towards)));
+  if (towards == way::up) cuda_try(cudaStreamSynchronize(nullptr));
+}
+
+contender after_pause(const contender& one, std::chrono::microseconds pause) {
+  return [=] {
+    std::this_thread::sleep_for(pause);
+    return one();
+  };
+}
+
+contender rotating_copy::by(const call& copy) const {
+  return [*this, copy] {
+    std::byte* const host = cold_host(host_kind, bytes) + host_offset(*this);
+    std::byte* const device = device_side(*this);
+    const bool up = towards == way::up;
+    return seconds_of(
+        [&] { copy(up ? device : host, up ? host : device, bytes, kind_of(towards)); });
+  };
+}
+
 contender rotating_copy::raw() const {
-  return timed(*this, [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {
-    cuda_try(cudaMemcpy(dst, src, size, kind));
-    cuda_try(cudaStreamSynchronize(nullptr));
+  return by([*this](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
+    raw_copy(dst, src, size, towards);
   });
 }
 
 contender rotating_copy::link() const {
-  return timed({towards, bytes, memory::pinned},
-               [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {
-                 cuda_try(cudaMemcpyAsync(dst, src, size, kind, nullptr));
-                 cuda_try(cudaStreamSynchronize(nullptr));
-               });
+  return rotating_copy{towards, bytes, memory::pinned}.by(
+      [](void* dst, const void* src, std::size_t size, cudaMemcpyKind kind) {
+        cuda_try(cudaMemcpyAsync(dst, src, size, kind, nullptr));
+        cuda_try(cudaStreamSynchronize(nullptr));
+      });
 }
 
 contender rotating_copy::blocking(const cuferry::policy& how) const {
-  return timed(*this, [how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
+  return by([how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
     cuferry::memcpy(dst, src, size, how);
   });
 }
 
 contender rotating_copy::async(const cuferry::policy& how) const {
-  return timed(*this, [how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
+  return by([how](void* dst, const void* src, std::size_t size, cudaMemcpyKind) {
     cuferry::memcpy_async(dst, src, size, how).wait();
   });
 }
@@ -116,11 +131,11 @@ void rotating_copy::verify(const contender& candidate) const {
   std::byte* const host = host_arena(host_kind).peek(bytes) + host_offset(*this);
   fill_pattern(host, bytes, ++key);
   if (towards == way::down) {
-    cuda_try(cudaMemcpy(device_side(*this), host, bytes, cudaMemcpyDefault));
+    raw_copy(device_side(*this), host, bytes, way::up);
     fill_pattern(host, bytes, 0);
   }
   candidate();
-  if (towards == way::up) cuda_try(cudaMemcpy(host, device_side(*this), bytes, cudaMemcpyDefault));
+  if (towards == way::up) raw_copy(host, device_side(*this), bytes, way::down);
   check_bytes(holds_pattern(host, bytes, key));
 }
 

@@ -4,8 +4,10 @@
 
 #include <cuferry/policy.hpp>
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "harness.hpp"
@@ -17,6 +19,10 @@ namespace bench {
 enum class way { up, down };
 
 inline std::string name_of(way towards) { return towards == way::up ? "up" : "down"; }
+
+inline std::string name_of(way towards, std::size_t bytes) {
+  return name_of(towards) + "/" + size_name(bytes);
+}
 
 inline std::string name_of(support::memory kind) {
   return kind == support::memory::pinned ? "pinned" : "pageable";
@@ -32,6 +38,12 @@ std::byte* cold_host(support::memory kind, std::size_t bytes);
 /// Device memory for the largest copy.
 std::byte* device_memory();
 
+/// `cudaMemcpy`. An upload can return before its DMA ends, so a sync follows that.
+void raw_copy(void* dst, const void* src, std::size_t bytes, way towards);
+
+/// Sleeps before each call of `one`, outside its timer.
+contender after_pause(const contender& one, std::chrono::microseconds pause);
+
 /// A copy that takes a new part of a large host buffer each time, so that the CPU's cache has none
 /// of it.
 struct rotating_copy {
@@ -40,7 +52,13 @@ struct rotating_copy {
   support::memory host_kind = support::memory::pageable;
   bool misaligned = false;
 
-  /// `cudaMemcpy`, and a sync because it can return before the DMA ends.
+  using call =
+      std::function<void(std::byte* dst, const std::byte* src, std::size_t, cudaMemcpyKind)>;
+
+  /// Times `copy`, which returns when the bytes have arrived.
+  [[nodiscard]] contender by(const call& copy) const;
+
+  /// `raw_copy`.
   [[nodiscard]] contender raw() const;
 
   /// `cudaMemcpyAsync` and a sync, on pinned memory.

@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <stdexcept>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "copies.hpp"
+#include "stretches.hpp"
 #include "support/pattern.hpp"
 
 namespace bench {
@@ -44,13 +48,12 @@ contender with_raw(const buffer& device) {
   });
 }
 
-contender with_to_host(const buffer& device) {
-  return [&device] {
-    cuferry::host_array<std::byte> host;
-    const double seconds = seconds_of([&] { host = cuferry::to_host(device); });
-    check_bytes(holds_pattern(host, key));
-    return seconds;
-  };
+/// Returns the seconds that `to_host` took, and its checked result.
+std::pair<double, cuferry::host_array<std::byte>> timed_to_host(const buffer& device) {
+  cuferry::host_array<std::byte> host;
+  const double seconds = seconds_of([&] { host = cuferry::to_host(device); });
+  check_bytes(holds_pattern(host, key));
+  return {seconds, std::move(host)};
 }
 
 /// Filling it also has a virtual machine back the host pages that the contenders will get.
@@ -83,6 +86,41 @@ void add_untouched(const std::string& name, std::size_t bytes, const target& goa
     state.counters["of_link"] = state.counters["cuferry_GBps"] / state.counters["link_GBps"];
     score(state, "times_raw", times[1] / times[0], goal);
   });
+}
+
+/// The device memory that the `to_host` cases share.
+const buffer& to_host_source() {
+  return kept_for("to_host/", [] { return std::make_unique<buffer>(filled_device(1_GiB)); });
+}
+
+/// Every result stays alive, so that the next call has no freed pages to reuse. A call that found
+/// some from an earlier case doesn't grow the process, and doesn't count.
+void first_to_host(benchmark::State& state) {
+  const buffer& device = to_host_source();
+  std::vector<cuferry::host_array<std::byte>> results;
+  const auto ours = [&] {
+    for (int attempt = 0; attempt < 16; ++attempt) {
+      const std::size_t before = resident_bytes();
+      auto [seconds, host] = timed_to_host(device);
+      results.push_back(std::move(host));
+      if (resident_bytes() > before + device.size() / 10 * 9) return seconds;
+    }
+    throw std::runtime_error("to_host never took new memory");
+  };
+  const auto times =
+      alternate(state, {repeating(ours), repeating(with_raw(device))}, {1.5, 0, false});
+  score_against_raw(state, times, at_least(20, 30));
+}
+
+/// Each result is freed before the next call. Raw downloads into memory that it has used before.
+void repeated_to_host(benchmark::State& state) {
+  const buffer& device = to_host_source();
+  const rotating_copy copy{way::down, device.size()};
+  const auto times = alternate(state,
+                               {repeating([&] { return timed_to_host(device).first; }),
+                                repeating(copy.raw()), repeating(copy.link())},
+                               {0.8, 0});
+  score_against_link(state, times, at_least(0.85, 0.97));
 }
 
 void pinned_buffer_case(benchmark::State& state) {
@@ -118,7 +156,8 @@ void add_fresh_memory_cases() {
   add_untouched("malloc/1GiB", 1_GiB, at_least(12, 16), plain);
   add_untouched("malloc/22GiB", std::size_t{38402} * 38402 * 16, at_least(12, 16), plain);
   add_untouched("huge_pages/1GiB", 1_GiB, at_least(12), advised);
-  add_untouched("to_host/1GiB", 1_GiB, at_least(20, 30), with_to_host);
+  add_case("to_host/first/1GiB", 1, first_to_host);
+  add_case("to_host/repeated/1GiB", 1, repeated_to_host);
   add_case("pinned_buffer/2GiB", 3, pinned_buffer_case);
 }
 

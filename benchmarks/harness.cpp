@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <ctime>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
@@ -78,6 +79,8 @@ std::shared_ptr<void>& slot_for(const std::string& prefix) {
   if (std::exchange(board.kept_prefix, prefix) != prefix) board.kept.reset();
   return board.kept;
 }
+
+double process_cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 double quantile(std::vector<double> samples, double share) {
   std::sort(samples.begin(), samples.end());

@@ -50,6 +50,9 @@ double seconds_of(const Action& action) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+/// The CPU time that all threads of this process have used.
+double process_cpu_seconds();
+
 double quantile(std::vector<double> samples, double share);
 double mean(const std::vector<double>& samples);
 
@@ -103,5 +106,10 @@ void add_conversion_cases();
 void add_file_cases();
 void add_container_cases();
 void add_process_cases();
+void add_small_copy_cases();
+void add_memory_kind_cases();
+void add_held_stream_cases();
+void add_frame_cases();
+void add_contended_cases();
 
 }  // namespace bench

@@ -7,9 +7,7 @@
 #include <functional>
 #include <future>
 #include <string>
-#include <thread>
 
-#include "busy_cpus.hpp"
 #include "copies.hpp"
 #include "support/pattern.hpp"
 #include "support/streams.hpp"
@@ -19,19 +17,11 @@ namespace {
 
 using namespace support;
 
-contender after_pause(const contender& one, std::chrono::microseconds pause) {
-  return [=] {
-    std::this_thread::sleep_for(pause);
-    return one();
-  };
-}
-
 /// Scores the share of the allowance that cuferry used: the larger of 5% and 1.5 microseconds.
-void race_raw(benchmark::State& state, const rotating_copy& copy, std::chrono::microseconds pause,
-              const cuferry::policy& how = {}) {
+void race_raw(benchmark::State& state, const rotating_copy& copy, std::chrono::microseconds pause) {
   const auto times =
-      run_rounds(state, {after_pause(copy.blocking(how), pause), after_pause(copy.raw(), pause)});
-  copy.verify(copy.blocking(how));
+      run_rounds(state, {after_pause(copy.blocking(), pause), after_pause(copy.raw(), pause)});
+  copy.verify(copy.blocking());
   // Times drift by more than the allowance, so each is compared with its neighbour.
   std::vector<double> excess(times[0].size());
   std::transform(times[0].begin(), times[0].end(), times[1].begin(), excess.begin(), std::minus());
@@ -50,14 +40,6 @@ void add_size(const rotating_copy& copy) {
   add_case(name, large ? 21 : 401, [=](benchmark::State& state) { race_raw(state, copy, 0us); });
   add_case(name + "/paused", large ? 21 : 301,
            [=](benchmark::State& state) { race_raw(state, copy, 1ms); });
-}
-
-void add_few_cpus(int cpus, way towards) {
-  const std::string name = "few_cpus/" + std::to_string(cpus) + "/" + name_of(towards) + "/12MB";
-  add_case(name, 31, [=](benchmark::State& state) {
-    const confined_to few(cpus);
-    race_raw(state, {towards, 12'000'000}, 10ms, cuferry::policy().with(cuferry::engine()));
-  });
 }
 
 /// The time of each upload, while eight threads send 128 B to 64 KiB to their own buffers.
@@ -111,8 +93,7 @@ void threads_on_default_stream(benchmark::State& state) {
         cuferry::memcpy(dst, src, bytes);
       },
       [](void* dst, const void* src, std::size_t bytes, cudaStream_t) {
-        cuda_try(cudaMemcpy(dst, src, bytes, cudaMemcpyHostToDevice));
-        cuda_try(cudaStreamSynchronize(nullptr));
+        raw_copy(dst, src, bytes, way::up);
       });
   for (const char* figure : {"p50_over_raw", "p99_over_raw"}) {
     score(state, figure, state.counters[figure], at_most(1.1));
@@ -143,9 +124,6 @@ void add_latency_cases() {
         add_size({towards, bytes + 7, kind, true});
       }
     }
-  }
-  for (const int cpus : {1, 2}) {
-    for (const way towards : {way::up, way::down}) add_few_cpus(cpus, towards);
   }
   add_case("many_threads/default_stream", 10, threads_on_default_stream);
   add_case("many_threads/own_streams", 10, threads_on_own_streams);

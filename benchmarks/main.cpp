@@ -3,19 +3,47 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
+#include <sstream>
+#include <string>
 #include <string_view>
 
 #include "copies.hpp"
 #include "harness.hpp"
+#include "stretches.hpp"
 #include "support/buffers.hpp"
 #include "support/pattern.hpp"
 
+namespace {
+
+/// Removes an option from the command line, and returns what follows its name.
+std::optional<std::string> take_option(int& argc, char** argv, std::string_view name) {
+  char** const found = std::find_if(argv + 1, argv + argc, [&](std::string_view word) {
+    return name.back() == '=' ? word.substr(0, name.size()) == name : word == name;
+  });
+  if (found == argv + argc) return std::nullopt;
+  std::string rest(*found + name.size());
+  std::rotate(found, found + 1, argv + argc);
+  --argc;
+  return rest;
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const int given = argc;
-  argc = static_cast<int>(std::remove(argv, argv + argc, std::string_view("--check")) - argv);
-  const bool check = argc != given;
+  const bool check = take_option(argc, argv, "--check").has_value();
+  if (const auto text = take_option(argc, argv, "--time_factor=")) {
+    double factor = 0;
+    if (!(std::istringstream(*text) >> factor) || factor <= 0) {
+      std::fputs("--time_factor takes a number above zero\n", stderr);
+      return EXIT_FAILURE;
+    }
+    bench::set_time_factor(factor);
+  }
   benchmark::Initialize(&argc, argv, [] {
-    std::puts("--check  exit with an error if a figure misses its target\n");
+    std::puts(
+        "--check          exit with an error if a figure misses its target\n"
+        "--time_factor=N  give the cases that run for a set time N times as long\n");
     benchmark::PrintDefaultHelp();
   });
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
@@ -38,6 +66,12 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   bench::add_file_cases();
   bench::add_container_cases();
   bench::add_process_cases();
+  bench::add_small_copy_cases();
+  bench::add_memory_kind_cases();
+  bench::add_held_stream_cases();
+  // From here on the cases bring a load, which an engine may remember for a while.
+  bench::add_frame_cases();
+  bench::add_contended_cases();
   const bool succeeded = bench::run_cases();
   benchmark::Shutdown();
 

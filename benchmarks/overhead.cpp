@@ -2,7 +2,6 @@
 
 #include <cuferry/cuferry.hpp>
 
-#include <ctime>
 #include <list>
 #include <thread>
 
@@ -38,9 +37,9 @@ struct round_trip {
 /// The cores that the whole process keeps busy during `action`.
 template <class Action>
 double cores_during(const Action& action) {
-  const std::clock_t before = std::clock();
+  const double before = process_cpu_seconds();
   const double wall = seconds_of(action);
-  return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / wall;
+  return (process_cpu_seconds() - before) / wall;
 }
 
 void enqueue_time(benchmark::State& state) {

@@ -1,4 +1,4 @@
-// Cases that need processes of their own: a first copy, a quota, ranks, and the compiler.
+// Cases that need processes of their own: a first copy, few CPUs, a quota, ranks, and the compiler.
 
 #include <unistd.h>
 
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "copies.hpp"
+#include "runners.hpp"
 #include "support/pattern.hpp"
 
 namespace bench {
@@ -21,11 +22,6 @@ namespace {
 
 using namespace support;
 namespace fs = std::filesystem;
-
-/// A program that was built beside this one, quoted for the shell.
-std::string sibling(const char* name) {
-  return '"' + fs::read_symlink("/proc/self/exe").replace_filename(name).string() + '"';
-}
 
 /// The words of a command's output that are numbers. Throws unless it succeeds.
 std::vector<double> numbers_from(const std::string& command) {
@@ -62,8 +58,18 @@ void compile_time(benchmark::State& state) {
   score(state, "seconds", race(state, {compile}, false)[0], at_most(4, 2));
 }
 
+constexpr std::size_t confined_bytes = 12'000'000;
+constexpr auto confined_pause = 10ms;
+
+void on_few_cpus(benchmark::State& state, const std::string& prefix, int cpus, way towards) {
+  const runners& bound =
+      kept_for(prefix, [&] { return std::make_unique<runners>(runner_setup{1, cpus}); });
+  const auto work = workload{form::blocking, towards, confined_bytes}.after_pause(confined_pause);
+  race_by_mean(state, bound.running(work), at_least(0.95), {0.8, 0.05});
+}
+
 /// It makes a cgroup for one child, under CUFERRY_CGROUP, and removes it again.
-void under_quota(benchmark::State& state, int cpus) {
+void under_quota(benchmark::State& state, int cpus, const workload& work) {
   const char* const parent = std::getenv("CUFERRY_CGROUP");  // NOLINT(concurrency-mt-unsafe)
   if (parent == nullptr) {
     state.SkipWithError(
@@ -77,14 +83,26 @@ void under_quota(benchmark::State& state, int cpus) {
   if (!(std::ofstream(group / "cpu.max") << cpus * 100'000 << " 100000" << std::flush)) {
     throw std::runtime_error("can't set a quota in " + group.string());
   }
-  std::vector<double> gains;
-  const auto child = [&] {
-    gains = numbers_from(sibling("confined_copy") + " \"" + group.string() + '"');
-  };
-  race(state, {[&] { return seconds_of(child); }}, false);
-  std::size_t next = 0;
-  for (const char* figure : {"paced_up", "paced_down", "steady_up", "steady_down"}) {
-    score(state, figure, gains.at(next++), at_least(0.95));
+  runner_setup joining;
+  joining.shell_command = "echo $$ >\"" + (group / "cgroup.procs").string() + '"';
+  const runners confined(joining);
+  // A stretch spans several of the quota's periods, so a contender is throttled for its own use.
+  race_by_mean(state, confined.running(work), at_least(0.95), {3, 0.4});
+}
+
+void add_confined(int cpus) {
+  const std::string few_cpus = "few_cpus/" + std::to_string(cpus) + "/";
+  for (const way towards : {way::up, way::down}) {
+    add_case(few_cpus + name_of(towards, confined_bytes), 1,
+             [=](auto& state) { on_few_cpus(state, few_cpus, cpus, towards); });
+  }
+  const std::string quota = "quota/" + std::to_string(cpus) + "/";
+  for (const way towards : {way::up, way::down}) {
+    const workload steady{form::blocking, towards, confined_bytes};
+    add_case(quota + "paced/" + name_of(towards), 1,
+             [=](auto& state) { under_quota(state, cpus, steady.after_pause(confined_pause)); });
+    add_case(quota + "steady/" + name_of(towards), 1,
+             [=](auto& state) { under_quota(state, cpus, steady); });
   }
 }
 
@@ -114,9 +132,7 @@ void four_ranks(benchmark::State& state, const std::string& launcher, const std:
 void add_process_cases() {
   add_case("first_copy/1GiB", 3, first_copy);
   add_case_without_twin("compile", 3, compile_time);
-  for (const int cpus : {1, 2}) {
-    add_case("quota/" + std::to_string(cpus), 1, [=](auto& state) { under_quota(state, cpus); });
-  }
+  for (const int cpus : {1, 2}) add_confined(cpus);
   add_case("ranks/torchrun", 1, [](auto& state) {
     four_ranks(state, "torchrun", " --standalone --nproc-per-node 4 --no-python ");
   });

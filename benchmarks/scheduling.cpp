@@ -77,11 +77,6 @@ void raw_behind_chunks(benchmark::State& state) {
   report(state, "raw", sample(few_samples, [&] { small.raw(); }));
 }
 
-void keep_sms_busy(const stream& compute) {
-  for (int i = 0; i < 4; ++i) launch_on_every_sm(compute.get(), 5ms);
-  cuda_try(cudaStreamSynchronize(compute.get()));
-}
-
 /// Busy SMs, and then bulk instead. An `unwatched` copy is detached, and its stream synchronised.
 void urgent_as_traffic_changes(benchmark::State& state, bool unwatched) {
   const repeated_copy small(way::down, 800, memory::pinned);

@@ -8,6 +8,8 @@
 
 #include "busy_cpus.hpp"
 #include "harness.hpp"
+#include "support/buffers.hpp"
+#include "support/kernels.hpp"
 
 namespace bench {
 
@@ -28,6 +30,12 @@ load::load(std::function<void()> once) {
 double load::stop() {
   stopping_ = true;
   return mean_.get();
+}
+
+void keep_sms_busy(const support::stream& compute) {
+  for (int i = 0; i < 4; ++i)
+    support::launch_on_every_sm(compute.get(), std::chrono::milliseconds(5));
+  support::cuda_try(cudaStreamSynchronize(compute.get()));
 }
 
 tail sample(std::size_t count, const std::function<void()>& small) {

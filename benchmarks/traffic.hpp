@@ -7,6 +7,8 @@
 #include <functional>
 #include <future>
 
+#include "support/streams.hpp"
+
 namespace bench {
 
 /// Repeats `once` on a thread of its own until it is stopped.
@@ -26,6 +28,9 @@ class load {
   std::promise<void> started_;
   std::future<double> mean_;
 };
+
+/// Fills every SM with kernels for 20 ms, and waits for them.
+void keep_sms_busy(const support::stream& compute);
 
 struct tail {
   double p50;
