@@ -2,7 +2,6 @@
 
 #include <cuferry/cuferry.hpp>
 
-#include <ctime>
 #include <list>
 #include <thread>
 
@@ -38,9 +37,9 @@ struct round_trip {
 /// The cores that the whole process keeps busy during `action`.
 template <class Action>
 double cores_during(const Action& action) {
-  const std::clock_t before = std::clock();
+  const double before = process_cpu_seconds();
   const double wall = seconds_of(action);
-  return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / wall;
+  return (process_cpu_seconds() - before) / wall;
 }
 
 void enqueue_time(benchmark::State& state) {
@@ -103,8 +102,9 @@ void staging_memory(benchmark::State& state, std::size_t streams, double most_mi
 /// What the timestamps add to an `_async` call and its wait.
 void timing_cost(benchmark::State& state, const rotating_copy& copy) {
   const stream own;
-  const auto times = race(state, {copy.async(own), copy.async(cuferry::on(own).untimed())});
-  copy.verify(copy.async(own));
+  const contender timed = copy.async(cuferry::on(own).timed());
+  const auto times = race(state, {timed, copy.async(own)});
+  copy.verify(timed);
   state.counters["timed_us"] = times[0] * 1e6;
   state.counters["untimed_us"] = times[1] * 1e6;
 }
@@ -119,7 +119,7 @@ void add_overhead_cases() {
                [=](auto& state) { timing_cost(state, {way::down, bytes, kind}); });
     }
   }
-  add_case("cpu", 1, cpu_use);
+  add_case_without_twin("cpu", 1, cpu_use);
   // The engine's flags take 20 KiB beside the one ring.
   add_case("staging/1_stream", 1, [](auto& state) { staging_memory(state, 1, 64.02); });
   add_case("staging/8_streams", 1, [](auto& state) { staging_memory(state, 8, 256); });

@@ -6,7 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "busy_cpus.hpp"
 #include "harness.hpp"
+#include "support/buffers.hpp"
+#include "support/kernels.hpp"
 
 namespace bench {
 
@@ -29,15 +32,18 @@ double load::stop() {
   return mean_.get();
 }
 
+void keep_sms_busy(const support::stream& compute) {
+  for (int i = 0; i < 4; ++i)
+    support::launch_on_every_sm(compute.get(), std::chrono::milliseconds(5));
+  support::cuda_try(cudaStreamSynchronize(compute.get()));
+}
+
 tail sample(std::size_t count, const std::function<void()>& small) {
   std::minstd_rand random(std::random_device{}());
   std::vector<double> times(count);
   for (double& time : times) {
     // Spinning, because a thread that slept would add its own waking to the time.
-    const auto next =
-        std::chrono::steady_clock::now() + std::chrono::microseconds(500 + random() % 1000);
-    while (std::chrono::steady_clock::now() < next) {
-    }
+    spin_for(std::chrono::microseconds(500 + random() % 1000));
     time = seconds_of(small);
   }
   return {quantile(times, 0.5), quantile(times, 0.99),
