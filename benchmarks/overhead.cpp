@@ -120,8 +120,8 @@ void add_overhead_cases() {
     }
   }
   add_case_without_twin("cpu", 1, cpu_use);
-  // The engine's flags take 20 KiB beside the one ring.
-  add_case("staging/1_stream", 1, [](auto& state) { staging_memory(state, 1, 64.02); });
+  // The engine's flags take 36 KiB beside the one ring.
+  add_case("staging/1_stream", 1, [](auto& state) { staging_memory(state, 1, 64.04); });
   add_case("staging/8_streams", 1, [](auto& state) { staging_memory(state, 8, 256); });
 }
 

@@ -137,20 +137,6 @@ void urgent_beside(benchmark::State& state, const urgent_case& setting) {
   }
 }
 
-/// With the engine count overridden, so the bulk goes the same way as the small copy.
-void small_on_one_engine(benchmark::State& state) {
-  cuferry::config settings;
-  settings.copy_engines = 1;
-  const cuferry::engine engine(settings);
-  engine.prepare();
-  const repeated_copy small(way::down, 800, memory::pinned);
-  const repeated_copy bulk(way::down, bulk_bytes, memory::pinned);
-  const load copies([&] { bulk.ours(bulk.policy().with(engine)); });
-  report(state, "cuferry", sample(many_samples, [&] { small.ours(small.policy().with(engine)); }));
-  small.verify();
-  report(state, "raw", sample(few_samples, [&] { small.raw(); }));
-}
-
 /// A download on a stream that last did an upload, which must not wait for the uploads of others.
 void async_against_bulk(benchmark::State& state, memory kind) {
   const repeated_copy small(way::down, 1_MiB, kind);
@@ -234,7 +220,6 @@ void add_scheduling_cases() {
     add_case("against_bulk/" + name_of(kind) + "/1MiB", 41,
              [=](auto& state) { async_against_bulk(state, kind); });
   }
-  add_once("one_engine/small_behind_bulk", small_on_one_engine);
   for (const std::size_t bytes : {4U, 6'000'000U}) {
     add_once("launches_beside/" + size_name(bytes),
              [=](benchmark::State& state) { launches_beside_waiting(state, bytes); });

@@ -26,11 +26,12 @@ int main() try {
 
   // Unlike the vector's own constructors, it doesn't fill the memory first.
   thrust::device_vector<float> device = cuferry::to_device(host);
-  show("Up again", cuferry::copy_async(host, device, {}).report());
+  const auto timed = cuferry::policy().timed();
+  show("Up again", cuferry::copy_async(host, device, timed).report());
 
   thrust::reverse(device.begin(), device.end());
   cuferry::pinned_vector<float> pinned(device.size());
-  show("Down, to pinned memory", cuferry::copy_async(device, pinned, {}).report());
+  show("Down, to pinned memory", cuferry::copy_async(device, pinned, timed).report());
   const cuferry::host_array<float> fresh = cuferry::to_host(device);
   return pinned.back() == 42 && fresh[fresh.size() - 1] == 42 ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& failure) {

@@ -1,11 +1,11 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api bad_input batch caller_state capture chunks deadlock engine file file_async file_errors
+set(api at_once bad_input batch caller_state capture chunks deadlock engine file file_async file_errors
         file_locks file_order file_replace kernel large memcpy memory_kinds ordering pinned_memory
-        pinned_pool policy random range report reset scheduling scoped_pin soak strided transfer)
-set(faults contention disk failure libraries machine pool shapes timing)
-set(unit lane line_copy numa numbers overlap plan route strides system windows)
+        pinned_pool policy pool_bounds random range report reset scheduling scoped_pin soak strided transfer)
+set(faults contention default_streams disk failure libraries machine pool shapes sms timing)
+set(unit cpu_budget lane ledger line_copy numa numbers overlap plan route strides system warm_pages windows)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()
@@ -40,7 +40,7 @@ set_target_properties(
 # Only nvcc builds the real convert, so its cases are compiled twice.
 list(APPEND api convert)
 add_executable(gpu_tests gpu_main.cpp every_call_on_gpu.cu api/convert_on_gpu.cu api/thrust_test.cu
-                         api/virtual_memory_test.cpp)
+                         api/contexts_test.cpp api/virtual_memory_test.cpp)
 target_link_libraries(gpu_tests PRIVATE cuferry_api_tests cuferry_support cuferry_support_kernels)
 
 # Every test is a process with a time limit, so that a hang is a failure.
@@ -61,7 +61,7 @@ foreach(topic IN LISTS api faults unit)
   cuferry_add_catch_test(model.${topic} model_tests ${topic})
 endforeach()
 cuferry_add_catch_test(model.scarcity model_scarcity scarcity)
-foreach(topic IN LISTS api ITEMS thrust virtual_memory)
+foreach(topic IN LISTS api ITEMS contexts thrust virtual_memory)
   cuferry_add_catch_test(gpu.${topic} gpu_tests ${topic})
 endforeach()
 cuferry_add_test(gpu.convert.all_pairs gpu_tests --abort "[all_pairs]")

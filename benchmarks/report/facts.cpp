@@ -2,9 +2,8 @@
 
 #include <cuferry/detail/host/cgroup.hpp>
 #include <cuferry/detail/host/cpu_budget.hpp>
+#include <cuferry/detail/host/numa.hpp>
 #include <cuferry/detail/host/pci.hpp>
-
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -45,7 +44,8 @@ std::vector<std::size_t> list_in(const std::string& path) {
   return members;
 }
 
-numa_facts read_numa(const std::string& pci_address, cpu_set_t allowed, const std::string& root) {
+numa_facts read_numa(const std::string& pci_address, const cuferry::detail::cpu_set& allowed,
+                     const std::string& root) {
   const std::string folder = root + "/sys/devices/system/node/";
   numa_facts numa;
   if (const auto nodes = list_in(folder + "online"); !nodes.empty()) {
@@ -54,9 +54,10 @@ numa_facts read_numa(const std::string& pci_address, cpu_set_t allowed, const st
   const int node = cuferry::detail::pci_device(pci_address, root).numa_node();
   if (node < 0) return numa;
   numa.gpu_node = node;
-  const auto near = list_in(folder + "node" + std::to_string(node) + "/cpulist");
-  for (const std::size_t cpu : near) CPU_CLR(cpu, &allowed);
-  if (!near.empty()) numa.far_cpus = CPU_COUNT(&allowed);
+  auto near = cuferry::detail::cpus_of_numa_node(node, root);
+  if (near.count() == 0) return numa;
+  near &= allowed;
+  numa.far_cpus = allowed.count() - near.count();
   return numa;
 }
 
@@ -83,16 +84,14 @@ std::optional<link_facts> read_link(const std::string& pci_address, const std::s
 }
 
 facts read_facts(const gpu_facts& gpu, const std::string& root) {
-  cpu_set_t allowed{};
-  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  const auto allowed = cuferry::detail::process_cpus();
   const int quota = cuferry::detail::cgroup_quota(root);
   // /proc/meminfo ignores it.
   const auto memory_limit = static_cast<std::size_t>(cuferry::detail::cgroup_memory(root));
   return {gpu,
           read_link(gpu.pci_address, root),
-          {CPU_COUNT(&allowed), quota == INT_MAX ? std::nullopt : std::optional(quota),
-           cuferry::detail::local_ranks().count,
-           cuferry::detail::cpu_budget(cuferry::detail::process_cpus(), root)},
+          {allowed.count(), quota == INT_MAX ? std::nullopt : std::optional(quota),
+           cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(allowed, root)},
           read_numa(gpu.pci_address, allowed, root),
           read_huge_pages(root),
           std::min(support::available_bytes(), memory_limit)};

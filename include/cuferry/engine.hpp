@@ -5,10 +5,10 @@
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/detail/access.hpp>
 #include <cuferry/detail/pipeline/default_engine.hpp>
+#include <cuferry/detail/plan/validate.hpp>
 
 #include <cstddef>
 #include <memory>
-#include <string>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -56,23 +56,12 @@ class engine {
 
   static std::shared_ptr<detail::engine_state> make(const config& settings,
                                                     const detail::kernel_table* kernels) {
-    const auto require = [](bool valid, const char* name, auto value, const char* range) {
-      if (valid) return;
-      detail::reject("engine", detail::text("config::%s is %s, but must be %s", name,
-                                            std::to_string(value).c_str(), range));
-    };
-    require(settings.staging_bytes >= detail::mib, "staging_bytes", settings.staging_bytes,
-            "at least 1 MiB");
-    require(settings.stream_staging_bytes >= 256 * detail::kib, "stream_staging_bytes",
-            settings.stream_staging_bytes, "at least 256 KiB");
-    require(settings.file_buffer_bytes >= detail::mib, "file_buffer_bytes",
-            settings.file_buffer_bytes, "at least 1 MiB");
-    require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
-            "from 0 to 256");
-    require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");
     return detail::with_errors_only("engine", [&] {
-      return detail::engine_state::make(detail::context::of_device(settings.device), settings,
-                                        kernels);
+      detail::validate_config("engine", settings);
+      auto made = detail::engine_state::make(detail::context::of_device(settings.device), settings,
+                                             detail::share(new detail::host_resources(settings)));
+      made->load_kernels(kernels);
+      return made;
     });
   }
 
@@ -85,12 +74,25 @@ class engine {
 };
 
 /// The engine that calls on `device` use when their policy names none. Each executable and shared
-/// library has its own, with the default `config`.
+/// library has its own, and those of all devices share their workers. Like making an engine, this
+/// loads the kernels, which can wait for the device.
 /// @throws error if there is no such device.
 [[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device) {
   return detail::access::wrap<engine>(detail::with_errors_only("default_engine", [&] {
-    return detail::default_engine_for(detail::context::of_device(device));
+    auto found = detail::default_engines::instance().of(detail::context::of_device(device));
+    found->load_kernels(detail::registered_kernels());
+    return found;
   }));
+}
+
+/// Sets what this executable's or shared library's default engines are made with. `config::device`
+/// is ignored. Call it before any copy.
+/// @throws error if a setting is out of range, or a default engine has been made already.
+CUFERRY_PER_BINARY inline void set_default_config(const config& settings) {
+  detail::with_errors_only("set_default_config", [&] {
+    detail::validate_config("set_default_config", settings);
+    detail::default_engines::instance().configure(settings);
+  });
 }
 
 CUFERRY_NAMESPACE_END

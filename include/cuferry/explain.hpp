@@ -19,9 +19,9 @@ CUFERRY_PER_BINARY inline explanation explain_copy(const char* call, const segme
   validated(call, copy);
   const memory_info to = inspect(copy.dst, copy.bytes);
   const memory_info from = inspect(copy.src, copy.bytes);
-  const venue where(call, how, mode::blocking, device_of(to, from), has_pageable(to, from));
+  const venue where(call, how, mode::blocking, devices_of(to, from), has_pageable(to, from));
   const flat_cargo load(where, to, from);
-  const decision plan = decide(where, load);
+  const decision plan = decide(where, load, true);
   return {plan.via, plan.way_there == path::staged && load.local,
           copy.bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
 }
@@ -30,8 +30,8 @@ CUFERRY_PER_BINARY inline explanation explain_copy(const char* call, const segme
 
 /// Tells how `memcpy` would run now, and why, without copying or waiting for the stream.
 ///
-/// `memcpy_async` differs only for small pageable copies, which it always stages. The answer for an
-/// urgent copy changes with the traffic.
+/// `memcpy_async` differs only on a busy stream, where it stages every pageable copy. The answer
+/// changes with the load on the CPUs and, for an urgent copy, with the traffic.
 /// @throws error for bad input, as `memcpy` does.
 [[nodiscard]] CUFERRY_PER_BINARY inline explanation explain(void* dst, const void* src,
                                                             std::size_t bytes,

@@ -46,8 +46,14 @@ class policy {
   /// The advice stays on that memory, and can't be taken back.
   [[nodiscard]] policy huge_pages() const { return changed(&detail::options::huge_pages, true); }
 
-  /// Spares an `_async` call its timestamps, and so `transfer::report` gives no time.
-  [[nodiscard]] policy untimed() const { return changed(&detail::options::timed, false); }
+  /// Puts a timestamp on each side of an `_async` call's work, so that `transfer::report` has a
+  /// time. That costs some microseconds, and each timestamp can wait for a copy engine.
+  [[nodiscard]] policy timed() const { return changed(&detail::options::timed, true); }
+
+  /// Has an `_async` upload finish with its pageable source before the call returns, as
+  /// `cudaMemcpyAsync` does. The source must hold its bytes at the call, and is free on return. A
+  /// long copy may wait for its stream.
+  [[nodiscard]] policy read_now() const { return changed(&detail::options::read_now, true); }
 
   /// Names the transfer in Nsight. The text must outlive the calls that get this policy.
   [[nodiscard]] policy labelled(const char* label) const {

@@ -42,7 +42,7 @@ CUFERRY_PER_BINARY thrust::device_vector<element_t<const Src>> submit_to_device(
   const std::size_t bytes = size_in_bytes(call, src);
   if (bytes == 0) return {};
   validate_side(call, "source", data_of(src), bytes);
-  const venue where(call, how, wait, -1, false);
+  const venue where(call, how, wait, {}, false);
   if (where.capturing) where.refuse_capture();
   unfilled_vector<element_t<const Src>> result;
   result.allocate(call, std::size(src));

@@ -44,8 +44,8 @@ class CUFERRY_NODISCARD_TYPE transfer {
     return true;
   }
 
-  /// Waits as `wait()` does, and tells the copy's bytes, route and time. They are zero for one that
-  /// failed, was detached or was captured.
+  /// Waits as `wait()` does, and tells the copy's bytes, its route and, if it was `timed()`, its
+  /// time. The report is empty for one that failed, was detached or was captured.
   [[nodiscard]] transfer_report report() {
     wait();
     return report_;
@@ -81,7 +81,9 @@ class CUFERRY_NODISCARD_TYPE transfer {
       const detail::live_ptr<detail::in_flight> last(flight);
       flight->wait_for();
       if (!flight->rest && !flight->progress.surely_failed()) return;
-      if (const auto failure = flight->failure()) flight->engine->detached.report(*failure);
+      const auto failure = flight->failure();
+      if (failure && flight->rest) flight->engine->detached.report_lost_save(*failure);
+      if (failure && !flight->rest) flight->engine->detached.report(*failure);
     }
   };
 

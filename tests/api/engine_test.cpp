@@ -28,9 +28,12 @@ TEST_CASE("prepare pins everything and starts the workers") {
 }
 
 TEST_CASE("calls without an engine use the device's default one") {
-  const auto before = cuferry::default_engine().stats().staged_copies;
+  const auto copies = [](const cuferry::statistics& totals) {
+    return totals.staged_copies + totals.direct_copies;
+  };
+  const auto before = copies(cuferry::default_engine().stats());
   CHECK(round_trips(form::async, 100));
-  CHECK(cuferry::default_engine(0).stats().staged_copies == before + 2);
+  CHECK(copies(cuferry::default_engine(0).stats()) == before + 2);
   CHECK(cuferry::default_engine().device() == 0);
 }
 

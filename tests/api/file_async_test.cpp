@@ -189,3 +189,14 @@ TEST_CASE("with 64 checkpoints pending, the next call waits for its own") {
   CHECK(directory.file_count() == 1);
   CHECK(held.holding());
 }
+
+TEST_CASE("a save through pages that an earlier one used has zeros between its entries") {
+  const scratch_directory directory;
+  const buffer device = device_pattern(1, 8_MiB);
+  cuferry::write_file_async(directory / "dense", device.data(), device.size(), {}).wait();
+  cuferry::write_file_async(directory / "gaps",
+                            {{device.data(), 0, 1_MiB}, {device.data(), 1_MiB + 1000, 4_MiB}}, {})
+      .wait();
+  const auto saved = file_contents(directory / "gaps");
+  CHECK(std::count(&saved[1_MiB], &saved[1_MiB + 1000], std::byte{}) == 1000);
+}

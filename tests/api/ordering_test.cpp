@@ -101,13 +101,13 @@ TEST_CASE("a source may go as soon as a blocking call or a discarded handle retu
 
 TEST_CASE("a chain of copies behind a held stream is enqueued without waiting, and runs in order") {
   const bool timed = GENERATE(true, false);
-  const std::size_t links = timed ? 79 : 118;  // Just within the documented depth.
+  const std::size_t links = timed ? 115 : 230;  // Just within the documented depth.
   const std::size_t bytes = 10_KiB;
   const buffer device(memory::device, links * bytes);
   std::vector<std::vector<std::byte>> hosts(links + 1, pattern(0, bytes));
   fill_pattern(hosts[0], 5);
   held_stream held;
-  const auto how = timed ? cuferry::on(held) : cuferry::on(held).untimed();
+  const auto how = timed ? cuferry::on(held).timed() : cuferry::on(held);
   for (std::size_t i = 0; i < links; ++i) {
     std::byte* const between = device.data() + i * bytes;
     cuferry::memcpy_async(between, hosts[i].data(), bytes, how).detach();

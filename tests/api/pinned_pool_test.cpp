@@ -148,7 +148,7 @@ TEST_CASE("memory that is freed during a capture is kept until a trim") {
 }
 
 TEST_CASE("a vector that goes while a blocking stream is captured is reused afterwards") {
-  const cuferry::pinned_pool pool(16_MiB);
+  const cuferry::pinned_pool pool(2_MiB);
   const stream capturing(cudaStreamDefault);
   const graph captured(capturing.get(),
                        [&] { const cuferry::pinned_vector<char> gone(2_MiB, pool); });

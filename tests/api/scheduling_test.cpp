@@ -63,7 +63,7 @@ TEST_CASE("explain tells the route and the turns, and neither copies nor waits")
   CHECK(holds_pattern(contents(device.data(), 1_MiB), 1));
 }
 
-TEST_CASE("with one copy engine, a small copy takes the kernel past the engine's own bulk") {
+TEST_CASE("with one copy engine, bulk either way is in an urgent copy's way, and no other's") {
   const int copy_engines = GENERATE(1, 2);
   const memory kind = GENERATE(memory::pageable, memory::pinned);
   CAPTURE(copy_engines, kind);
@@ -73,24 +73,25 @@ TEST_CASE("with one copy engine, a small copy takes the kernel past the engine's
   const buffer small_host(kind, 800);
   const buffer small_device = device_pattern(1, small_host.size());
   const stream own;
-  const auto route_on = [&](cudaStream_t where) {
-    return cuferry::explain(small_host.data(), small_device.data(), 800,
-                            cuferry::on(where).with(engine))
-        .via;
+  const auto passes_own_bulk = [&](cudaStream_t where) {
+    const auto how = cuferry::on(where).with(engine).urgent();
+    const std::string reason =
+        cuferry::explain(small_host.data(), small_device.data(), 800, how).reason;
+    return reason.find("this engine's bulk") != std::string::npos;
   };
-  CHECK(route_on(own.get()) == route::dma);
+  CHECK_FALSE(passes_own_bulk(own.get()));
 
   held_stream held;
   auto bulk = cuferry::copy_async(host, device, cuferry::on(held).with(engine));
-  CHECK(route_on(own.get()) == (copy_engines == 1 ? route::kernel : route::dma));
-  CHECK(route_on(held.get()) == route::dma);
+  CHECK(passes_own_bulk(own.get()) == (copy_engines == 1));
+  CHECK_FALSE(passes_own_bulk(held.get()));
   cuferry::copy(small_device, small_host, cuferry::on(own).with(engine));
   CHECK(holds_pattern(small_host, 1));
-  CHECK(engine.stats().kernel_copies == (copy_engines == 1 ? 1 : 0));
+  CHECK(engine.stats().kernel_copies == 0);
 
   held.release();
   cuda_try(cudaStreamSynchronize(held.get()));
-  CHECK(route_on(own.get()) == route::dma);
+  CHECK_FALSE(passes_own_bulk(own.get()));
 }
 
 TEST_CASE("an urgent copy gets slots when bulk holds all the others") {

@@ -59,7 +59,7 @@ class ferryman {
     const auto how = cuferry::on(own_);
     const std::array choices{how,
                              how,
-                             how.untimed(),
+                             how.timed(),
                              how.urgent(),
                              how.background(),
                              how.via(cuferry::route::dma),

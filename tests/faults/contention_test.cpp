@@ -66,7 +66,8 @@ TEST_CASE_METHOD(changed_machine, "an urgent copy changes route when its own lag
   };
 
   model::settings().kernel_delay = 100ms;
-  CHECK(by_kernel_in(4) == 1);
+  // A blocking call takes even its first copy back.
+  CHECK(by_kernel_in(4) == (call == style::blocking ? 0 : 1));
   model::settings().kernel_delay = 0ms;
   model::settings().dma_delay = 250ms;
   CHECK(by_kernel_in(4) == 3);
@@ -88,7 +89,7 @@ TEST_CASE_METHOD(changed_machine, "calibration keeps large copies off kernels th
   CHECK(route_of(1_MiB, {}) == route::dma);
 }
 
-TEST_CASE_METHOD(changed_machine, "a default engine finds out that its GPU has one copy engine") {
+TEST_CASE_METHOD(changed_machine, "with one copy engine, a plain copy beside bulk needs no SM") {
   cuda_try(cudaDeviceReset());
   model::settings().copy_engines = 1;
   const buffer host(memory::pinned, 8_MiB);
@@ -100,10 +101,13 @@ TEST_CASE_METHOD(changed_machine, "a default engine finds out that its GPU has o
   engine.prepare();
   const held_stream held;
   cuferry::copy_async(host, device, held.get()).detach();
+  const model::sm_hold busy;
   std::array<std::byte, 800> small{};
-  cuferry::memcpy(small.data(), device.data() + 1_MiB, small.size());
-  CHECK(engine.stats().kernel_copies == 1);
-  CHECK(held.holding());
+  cuferry::memcpy_async(small.data(), device.data() + 1_MiB, small.size(), {}).wait();
+  CHECK(engine.stats().kernel_copies == 0);
+  const auto urgent =
+      cuferry::explain(small.data(), device.data(), small.size(), cuferry::policy().urgent());
+  CHECK_THAT(urgent.reason, ContainsSubstring("this engine's bulk"));
 }
 
 TEST_CASE_METHOD(changed_machine, "kernels built for another GPU fail only those who force them") {

@@ -399,7 +399,8 @@ TEST_CASE_METHOD(odd_disk, "a stalled disk holds up no stream and no other trans
   while (waiting == 0) std::this_thread::sleep_for(1ms);
   CHECK(caller.wait_for(50ms) == std::future_status::timeout);
   // The checkpoint has copied as much as its budget, and no more.
-  if (kind == work::checkpoint) CHECK(engine.stats().staged_bytes == 2_MiB);
+  if (kind == work::checkpoint)
+    CHECK(engine.stats().staged_bytes + engine.stats().direct_bytes == 2_MiB);
   cuferry::copy_async(other, back, how).detach();
   cuda_try(cudaDeviceSynchronize());
   CHECK(holds_pattern(back, 2));

@@ -132,5 +132,5 @@ TEST_CASE_METHOD(faulting_device, "a GPU fault ends every call with an error") {
   CHECK(failure.code() == cuda_code(cudaErrorIllegalAddress));
   auto& state = *cuferry::detail::access::inner(engine);
   state.detached.take_failure();  // Some of the calls detach a part.
-  CHECK(state.rings.workers().pending() == 0);
+  CHECK(state.host->workers.pending() == 0);
 }

@@ -33,7 +33,7 @@ TEST_CASE("a library that has made no call of its own knows a forked child by th
 TEST_CASE("each shared library has a default engine of its own, and all have one error category") {
   const buffer device(memory::device, 1);
   for (const library* each : {&first_library, &second_library, &second_hidden_library}) {
-    CHECK(each->staged_copies_after_one(device.data()) == 1);
+    CHECK(each->copies_after_one(device.data()) == 1);
     CHECK(each->cuda_category() == cuferry::cuda_category());
   }
 }

@@ -149,8 +149,7 @@ TEST_CASE_METHOD(faulting_device, "after a GPU fault, the workers let go of all 
   auto transfer = cuferry::memcpy_batch_async(batch.pieces, cuferry::on(held).with(engine));
   model::raise_fault();
   CHECK(error_from([&] { transfer.wait(); }).code() == cuda_code(cudaErrorIllegalAddress));
-  auto& rings = cuferry::detail::access::inner(engine)->rings;
-  CHECK(rings.workers().pending() == 0);
+  CHECK(cuferry::detail::access::inner(engine)->host->workers.pending() == 0);
 }
 
 TEST_CASE_METHOD(changed_machine, "shaped transfers are right on machines that lack something") {

@@ -311,12 +311,14 @@ CUresult event_record(call& api, CUevent event, CUstream handle) {
   if (stream == nullptr || stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
   if (event->timed && stream->last_dma) ++stream->stamps_after_dma[*stream->last_dma];
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
-  const auto delay =
-      stream->is_private ? settings().private_stream_delay : std::chrono::milliseconds();
-  const CUresult status = api.enqueue(handle, [time = event->time, delay] {
-    std::this_thread::sleep_for(delay);
-    *time = std::chrono::steady_clock::now();
-  });
+  // As on a real driver, a plain event takes no place in the queue, and an idle stream has passed
+  // it.
+  if (!event->timed && !stream->captured && api.is_idle(*stream)) {
+    event->point = {};
+    return CUDA_SUCCESS;
+  }
+  const CUresult status = api.enqueue(
+      handle, [time = event->time] { *time = std::chrono::steady_clock::now(); }, event->timed);
   event->point = stream->queue->end();
   return status;
 }
@@ -347,7 +349,14 @@ struct entry<Function> {
   static inline const char* name = nullptr;
   static inline bool can_fail = false;
 
+  /// Whoever polls must leave the CPU to the threads that stand in for the GPU.
   static CUresult invoke(Args... args) {
+    const CUresult status = invoke_locked(args...);
+    if (status == CUDA_ERROR_NOT_READY) std::this_thread::yield();
+    return status;
+  }
+
+  static CUresult invoke_locked(Args... args) {
     call api;
     if (can_fail && api.is_to_fail(name)) return CUDA_ERROR_UNKNOWN;
     return Function(api, args...);

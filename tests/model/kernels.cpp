@@ -17,6 +17,7 @@ namespace model {
 namespace {
 
 using cuferry::detail::address_of;
+using cuferry::detail::launch_permit;
 using cuferry::detail::pointer_to;
 
 /// Null unless a kernel could reach the range through that address.
@@ -44,51 +45,69 @@ bool translate(std::byte*& dst, std::size_t dst_bytes, const std::byte*& src,
 
 /// Enqueues `run(index)` for each thread.
 template <class Run>
-cudaError_t launch(call& api, cuferry::detail::launch_shape shape, cudaStream_t stream, Run run) {
+cudaError_t launch(call& api, cuferry::detail::launch_shape shape, launch_permit permit,
+                   cudaStream_t stream, Run run) {
   if (api.is_to_fail("cudaLaunchKernel")) return cudaErrorUnknown;
   const CUctx_st& context = *this_thread().contexts.back();
   if (context.kernels_loaded_for != context.id) return cudaErrorInvalidDeviceFunction;
   if (CUstream_st* const own = api.resolve(stream)) own->last_dma.reset();
-  return static_cast<cudaError_t>(
-      api.enqueue(stream, [shape, each = std::move(run), delay = settings().kernel_delay] {
-        std::this_thread::sleep_for(delay);
-        for (unsigned index = 0; index < shape.size(); ++index) each(index);
-      }));
+  permit.board = reinterpret_cast<cuferry::detail::launch_board*>(
+      pointer_to(address_of(permit.board) & ~alias_bit));
+  const auto delay = settings().kernel_delay;
+  const CUresult status = api.enqueue(stream, [shape, permit, each = std::move(run), delay] {
+    std::this_thread::sleep_for(delay);
+    for (unsigned block = 0; block < shape.blocks; ++block) {
+      take_sm();
+      const bool permitted = permit.board == nullptr || enter_block(permit, block);
+      for (unsigned thread = 0; permitted && thread < shape.threads; ++thread) {
+        each(block * shape.threads + thread);
+      }
+      if (permit.board != nullptr) leave_block(permit, block);
+    }
+  });
+  if (status == CUDA_SUCCESS && delay.count() == 0) api.hurry_if_private(stream);
+  return static_cast<cudaError_t>(status);
 }
 
-/// As on a real driver, the first load in a context waits for every stream.
+/// As on a real driver, the first load in a context waits for every stream and kernel.
 cudaError_t load() {
   call api;
   CUctx_st& context = *this_thread().contexts.back();
   if (!settings().kernel_image) return cudaErrorNoKernelImageForDevice;
-  if (context.kernels_loaded_for != context.id) api.drain();
+  if (context.kernels_loaded_for != context.id) {
+    wait_for_free_sms();
+    api.drain();
+  }
   context.kernels_loaded_for = context.id;
   return cudaSuccess;
 }
 
-cudaError_t launch_copy(const cuferry::detail::kernel_copy& given, cudaStream_t stream) {
+cudaError_t launch_copy(const cuferry::detail::kernel_copy& given, launch_permit permit,
+                        cudaStream_t stream) {
   call api;
   auto copy = given;
   if (!translate(copy.dst, copy.bytes, copy.src, copy.bytes)) return cudaErrorIllegalAddress;
   const auto run = copy.shift != 0 ? cuferry::detail::copy_as_thread<true>
                                    : cuferry::detail::copy_as_thread<false>;
-  return launch(api, copy.shape, stream, [=](unsigned index) { run(copy, index); });
+  return launch(api, copy.shape, permit, stream, [=](unsigned index) { run(copy, index); });
 }
 
-cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, cudaStream_t stream) {
+cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, launch_permit permit,
+                          cudaStream_t stream) {
   call api;
   std::vector list(given.pieces, given.pieces + given.count);
   for (auto& piece : list) {
     if (!translate(piece.dst, piece.bytes, piece.src, piece.bytes)) return cudaErrorIllegalAddress;
   }
-  return launch(api, given.shape, stream, [list, given](unsigned index) {
+  return launch(api, given.shape, permit, stream, [list, given](unsigned index) {
     cuferry::detail::copy_pieces_as_thread(list.data(), static_cast<unsigned>(list.size()),
                                            given.way, index,
                                            static_cast<unsigned>(given.shape.size()));
   });
 }
 
-cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, cudaStream_t stream) {
+cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, launch_permit permit,
+                        cudaStream_t stream) {
   call api;
   auto rows = given;
   const auto translate_side = [&](std::uintptr_t& base, auto stride) {
@@ -111,22 +130,24 @@ cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, cudaStream_t 
       !translate_side(rows.src, &cuferry::detail::dimension::src_stride)) {
     return cudaErrorIllegalAddress;
   }
-  return launch(api, rows.shape, stream,
+  return launch(api, rows.shape, permit, stream,
                 [rows](unsigned index) { cuferry::detail::copy_rows_as_thread(rows, index); });
 }
 
-constexpr cuferry::detail::kernel_table host_kernels{load, launch_copy, launch_pieces, launch_rows};
+constexpr cuferry::detail::kernel_table host_kernels{load, launch_copy, launch_pieces, launch_rows,
+                                                     1364};
 
 }  // namespace
 
 cudaError_t launch_conversion(const cuferry::detail::kernel_conversion& given, std::size_t dst_size,
-                              std::size_t src_size, conversion_thread run, cudaStream_t stream) {
+                              std::size_t src_size, conversion_thread run, launch_permit permit,
+                              cudaStream_t stream) {
   call api;
   auto work = given;
   if (!translate(work.dst, work.count * dst_size, work.src, work.count * src_size)) {
     return cudaErrorIllegalAddress;
   }
-  return launch(api, work.shape, stream, [=](unsigned index) { run(work, index); });
+  return launch(api, work.shape, permit, stream, [=](unsigned index) { run(work, index); });
 }
 
 }  // namespace model

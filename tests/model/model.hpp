@@ -30,12 +30,19 @@ struct machine {
   std::chrono::milliseconds dma_delay{};     ///< What each copy waits for its copy engine.
   std::chrono::milliseconds kernel_delay{};  ///< What each kernel waits for an SM.
   std::size_t pin_limit = SIZE_MAX;          ///< The most bytes that may be registered.
-  /// What each event on a stream from `cuStreamCreate` waits, as behind another stream's work in a
-  /// shared hardware queue. Only cuferry makes those.
-  std::chrono::milliseconds private_stream_delay{};
 };
 
 machine& settings();
+
+/// While it lives, a kernel of the program's holds every SM. Kernels, copies within a device and
+/// the first load of kernels all wait for it, once `blocks_first` more thread blocks have run.
+class sm_hold {
+ public:
+  explicit sm_hold(int blocks_first = 0);
+  sm_hold(const sm_hold&) = delete;
+  sm_hold& operator=(const sm_hold&) = delete;
+  ~sm_hold();
+};
 
 /// Fails the `nth` driver call from now, counting from one. Zero fails none.
 void fail_call(int nth);
@@ -56,9 +63,7 @@ std::size_t stamps_after_dma(cudaStream_t stream, cudaMemcpyKind way);
 /// Whether this thread is one of the model's own, or inside one of its calls.
 bool is_running();
 
-/// Whether all streams from `cuStreamCreate` on the current device have drained.
-bool private_streams_idle();
-
+bool kernels_loaded(int device);
 bool context_active(int device);
 std::size_t registered_bytes();
 std::size_t pointer_queries();

@@ -77,7 +77,7 @@ CUstream_st* call::resolve(CUstream handle) {
   return mine;
 }
 
-CUresult call::enqueue(CUstream handle, action run) {
+CUresult call::enqueue(CUstream handle, action run, bool takes_room) {
   CUstream_st* const stream = resolve(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (stream->context->status != CUDA_SUCCESS) return stream->context->status;
@@ -86,8 +86,13 @@ CUresult call::enqueue(CUstream handle, action run) {
     return CUDA_SUCCESS;
   }
   // A full queue keeps other threads out too.
-  stream->queue->enqueue(std::move(run), implicit_dependencies(*stream)).wait();
+  stream->queue->enqueue(std::move(run), implicit_dependencies(*stream), takes_room).wait();
   return CUDA_SUCCESS;
+}
+
+bool call::is_idle(const CUstream_st& stream) {
+  return stream.context->status == CUDA_SUCCESS && stream.queue->end().reached() &&
+         implicit_dependencies(stream).empty();
 }
 
 CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream handle) {
@@ -105,11 +110,22 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
     });
   }
   count_dma(handle, dst, shape.width * shape.height);
+  const allocation* const source = memory.find(src);
+  const allocation* const target = memory.find(dst);
+  const bool by_kernel = source != nullptr && target != nullptr && source->type == kind::device &&
+                         target->type == kind::device && source->device == target->device;
   const CUresult status = enqueue(handle, [=, delay = settings().dma_delay] {
     std::this_thread::sleep_for(delay);
+    if (by_kernel) take_sm();
     copy_rows(to, from, shape);
   });
+  if (by_kernel && status == CUDA_SUCCESS) hurry_if_private(handle);
   return status == CUDA_SUCCESS && memory.find(dst) == nullptr ? synchronize(handle) : status;
+}
+
+void call::hurry_if_private(CUstream handle) {
+  if (!resolve(handle)->is_private || state().sms_held) return;
+  synchronize(handle);
 }
 
 bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUstream handle) {
@@ -192,6 +208,27 @@ std::vector<marker> call::ends_of(CUctx_st& context) {
   return ends;
 }
 
+void take_sm() {
+  if (state().blocks_until_held.fetch_sub(1) <= 0) wait_for_free_sms();
+}
+
+void wait_for_free_sms() {
+  while (state().sms_held) std::this_thread::sleep_for(std::chrono::microseconds(100));
+}
+
+sm_hold::sm_hold(int blocks_first) {
+  state().blocks_until_held = blocks_first;
+  state().sms_held = true;
+}
+
+sm_hold::~sm_hold() { state().sms_held = false; }
+
+bool kernels_loaded(int device) {
+  const call locked;
+  const CUctx_st& context = state().contexts.at(static_cast<std::size_t>(device));
+  return context.id != 0 && context.kernels_loaded_for == context.id;
+}
+
 machine& settings() {
   static machine current;
   return current;
@@ -221,14 +258,6 @@ std::size_t longest_dma_run(cudaStream_t stream) {
 std::size_t stamps_after_dma(cudaStream_t stream, cudaMemcpyKind way) {
   const call locked;
   return stream->stamps_after_dma[way];
-}
-
-bool private_streams_idle() {
-  const call locked;
-  const auto& streams = this_thread().contexts.back()->streams;
-  return std::all_of(streams.begin(), streams.end(), [](const CUstream_st& each) {
-    return !each.is_private || each.queue->end().reached();
-  });
 }
 
 bool is_running() { return inside_model::depth > 0; }

@@ -66,6 +66,8 @@ struct shared_state {
   std::string failed_call;
   std::size_t pointer_queries = 0;
   std::list<CUevent_st> events;
+  std::atomic<bool> sms_held{false};
+  std::atomic<int> blocks_until_held{0};
 };
 
 shared_state& state();
@@ -86,6 +88,12 @@ struct rows {
   std::size_t height;
 };
 
+/// Returns once no `sm_hold` is in the way of one more thread block.
+void take_sm();
+
+/// Returns once there is no `sm_hold`.
+void wait_for_free_sms();
+
 /// One CUDA call. It holds the lock that every call takes, except while it waits for a stream.
 class call {
  public:
@@ -97,7 +105,10 @@ class call {
   /// Null if `handle` is a default stream and the thread has no live context.
   CUstream_st* resolve(CUstream handle);
 
-  CUresult enqueue(CUstream handle, action run);
+  CUresult enqueue(CUstream handle, action run, bool takes_room = true);
+
+  /// Whether the stream is sound, and has run all that its next action would follow.
+  static bool is_idle(const CUstream_st& stream);
   CUresult copy(void* dst, const void* src, const rows& shape, CUstream handle);
   CUresult copy(void* dst, const void* src, std::size_t bytes, CUstream handle) {
     return copy(dst, src, {bytes, bytes, bytes, 1}, handle);
@@ -106,6 +117,11 @@ class call {
   CUresult query(CUstream handle) { return reach_end(handle, false); }
   CUresult synchronize(CUstream handle) { return reach_end(handle, true); }
   CUresult wait(const CUctx_st& context, const std::vector<marker>& points);
+
+  /// A GPU starts a kernel within microseconds, and cuferry gives up on one that doesn't start. The
+  /// model's threads can be far slower, so on cuferry's own streams the launch waits for the
+  /// kernel.
+  void hurry_if_private(CUstream handle);
 
   /// Waits for every stream, and keeps all other calls out meanwhile.
   void drain();

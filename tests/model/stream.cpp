@@ -25,14 +25,16 @@ std::shared_ptr<stream> stream::start(const std::atomic<CUresult>& status, std::
   return started;
 }
 
-marker stream::enqueue(action run, std::vector<marker> dependencies) {
+marker stream::enqueue(action run, std::vector<marker> dependencies, bool takes_room) {
   constexpr std::uint64_t queue_depth = 1024;
   const std::scoped_lock lock(mutex_);
   queue_.push_back({std::move(run), std::move(dependencies)});
   ++enqueued_;
   changed_.notify_all();
-  if (enqueued_ - completed_ < queue_depth) return {};
-  return {shared_from_this(), enqueued_ - queue_depth + 1};
+  if (takes_room) in_room_.push_back(enqueued_);
+  while (!in_room_.empty() && in_room_.front() <= completed_) in_room_.pop_front();
+  if (in_room_.size() < queue_depth) return {};
+  return {shared_from_this(), in_room_[in_room_.size() - queue_depth]};
 }
 
 marker stream::end() {

@@ -44,7 +44,7 @@ class stream : public std::enable_shared_from_this<stream> {
 
   /// `run` starts after `dependencies`. Returns the point that the caller must wait for, if the
   /// queue is full.
-  marker enqueue(action run, std::vector<marker> dependencies);
+  marker enqueue(action run, std::vector<marker> dependencies, bool takes_room);
 
   marker end();
 
@@ -64,6 +64,7 @@ class stream : public std::enable_shared_from_this<stream> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<entry> queue_;
+  std::deque<std::uint64_t> in_room_;  // The positions of the entries that count toward the depth.
   std::uint64_t enqueued_ = 0;
   std::uint64_t completed_ = 0;
   bool closed_ = false;

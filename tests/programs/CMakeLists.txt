@@ -1,17 +1,19 @@
 # Tests that need a process, a library or a compiler run of their own.
 
-foreach(name IN ITEMS exit fork save_at_exit)
+foreach(name IN ITEMS defaults exit fork save_at_exit)
   add_library(cuferry_${name} OBJECT ${name}.cpp)
   target_link_libraries(cuferry_${name} PUBLIC cuferry_support)
   cuferry_add_model_executable(model_${name} $<TARGET_OBJECTS:cuferry_${name}>)
   add_executable(gpu_${name} $<TARGET_OBJECTS:cuferry_${name}>)
   target_link_libraries(gpu_${name} PRIVATE cuferry_support)
 endforeach()
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(cuferry_defaults PRIVATE OpenMP::OpenMP_CXX)
 
 foreach(on IN ITEMS model gpu)
-  foreach(way IN ITEMS return exit exit_from_thread idle static slow)
+  foreach(way IN ITEMS return exit exit_from_thread idle static slow many_held)
     set(runs 10)
-    if(way STREQUAL slow)
+    if(way MATCHES "slow|many_held")
       set(runs 1)
     endif()
     add_test(NAME ${on}.exit.${way}
@@ -20,15 +22,28 @@ foreach(on IN ITEMS model gpu)
     set_tests_properties(${on}.exit.${way} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
     list(APPEND leaking ${on}.exit.${way})
   endforeach()
-  foreach(way IN ITEMS save stuck kill)
+  foreach(way IN ITEMS save slow_stream other_thread lost unchecked kill)
     cuferry_add_test(${on}.save_at_exit.${way} ${on}_save_at_exit ${way})
   endforeach()
   cuferry_add_test(${on}.fork ${on}_fork)
+  foreach(way IN ITEMS settings priority openmp binding)
+    cuferry_add_test(${on}.defaults.${way} ${on}_defaults ${way})
+  endforeach()
+  set_tests_properties(${on}.defaults.openmp PROPERTIES ENVIRONMENT OMP_PROC_BIND=true)
+  target_link_libraries(${on}_defaults PRIVATE OpenMP::OpenMP_CXX)
 endforeach()
 # What outlives cuferry's exit handler is leaked on purpose, and a forked child lacks the threads
 # that own the parent's memory.
-set_tests_properties(${leaking} model.fork model.save_at_exit.save
+set_tests_properties(${leaking} model.fork model.save_at_exit.save model.save_at_exit.slow_stream
+                     model.save_at_exit.other_thread model.save_at_exit.lost
+                     model.save_at_exit.unchecked model.defaults.priority
                      PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+
+add_executable(gpu_held_sms held_sms.cpp)
+target_link_libraries(gpu_held_sms PRIVATE cuferry_support cuferry_support_kernels)
+foreach(way IN ITEMS one_thread every_sm prepared)
+  cuferry_add_test(gpu.held_sms.${way} gpu_held_sms ${way})
+endforeach()
 
 add_executable(gpu_first_launch first_launch.cpp)
 target_link_libraries(gpu_first_launch PRIVATE cuferry_support cuferry_support_kernels)

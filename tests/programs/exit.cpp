@@ -3,8 +3,10 @@
 
 #include <cuferry/cuferry.hpp>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <list>
 #include <optional>
 #include <string>
 #include <thread>
@@ -85,6 +87,24 @@ void copy_behind_slow_stream() {
   copy_into_static_buffer(cuferry::policy().with(*global.engine), 1800ms);
 }
 
+/// Exit gives all of them one second together, and so ends before the first is released.
+void copy_behind_many_held_streams() {
+  static std::list<held_stream>* streams = nullptr;
+  std::atexit([] {
+    if (!streams->front().holding()) std::_Exit(EXIT_FAILURE);
+  });
+  cuferry::config settings;
+  settings.on_error = nullptr;
+  const auto& host = *new buffer(memory::pageable, 1_KiB);
+  const auto& device = *new buffer(memory::device, host.size());
+  const auto& engines = *new std::array{cuferry::engine(settings), cuferry::engine(settings)};
+  streams = new std::list<held_stream>;
+  for (std::size_t i = 0; i < 6; ++i) {
+    const auto how = cuferry::on(streams->emplace_back(3s)).with(engines.at(i % 2));
+    cuferry::copy_async(host, device, how).detach();
+  }
+}
+
 void leave() { std::exit(EXIT_SUCCESS); }  // NOLINT(concurrency-mt-unsafe)
 
 }  // namespace
@@ -94,6 +114,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::string way = argc > 1 ? argv[1] : "";
   if (way == "static") {
     std::thread([] { copy_into_static_buffer({}, 20ms); }).join();
+  } else if (way == "many_held") {
+    copy_behind_many_held_streams();
   } else if (way == "slow") {
     copy_behind_slow_stream();
   } else {

@@ -26,7 +26,9 @@ using namespace support;
 
 // The child destroys these as it exits.
 std::optional<cuferry::engine> engine;
-cuferry::pinned_vector<int> elements;
+cuferry::pinned_vector<std::byte> elements;
+cuferry::pinned_buffer pinned;
+cuferry::staging_pool::lease lease;
 cuferry::transfer pending;
 
 bool is_refused(const std::function<void()>& call) {
@@ -56,6 +58,17 @@ bool all_calls_are_refused(const buffer& device, std::vector<std::byte>& host) {
   return std::all_of(calls.begin(), calls.end(), is_refused);
 }
 
+void fill_pinned_memory(std::uint64_t key) {
+  fill_pattern(elements, key);
+  fill_pattern(pinned.data(), pinned.size(), key);
+  fill_pattern(lease.data(), lease.size(), key);
+}
+
+bool pinned_memory_holds(std::uint64_t key) {
+  return holds_pattern(elements, key) && holds_pattern(pinned.data(), pinned.size(), key) &&
+         holds_pattern(lease.data(), lease.size(), key);
+}
+
 /// The child must keep the bytes that it inherited, while the parent downloads others over them.
 bool child_is_unharmed(const buffer& first, const buffer& second, std::vector<std::byte>& host) {
   const stream own;
@@ -66,20 +79,26 @@ bool child_is_unharmed(const buffer& first, const buffer& second, std::vector<st
   std::array<int, 2> overwritten{};
   if (::pipe(overwritten.data()) != 0) return false;
 
+  fill_pinned_memory(1);
   const pid_t child = ::fork();
   if (child == 0) {
     ::close(overwritten[1]);
     char nothing = 0;
     const bool well = ::read(overwritten[0], &nothing, 1) == 0 && holds_pattern(host, 1) &&
-                      all_calls_are_refused(first, host);
+                      pinned_memory_holds(1) && all_calls_are_refused(first, host);
+    fill_pinned_memory(3);
     std::exit(well ? EXIT_SUCCESS : EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
   }
   cuferry::copy(second, host, own);
+  // The GPU must still reach the pages that the parent sees.
+  cuferry::memcpy(elements.data(), second.data(), elements.size(), own);
+  cuferry::memcpy(pinned.data(), second.data(), pinned.size(), own);
+  cuferry::memcpy(lease.data(), second.data(), lease.size(), own);
   for (const int end : overwritten) ::close(end);
   int status = -1;
   ::waitpid(child, &status, 0);
   pending.wait();
-  return status == 0 && holds_pattern(host, 2) && holds_pattern(other, 2);
+  return status == 0 && holds_pattern(host, 2) && holds_pattern(other, 2) && pinned_memory_holds(2);
 }
 
 }  // namespace
@@ -91,6 +110,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::vector<std::byte> host(first.size());
   engine.emplace();
   elements.resize(1000);
+  pinned = cuferry::pinned_buffer(100_KiB);
+  lease = cuferry::staging_pool(64_KiB).acquire(5000);
 
   std::atomic<bool> over{false};
   auto traffic = std::async(std::launch::async, [&] {

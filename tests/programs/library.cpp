@@ -5,7 +5,8 @@
 const library LIBRARY{[](void* device) {
                         const char byte = 1;
                         cuferry::memcpy_async(device, &byte, 1, {}).wait();
-                        return cuferry::default_engine().stats().staged_copies;
+                        const auto totals = cuferry::default_engine().stats();
+                        return totals.staged_copies + totals.direct_copies;
                       },
                       [](cuferry::transfer& started, int descriptor, const void* device) {
                         started = cuferry::write_file_async(descriptor, device, 1, {});

@@ -7,7 +7,7 @@
 
 /// What each of several shared libraries offers. They are built from one source.
 struct __attribute__((visibility("default"))) library {
-  std::uint64_t (*staged_copies_after_one)(void* device);
+  std::uint64_t (*copies_after_one)(void* device);
   void (*start_save)(cuferry::transfer& started, int descriptor, const void* device);
   void (*wait_for)(cuferry::transfer& started);
   const std::error_category& (*cuda_category)();

@@ -10,7 +10,6 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
-#include <optional>
 #include <string>
 #include <thread>
 
@@ -24,22 +23,7 @@ namespace {
 using namespace support;
 
 // Constructed before cuferry starts, and so destroyed after its exit handler has run.
-std::optional<cuferry::engine> global_engine;
 cuferry::transfer global_transfer;
-int lost_saves = 0;
-
-/// Waits for a save after cuferry has stopped. If that throws, the status tells of the lost saves.
-struct late_waiter {
-  ~late_waiter() {
-    try {
-      saving.wait();
-    } catch (const std::exception&) {
-      std::_Exit(10 + lost_saves);
-    }
-  }
-
-  cuferry::transfer saving;
-} last_wait;
 
 /// Runs this program again, with a path. Returns how that ended, as `waitpid` tells.
 int status_of(const char* way, const std::filesystem::path& file) {
@@ -55,35 +39,42 @@ int status_of(const char* way, const std::filesystem::path& file) {
 
 constexpr std::size_t saved_bytes = 24_MiB;
 
-/// Ends the process as `way` says.
-void save_and_die(const std::string& way, const char* file) {
-  cuferry::config settings;
-  settings.on_error = [](const cuferry::error& lost) {
-    const bool is_save = std::string(lost.what()).find("write_file") != std::string::npos;
-    if (is_save && lost.code() == std::errc::operation_canceled) ++lost_saves;
-  };
-  global_engine.emplace(settings);
-  const std::array models{device_pattern(2, saved_bytes), device_pattern(3, saved_bytes)};
-  const auto save = [&](std::uint64_t key, cudaStream_t where) {
-    return cuferry::write_file_async(file, models.at(key - 2).data(), saved_bytes,
-                                     cuferry::on(where).with(*global_engine));
+void leave() { std::exit(EXIT_SUCCESS); }  // NOLINT(concurrency-mt-unsafe)
+
+/// Ends the process as `way` says. Unless it is killed, it asks for status 0.
+void save_and_die(const std::string& way, const std::filesystem::path& file) {
+  const buffer model = device_pattern(2, saved_bytes);
+  const auto save = [&](const void* data, cudaStream_t where) {
+    return cuferry::write_file_async(file, data, saved_bytes, where);
   };
   if (way == "kill") {
     cuferry::file_options options;
     options.progress = [](std::uint64_t done, std::uint64_t total) {
       if (done >= total / 2) ::kill(::getpid(), SIGKILL);
     };
-    cuferry::write_file(file, models[0].data(), saved_bytes, {}, options);
+    cuferry::write_file(file, model.data(), saved_bytes, {}, options);
   }
-  const stream own;
-  // A stream that never goes on loses its save, but not the later one to the same file.
-  std::optional<held_stream> stuck;
-  if (way == "stuck") last_wait.saving = save(3, stuck.emplace().get());
-  std::thread([&] { global_transfer = save(2, own.get()); }).join();
-  std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe)
+  static_cast<void>(cuferry::default_engine());
+  const held_stream delayed(way == "slow_stream" ? 2600ms : 300ms);
+  if (way == "other_thread") {
+    // Younger than cuferry's exit handler, and the handle is never destroyed.
+    static const buffer host(memory::pageable, saved_bytes);
+    fill_pattern(host, 2);
+    const cuferry::transfer saving = save(host.data(), delayed.get());
+    std::thread(leave).join();
+  }
+  std::thread([&] { global_transfer = save(model.data(), delayed.get()); }).join();
+  if (way == "lost" || way == "unchecked") {
+    // The save can't put its file in the place of a directory.
+    std::filesystem::remove(file);
+    std::filesystem::create_directory(file);
+  }
+  if (way == "unchecked") global_transfer = {};
+  leave();
 }
 
-/// An exit lets a save finish, and a kill leaves the old file. Neither leaves anything else.
+/// An exit lets a save finish or else fails, and a kill leaves the old file. Neither leaves
+/// anything else.
 bool ends_with_a_whole_file(const std::string& way) {
   const scratch_directory directory;
   const auto file = directory / "checkpoint";
@@ -91,8 +82,9 @@ bool ends_with_a_whole_file(const std::string& way) {
   const int status = status_of(way.c_str(), file);
   if (directory.file_count() != 1) return false;
   if (way == "kill") return status == SIGKILL && file_contents(file) == pattern(1, 1000);
-  return WIFEXITED(status) && WEXITSTATUS(status) == (way == "stuck" ? 11 : 0) &&
-         file_contents(file) == pattern(2, saved_bytes);
+  if (way == "lost" || way == "unchecked")
+    return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE;
+  return status == 0 && file_contents(file) == pattern(2, saved_bytes);
 }
 
 }  // namespace

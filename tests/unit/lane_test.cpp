@@ -133,7 +133,7 @@ TEST_CASE("workers that are stuck in one lane's pieces leave another lane attend
   std::atomic<int> stuck{0};
   std::array<flags, 2> shared;
   std::array<std::byte, 2> slots{};
-  crew workers(3, [] {});
+  crew workers(3, false);
   REQUIRE(workers.start());
   const auto post = [&](flags& words, std::size_t pieces, const host_stage& stage) {
     auto work = std::make_shared<job>(direction::upload,
@@ -166,7 +166,7 @@ TEST_CASE("a worker serves busy lanes in turn, and an urgent one first") {
   std::array<std::byte, pieces> slots{};
   std::promise<void> go;
   std::string order;
-  crew workers(1, [] {});
+  crew workers(1, false);
   REQUIRE(workers.start());
   std::vector<std::shared_ptr<job>> jobs;
   const auto post = [&](std::size_t count, bool urgent, const host_stage& stage) {

@@ -27,23 +27,17 @@ void list_node_cpus(const support::scratch_directory& root, const std::string& l
   std::ofstream(folder / "cpulist") << list << '\n';
 }
 
-cpu_set_t own_cpus() {
-  cpu_set_t cpus{};
-  ::sched_getaffinity(0, sizeof cpus, &cpus);
-  return cpus;
-}
-
 /// Protects some huge pages, and notes which CPUs the first thread to touch each one may use.
 class first_touch_watch {
  public:
-  first_touch_watch(std::byte* data, std::size_t bytes, const cpu_set_t& cpus) {
+  first_touch_watch(std::byte* data, std::size_t bytes, const cpu_set& cpus) {
     expected = cpus;
     as_expected = 0;
     struct sigaction action{};
     action.sa_flags = SA_SIGINFO;
     action.sa_sigaction = [](int, siginfo_t* fault, void*) {
-      const cpu_set_t allowed = own_cpus();
-      if (CPU_EQUAL(&allowed, &expected)) ++as_expected;
+      const cpu_set allowed = cpu_set::of_thread(0);
+      if (allowed == expected) ++as_expected;
       ::mprotect(fault->si_addr, huge_page, PROT_READ | PROT_WRITE);
     };
     ::sigaction(SIGSEGV, &action, &usual_);
@@ -54,7 +48,7 @@ class first_touch_watch {
   first_touch_watch& operator=(const first_touch_watch&) = delete;
   ~first_touch_watch() { ::sigaction(SIGSEGV, &usual_, nullptr); }
 
-  static inline cpu_set_t expected{};
+  static inline cpu_set expected{};
   static inline std::atomic<std::size_t> as_expected{0};
 
  private:
@@ -67,21 +61,21 @@ TEST_CASE("a NUMA node's CPUs are read from its list") {
   const support::scratch_directory root;
   const auto count_in = [&](const std::string& list) {
     list_node_cpus(root, list);
-    const cpu_set_t cpus = cpus_of_numa_node(refused_node, root.path());
-    return CPU_COUNT(&cpus);
+    const cpu_set cpus = cpus_of_numa_node(refused_node, root.path());
+    return cpus.count();
   };
   CHECK(count_in("") == 0);
-  CHECK(count_in("1020-99999999999") == 4);
+  CHECK(count_in("8188-99999999999") == 4);
   CHECK(count_in("0-3,8,64-65") == 7);
-  const cpu_set_t cpus = cpus_of_numa_node(refused_node, root.path());
-  CHECK((CPU_ISSET(3, &cpus) && !CPU_ISSET(4, &cpus) && CPU_ISSET(65, &cpus)));
+  const cpu_set cpus = cpus_of_numa_node(refused_node, root.path());
+  CHECK((cpus.contains(3) && !cpus.contains(4) && cpus.contains(65)));
 }
 
 TEST_CASE("where mbind is refused, only threads on the node touch new memory") {
   const std::size_t pages = GENERATE(1U, 8U);
-  const cpu_set_t before = own_cpus();
-  std::size_t last = CPU_SETSIZE - 1;
-  while (!CPU_ISSET(last, &before)) --last;
+  const cpu_set before = cpu_set::of_thread(0);
+  std::size_t last = cpu_set::capacity - 1;
+  while (!before.contains(last)) --last;
   const support::scratch_directory root;
   list_node_cpus(root, std::to_string(last));
 
@@ -92,8 +86,8 @@ TEST_CASE("where mbind is refused, only threads on the node touch new memory") {
     populate_on_numa_node(memory.get(), pages * huge_page, refused_node, root.path());
   }
   CHECK(first_touch_watch::as_expected == pages);
-  const cpu_set_t after = own_cpus();
-  CHECK(CPU_EQUAL(&before, &after));
+  const cpu_set after = cpu_set::of_thread(0);
+  CHECK(before == after);
 }
 
 TEST_CASE("memory is populated even if no thread can run on its node") {

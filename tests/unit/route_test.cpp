@@ -15,7 +15,8 @@ namespace {
 using kind = memory_kind;
 
 path path_of(kind dst, kind src, std::size_t bytes, bool blocking, bool driver_suffices = false) {
-  return choose_path({dst, src, bytes, blocking}, route::dma, driver_suffices);
+  return choose_path({dst, src, bytes, blocking}, route::dma, false,
+                     [&] { return !driver_suffices; });
 }
 
 copy_facts download(std::size_t bytes, priority urgency) {
@@ -39,7 +40,7 @@ TEST_CASE("only copies between pageable and device memory are staged") {
   CHECK(path_of(kind::pageable, kind::device, mib, true) == path::staged);
   CHECK(path_of(kind::device, kind::pageable, kib, true) == path::after_stream);
   CHECK(path_of(kind::device, kind::pageable, mib, true, true) == path::after_stream);
-  CHECK(path_of(kind::managed, kind::pageable, mib, false) == path::after_stream);
+  CHECK(path_of(kind::pinned, kind::pageable, mib, false) == path::after_stream);
   CHECK(path_of(kind::device, kind::pinned, mib, false) == path::direct);
 }
 
@@ -54,13 +55,12 @@ TEST_CASE("an engine's own bulk sends an urgent copy to the kernel, unless kerne
   CHECK(choose_route(download(800, priority::urgent), engine).via == route::dma);
 }
 
-TEST_CASE("with one copy engine, only small copies in the foreground pass bulk by default") {
+TEST_CASE("only an urgent copy takes a kernel to pass bulk") {
   engine_facts engine;
-  engine.has_kernels = engine.one_copy_engine = engine.kernel_is_fast = engine.own_bulk_ahead =
-      true;
-  CHECK(choose_route(download(800, priority::normal), engine).via == route::kernel);
+  engine.has_kernels = engine.kernel_is_fast = engine.own_bulk_ahead = true;
+  CHECK(choose_route(download(800, priority::urgent), engine).via == route::kernel);
+  CHECK(choose_route(download(800, priority::normal), engine).via == route::dma);
   CHECK(choose_route(download(800, priority::background), engine).via == route::dma);
-  CHECK(choose_route(download(8 * mib, priority::normal), engine).via == route::dma);
 }
 
 TEST_CASE("a turn is the same time on a slower link") {

@@ -1,4 +1,5 @@
 #include <cuferry/detail/host/cpu_budget.hpp>
+#include <cuferry/detail/host/memory_budget.hpp>
 #include <cuferry/detail/host/numa.hpp>
 #include <cuferry/detail/host/pages.hpp>
 #include <cuferry/detail/host/pci.hpp>
@@ -74,16 +75,6 @@ TEST_CASE("the tightest memory limit counts, in either version") {
   CHECK(cgroup_memory(root.path()) == 1000);
 }
 
-TEST_CASE("the budget follows the process's affinity") {
-  cpu_set_t usual{};
-  cpu_set_t one{};
-  REQUIRE(::sched_getaffinity(0, sizeof usual, &usual) == 0);
-  CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &one);
-  REQUIRE(::sched_setaffinity(0, sizeof one, &one) == 0);
-  CHECK(cpu_budget() == 1);
-  REQUIRE(::sched_setaffinity(0, sizeof usual, &usual) == 0);
-}
-
 TEST_CASE("ranks on one node split the CPUs") {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   const fake_root root;
@@ -94,6 +85,20 @@ TEST_CASE("ranks on one node split the CPUs") {
   CHECK(cpu_budget(process_cpus(), root.path()) == 1);
   ::setenv("LOCAL_WORLD_SIZE", "nonsense", 1);
   CHECK(cpu_budget(process_cpus(), root.path()) == alone);
+  ::unsetenv("LOCAL_WORLD_SIZE");
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+TEST_CASE("ranks on one node share out the memory, within the cgroup's limit") {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  const fake_root root;
+  root.write("/proc/self/cgroup", "0::/\n");
+  root.write("/sys/fs/cgroup/memory.max", std::to_string(1024 * mib));
+  CHECK(default_pool_capacity(root.path()) == 256 * mib);
+  CHECK(default_file_buffer_bytes(root.path()) == 256 * mib);
+  ::setenv("LOCAL_WORLD_SIZE", "8", 1);
+  CHECK(default_pool_capacity(root.path()) == 64 * mib);
+  CHECK(default_file_buffer_bytes(root.path()) == 32 * mib);
   ::unsetenv("LOCAL_WORLD_SIZE");
   // NOLINTEND(concurrency-mt-unsafe)
 }

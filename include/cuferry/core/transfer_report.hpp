@@ -1,12 +1,39 @@
 #pragma once
 
+#include <cuferry/core/error.hpp>
 #include <cuferry/core/route.hpp>
 #include <cuferry/core/statistics.hpp>
 
 #include <chrono>
 #include <cstddef>
+#include <optional>
 
 CUFERRY_NAMESPACE_BEGIN
+
+/// How long a transfer took, in seconds. Only one with `policy::timed` has a time.
+class transfer_time {
+ public:
+  using duration = std::chrono::duration<double>;
+
+  transfer_time() = default;
+  explicit transfer_time(duration taken) : taken_(taken) {}
+
+  [[nodiscard]] bool measured() const { return taken_.has_value(); }
+
+  /// @throws error if it was not measured, and so do `count` and the conversion.
+  [[nodiscard]] duration get() const {
+    if (taken_) return *taken_;
+    detail::reject("transfer_report",
+                   "the transfer has no time; start it with .timed() in its policy, and neither "
+                   "detach nor capture it");
+  }
+
+  [[nodiscard]] double count() const { return get().count(); }
+  operator duration() const { return get(); }
+
+ private:
+  std::optional<duration> taken_;
+};
 
 /// What a completed transfer did. For a batch whose parts went different ways, `via` and `staged`
 /// are those of the largest part.
@@ -16,13 +43,12 @@ struct transfer_report {
   bool staged = false;     ///< Whether it passed through the engine's pinned memory.
   fallback fell_back = fallback::none;
 
-  /// From when its stream got to it until its last byte arrived, or its file was safe. Zero under
-  /// `policy::untimed`.
-  std::chrono::duration<double> time{};
+  /// From when its stream got to it until its last byte arrived, or its file was safe.
+  transfer_time time{};
 
-  /// Zero if `time` is.
+  /// @throws error if the transfer was not `timed()`.
   [[nodiscard]] double bytes_per_second() const {
-    return time.count() > 0 ? static_cast<double>(bytes) / time.count() : 0;
+    return static_cast<double>(bytes) / time.count();
   }
 };
 

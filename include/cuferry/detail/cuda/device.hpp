@@ -4,6 +4,8 @@
 #include <cuferry/detail/host/pci.hpp>
 
 #include <array>
+#include <bitset>
+#include <cstddef>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -12,6 +14,37 @@ inline CUdevice current_context_device() {
   CUdevice device = 0;
   check(driver().context_device(&device), "finding a context's device");
   return device;
+}
+
+/// The devices whose memory a call touches.
+class device_set {
+ public:
+  /// A negative number stands for host memory, and adds nothing.
+  void add(int device) {
+    if (device < 0) return;
+    if (first_ < 0) first_ = device;
+    members_.set(static_cast<std::size_t>(device));
+  }
+
+  [[nodiscard]] bool contains(int device) const {
+    return members_[static_cast<std::size_t>(device)];
+  }
+
+  /// The one that was added first. Negative if there is none.
+  [[nodiscard]] int first() const { return first_; }
+
+ private:
+  int first_ = -1;
+  std::bitset<256> members_;
+};
+
+/// Whether the runtime has started more than one device.
+inline bool uses_several_devices() {
+  int started = 0;
+  for (int device = 0; device < driver().device_count; ++device) {
+    started += context::is_started(device) ? 1 : 0;
+  }
+  return started > 1;
 }
 
 /// The context whose end destroys the events and memory that are made in `current`. A green

@@ -6,7 +6,6 @@
 #include <cuferry/core/copy_terms.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -24,8 +23,13 @@ inline void enqueue_copy(const byte_copy& copy, CUstream stream) {
              copy);
 }
 
+/// Whether the driver takes all the rows in one 2D copy.
+inline bool is_one_dma(const row_copy& rows) {
+  return rows.height > 1 && dma_takes_pitches(rows.width, rows.dst_pitch, rows.src_pitch);
+}
+
 inline void enqueue_copy(const row_copy& rows, CUstream stream) {
-  if (rows.height == 1 || !dma_takes_pitches(rows.width, rows.dst_pitch, rows.src_pitch)) {
+  if (!is_one_dma(rows)) {
     for (std::size_t row = 0; row < rows.height; ++row) enqueue_copy(rows.row(row), stream);
     return;
   }
@@ -41,31 +45,28 @@ inline void enqueue_copy(const row_copy& rows, CUstream stream) {
              {rows.dst, rows.src, rows.width * rows.height});
 }
 
-/// Needs `batches_copies`, and a stream that is not a default one and is not being captured.
+inline constexpr std::size_t max_batch_call = 512;
+
+/// Takes up to `max_batch_call` copies. Needs `batches_copies`, and a stream that is not a default
+/// one and is not being captured.
 [[nodiscard]] inline CUresult enqueue_batch([[maybe_unused]] const byte_copy* list,
                                             [[maybe_unused]] std::size_t count,
                                             [[maybe_unused]] CUstream stream) {
 #if CUDA_VERSION >= 12080
-  constexpr std::size_t most = 512;
-  std::array<CUdeviceptr, most> dsts;
-  std::array<CUdeviceptr, most> srcs;
-  std::array<std::size_t, most> sizes;
+  std::array<CUdeviceptr, max_batch_call> dsts;
+  std::array<CUdeviceptr, max_batch_call> srcs;
+  std::array<std::size_t, max_batch_call> sizes;
+  for (std::size_t i = 0; i < count; ++i) {
+    dsts[i] = address_of(list[i].dst);
+    srcs[i] = address_of(list[i].src);
+    sizes[i] = list[i].bytes;
+  }
   CUmemcpyAttributes in_order{};
   in_order.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
   const std::size_t from_first = 0;
-  CUresult status = CUDA_SUCCESS;
-  for (std::size_t at = 0; at < count && status == CUDA_SUCCESS; at += most) {
-    const std::size_t taken = std::min(most, count - at);
-    for (std::size_t i = 0; i < taken; ++i) {
-      dsts[i] = address_of(list[at + i].dst);
-      srcs[i] = address_of(list[at + i].src);
-      sizes[i] = list[at + i].bytes;
-    }
-    std::size_t failed = 0;
-    status = driver().memcpy_batch_async(dsts.data(), srcs.data(), sizes.data(), taken, &in_order,
-                                         &from_first, 1, &failed, stream);
-  }
-  return status;
+  std::size_t failed = 0;
+  return driver().memcpy_batch_async(dsts.data(), srcs.data(), sizes.data(), count, &in_order,
+                                     &from_first, 1, &failed, stream);
 #else
   return CUDA_ERROR_NOT_SUPPORTED;
 #endif

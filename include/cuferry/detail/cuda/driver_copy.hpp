@@ -5,6 +5,8 @@
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/host/backoff.hpp>
+#include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -12,15 +14,14 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Waits for all that the stream's next copy would follow.
+/// Waits for all that the stream's next copy would follow. Unlike a sync, it naps if that takes
+/// long.
 inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
-  if (!trails_legacy_stream(stream)) {
-    synchronize(stream);
-    return;
-  }
+  if (is_surely_idle(stream)) return;
   const auto reached = events.take();
   record(reached, stream);
-  check(driver().event_synchronize(reached.get()), "waiting for a stream");
+  for (backoff wait(tuning::caller_spin); !is_over(reached.get());) wait.pause();
+  check(driver().event_query(reached.get()), "waiting for a stream");
 }
 
 /// Whether the stream's next copy would start at once.

@@ -5,6 +5,7 @@
 #include <cuferry/detail/host/spin_lock.hpp>
 
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -68,9 +69,20 @@ class event_pool {
   std::size_t created_ = 0;
 };
 
-inline void record(const event_pool::event& event, CUstream stream) {
+using shared_event = std::shared_ptr<CUevent_st>;
+
+inline shared_event shared(event_pool::event event) {
+  const auto give_back = event.releaser();
+  return {event.release(), give_back};
+}
+
+template <class Event>
+void record(const Event& event, CUstream stream) {
   check(driver().event_record(event.get(), stream), "recording an event");
 }
+
+/// Whether the work before the event has finished or failed.
+inline bool is_over(CUevent event) { return driver().event_query(event) != CUDA_ERROR_NOT_READY; }
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -29,8 +29,10 @@ class gate {
     op.flags = CU_STREAM_WAIT_VALUE_GEQ;
   }
 
+  [[nodiscard]] bool empty() const { return count_ == 0; }
+
   [[nodiscard]] CUresult enqueue(CUstream stream) {
-    return count_ == 0 ? CUDA_SUCCESS : driver().stream_mem_ops(stream, count_, ops_.data(), 0);
+    return empty() ? CUDA_SUCCESS : driver().stream_mem_ops(stream, count_, ops_.data(), 0);
   }
 
  private:

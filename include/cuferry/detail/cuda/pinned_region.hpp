@@ -74,8 +74,10 @@ class pinned_region {
 
   /// Does nothing unless its context has been reset.
   CUFERRY_COLD void pin_in(const context& owner) {
-    if (!pinned_ || !pinned_->alive()) pinned_.emplace(owner, data(), size_);
+    if (!is_pinned()) pinned_.emplace(owner, data(), size_);
   }
+
+  [[nodiscard]] bool is_pinned() const { return pinned_ && pinned_->alive(); }
 
   [[nodiscard]] std::byte* data() const { return pages_.get(); }
   [[nodiscard]] std::size_t size() const { return size_; }

@@ -1,10 +1,10 @@
 #pragma once
 
-// Device memory and streams of our own. Their context must be current when they are destroyed.
+// Device memory and streams of our own.
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/owned.hpp>
-#include <cuferry/detail/cuda/driver.hpp>
+#include <cuferry/detail/cuda/context.hpp>
 
 #include <cstddef>
 
@@ -12,11 +12,17 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 struct free_scratch {
-  void operator()(std::byte* memory) const { driver().device_free(address_of(memory)); }
+  context owner;
+  void operator()(std::byte* memory) const {
+    clean_up_in(owner, [memory] { driver().device_free(address_of(memory)); });
+  }
 };
 
 struct destroy_stream {
-  void operator()(CUstream stream) const { driver().stream_destroy(stream); }
+  context owner;
+  void operator()(CUstream stream) const {
+    clean_up_in(owner, [stream] { driver().stream_destroy(stream); });
+  }
 };
 
 /// Freeing it waits for the device.
@@ -24,21 +30,23 @@ using device_scratch = owned<std::byte, free_scratch>;
 using private_stream = owned<CUstream_st, destroy_stream>;
 
 /// Null if the device is full.
-inline device_scratch allocate_scratch(std::size_t bytes) {
+inline device_scratch allocate_scratch(const context& owner, std::size_t bytes) {
+  const context_scope scope(owner);
   CUdeviceptr memory = 0;
   const CUresult status = driver().device_allocate(&memory, bytes);
   if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(status, "allocating device memory");
-  return device_scratch(pointer_to(memory));
+  return {pointer_to(memory), {owner}};
 }
 
 /// It has the highest priority, so that its short kernels get the next SM that comes free.
-inline private_stream create_private_stream() {
+inline private_stream create_private_stream(const context& owner) {
   constexpr int highest_priority = -100;  // The driver clamps it to the device's range.
+  const context_scope scope(owner);
   CUstream stream = nullptr;
   check(driver().stream_create(&stream, CU_STREAM_NON_BLOCKING, highest_priority),
         "creating a stream");
-  return private_stream(stream);
+  return {stream, {owner}};
 }
 
 }  // namespace detail

@@ -62,15 +62,10 @@ inline void synchronize(CUstream stream) {
   check(driver().stream_synchronize(stream), "waiting for a stream");
 }
 
-/// Runs `enqueue`. If that fails halfway, lets what it did enqueue finish before it rethrows.
-template <class Enqueue>
-void drain_on_failure(CUstream stream, const Enqueue& enqueue) {
-  try {
-    enqueue();
-  } catch (...) {
-    driver().stream_synchronize(stream);
-    throw;
-  }
+/// A GPU fault shows only in a CUDA call, so whoever waits for a flag must make one now and then.
+inline void check_for_fault(CUstream stream) {
+  const CUresult status = driver().stream_query(stream);
+  if (status != CUDA_ERROR_NOT_READY) check(status, "waiting for a stream");
 }
 
 }  // namespace detail

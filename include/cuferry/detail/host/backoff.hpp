@@ -12,7 +12,8 @@ namespace detail {
 /// Paces a thread that polls for something which can't wake it, such as a flag the GPU writes.
 ///
 /// It spins at first, and then naps for a fixed share of the time it has waited. A long wait so
-/// costs little CPU, and no wait is stretched by more than a few percent.
+/// costs little CPU, and no wait is stretched by more than a few percent. It never yields: beside a
+/// busy thread, that gives away a whole time slice of several milliseconds.
 class backoff {
  public:
   using clock = std::chrono::steady_clock;
@@ -35,8 +36,7 @@ class backoff {
     }
     waited_ = clock::now() - since_;
     if (waited_ >= spin_time_) return false;
-    // The thread that we wait for may need this very CPU.
-    std::this_thread::yield();
+    relax();
     return true;
   }
 
@@ -44,8 +44,7 @@ class backoff {
   [[nodiscard]] duration waited() const { return waited_; }
 
   [[nodiscard]] duration nap_time() const {
-    return std::clamp<duration>(waited_ / 32, std::chrono::microseconds(20),
-                                std::chrono::milliseconds(2));
+    return std::clamp<duration>(waited_ / 32, shortest_nap, std::chrono::milliseconds(2));
   }
 
   CUFERRY_OUT_OF_LINE void pause() {
@@ -53,7 +52,8 @@ class backoff {
   }
 
  private:
-  static constexpr int tight_polls = 32;
+  static constexpr int tight_polls = 8;
+  static constexpr std::chrono::microseconds shortest_nap{8};
 
   static void relax() {
 #ifdef __x86_64__

@@ -63,7 +63,7 @@ CUFERRY_COLD inline int cpu_budget(const cpu_set& cpus = process_cpus(),
   // Ranks share their launcher's CPUs. One that the launcher has bound keeps what it was given.
   cpu_set shared = cpu_set::of_thread(::getppid());
   shared |= cpus;
-  const int share = std::min(shared.count(), cgroup_quota(root)) / local_ranks().count;
+  const int share = std::min(shared.count(), cgroup_quota(root)) / local_ranks();
   return std::max(1, std::min(cpus.count(), share));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cuferry/core/version.hpp>
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/types.h>
 
@@ -27,6 +28,11 @@ class cpu_set {
   /// Linux ignores the CPUs that the process may not use, and changes nothing if that is all.
   void confine_this_thread() const { ::sched_setaffinity(0, bytes, masks_.data()); }
 
+  /// Has a new thread start on these CPUs, rather than wait for a turn on its creator's.
+  void confine(pthread_attr_t& new_thread) const {
+    ::pthread_attr_setaffinity_np(&new_thread, bytes, masks_.data());
+  }
+
   void add(std::size_t cpu) { CPU_SET_S(cpu, bytes, masks_.data()); }
 
   [[nodiscard]] bool contains(std::size_t cpu) const {
@@ -37,6 +43,11 @@ class cpu_set {
 
   cpu_set& operator|=(const cpu_set& other) {
     CPU_OR_S(bytes, masks_.data(), masks_.data(), other.masks_.data());
+    return *this;
+  }
+
+  cpu_set& operator&=(const cpu_set& other) {
+    CPU_AND_S(bytes, masks_.data(), masks_.data(), other.masks_.data());
     return *this;
   }
 

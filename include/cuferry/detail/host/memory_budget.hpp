@@ -23,12 +23,12 @@ CUFERRY_COLD inline std::size_t usable_memory(const std::string& root = "") {
 
 /// A quarter for a lone process. A node's ranks share a half.
 inline std::size_t default_pool_capacity(const std::string& root = "") {
-  return usable_memory(root) / 2 / static_cast<std::size_t>(std::max(local_ranks().count, 2));
+  return usable_memory(root) / 2 / static_cast<std::size_t>(std::max(local_ranks(), 2));
 }
 
 /// For asynchronous saves. A node's ranks share a quarter.
 inline std::size_t default_file_buffer_bytes(const std::string& root = "") {
-  const std::size_t share = usable_memory(root) / 4 / static_cast<std::size_t>(local_ranks().count);
+  const std::size_t share = usable_memory(root) / 4 / static_cast<std::size_t>(local_ranks());
   return std::clamp(share, mib, 4096 * mib);
 }
 

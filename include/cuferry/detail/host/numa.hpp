@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cuferry/core/text.hpp>
+#include <cuferry/detail/host/cpu_set.hpp>
 #include <cuferry/detail/host/pages.hpp>
 #include <cuferry/detail/host/small_file.hpp>
 
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,15 +29,15 @@ inline bool prefer_numa_node(void* pages, std::size_t bytes, int node) {
 }
 
 /// Empty if the node has no CPUs, or the system doesn't tell.
-CUFERRY_COLD inline cpu_set_t cpus_of_numa_node(int node, const std::string& root = "") {
+CUFERRY_COLD inline cpu_set cpus_of_numa_node(int node, const std::string& root = "") {
   // The file holds a list such as "0-3,8".
   std::string list =
       read_text(text("%s/sys/devices/system/node/node%d/cpulist", root.c_str(), node));
-  cpu_set_t cpus{};
+  cpu_set cpus;
   for (char* next = list.data(); *next >= '0' && *next <= '9';) {
     const std::size_t first = std::strtoul(next, &next, 10);
     const std::size_t last = *next == '-' ? std::strtoul(next + 1, &next, 10) : first;
-    for (std::size_t cpu = first; cpu <= last && cpu < CPU_SETSIZE; ++cpu) CPU_SET(cpu, &cpus);
+    for (std::size_t cpu = first; cpu <= last && cpu < cpu_set::capacity; ++cpu) cpus.add(cpu);
     if (*next == ',') ++next;
   }
   return cpus;
@@ -45,11 +45,10 @@ CUFERRY_COLD inline cpu_set_t cpus_of_numa_node(int node, const std::string& roo
 
 /// Moves the calling thread to those of `cpus` that it already may use. If there are none, it moves
 /// to any of `cpus` that its cgroup allows, and otherwise stays where it is.
-inline void move_thread_to(const cpu_set_t& cpus) {
-  cpu_set_t both{};
-  ::sched_getaffinity(0, sizeof both, &both);
-  CPU_AND(&both, &both, &cpus);
-  ::sched_setaffinity(0, sizeof cpus, CPU_COUNT(&both) > 0 ? &both : &cpus);
+inline void move_thread_to(const cpu_set& cpus) {
+  cpu_set both = cpu_set::of_thread(0);
+  both &= cpus;
+  (both.count() > 0 ? both : cpus).confine_this_thread();
 }
 
 /// Faults in a new mapping with memory from `node`. Memory from elsewhere is only slower, so it
@@ -58,9 +57,9 @@ CUFERRY_COLD inline void populate_on_numa_node(std::byte* data, std::size_t byte
                                                const std::string& root = "") {
   // Docker's default profile refuses to set a policy. A page then comes from the node of the CPU
   // that touches it first.
-  const cpu_set_t cpus =
-      prefer_numa_node(data, bytes, node) ? cpu_set_t{} : cpus_of_numa_node(node, root);
-  if (CPU_COUNT(&cpus) == 0) {
+  const cpu_set cpus =
+      prefer_numa_node(data, bytes, node) ? cpu_set{} : cpus_of_numa_node(node, root);
+  if (cpus.count() == 0) {
     populate_in_parallel(data, bytes);
   } else {
     populate_in_parallel(data, bytes, [&] { move_thread_to(cpus); });

@@ -3,6 +3,7 @@
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/owned.hpp>
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -10,11 +11,13 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -22,7 +25,7 @@ namespace detail {
 
 enum class process_phase { running, exiting, forked };
 
-/// The longest that exit waits for a transfer which makes no progress.
+/// The longest that exit waits while no copy makes progress.
 inline constexpr std::chrono::seconds exit_patience{1};
 
 /// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
@@ -39,9 +42,16 @@ CUFERRY_PER_BINARY inline void keep_binary_loaded() {
 /// Binaries that share their inline functions share this too.
 class process {
  public:
+  /// How some work stands as the process exits.
+  struct exit_state {
+    bool pending = false;
+    bool awaited = false;        ///< Exit waits for it however long it takes.
+    std::uint64_t progress = 0;  ///< Any number that changes as the work gets on.
+  };
+
   struct exit_actions {
-    std::function<bool()>
-        settle;  ///< Lets work finish, and tells whether it did. It may run again.
+    /// Tells of the work that there was at the last call with `first` set.
+    std::function<exit_state(bool first)> look;
     std::function<void()> stop;
   };
   using exit_hook = std::list<exit_actions>::iterator;
@@ -68,12 +78,29 @@ class process {
       ~sentinel() {
         process* const watched = shared().instance;
         if (watched == nullptr || !running() || ::syscall(SYS_gettid) != ::getpid()) return;
-        if (!watched->settle()) watched->stop();
+        watched->settle_or_stop();
       }
     };
     thread_local const sentinel instance;
     return true;
   }
+
+  /// Has exit let transfers finish before it destroys any static object that exists by now, on
+  /// whichever thread it runs. That takes a walk over all exit handlers, so only saves ask for it.
+  void settle_before_present_statics() {
+    thread_local bool is_replacing = false;
+    const auto handler = [](void* self) {
+      if (!is_replacing && running()) static_cast<process*>(self)->settle_or_stop();
+    };
+    // Handlers run latest first. The last argument names ours, so that only it is run and removed.
+    is_replacing = true;
+    abi::__cxa_finalize(this);
+    is_replacing = false;
+    require(abi::__cxa_atexit(handler, this, this));
+  }
+
+  /// While this is above zero, an exit with status 0 becomes one with `EXIT_FAILURE`.
+  std::atomic<int> lost_saves{0};
 
   static process_phase phase() { return shared().phase; }
   static bool running() { return phase() == process_phase::running; }
@@ -117,19 +144,46 @@ class process {
   }
 
   CUFERRY_COLD process() {
-    require(std::atexit([] {
-      if (!running()) return;
-      watch().settle();
-      watch().stop();
-    }));
+    const auto handler = [](int status, void* argument) {
+      auto& self = *static_cast<process*>(argument);
+      if (running()) {
+        self.settle();
+        self.stop();
+      }
+      // glibc goes on with the remaining handlers, and then takes the later status.
+      // NOLINTNEXTLINE(concurrency-mt-unsafe)
+      if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked)
+        std::exit(EXIT_FAILURE);
+    };
+    require(::on_exit(handler, this));
     shared().instance = this;
   }
 
+  /// Waits until no work is pending, or none has made progress for `exit_patience`. Tells which.
   CUFERRY_COLD bool settle() {
+    using clock = std::chrono::steady_clock;
     const std::scoped_lock lock(mutex_);
-    bool settled = true;
-    for (const exit_actions& hook : hooks_) settled = hook.settle() && settled;
-    return settled;
+    auto deadline = clock::now() + exit_patience;
+    std::uint64_t seen = 0;
+    for (bool first = true;; first = false) {
+      exit_state all;
+      for (const exit_actions& hook : hooks_) {
+        const exit_state each = hook.look(first);
+        all = {all.pending || each.pending, all.awaited || each.awaited,
+               all.progress + each.progress};
+      }
+      if (!all.pending) return true;
+      if (std::exchange(seen, all.progress) != all.progress || all.awaited) {
+        deadline = clock::now() + exit_patience;
+      }
+      if (clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  }
+
+  /// Work that can't finish must let go of static buffers before they are destroyed.
+  CUFERRY_COLD void settle_or_stop() {
+    if (!settle()) stop();
   }
 
   CUFERRY_COLD void stop() {

@@ -22,13 +22,8 @@ inline long slurm_tasks_on(long node, const char* list) {
   }
 }
 
-/// How many processes a launcher started on this node, and which variable says so.
-struct node_ranks {
-  int count = 1;
-  const char* variable = nullptr;
-};
-
-CUFERRY_COLD inline node_ranks local_ranks() {
+/// How many processes a launcher started on this node.
+CUFERRY_COLD inline int local_ranks() {
   const auto value_of = [](const char* name) {
     const char* const text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
     return text != nullptr ? text : "";
@@ -37,12 +32,12 @@ CUFERRY_COLD inline node_ranks local_ranks() {
   const auto is_count = [](long ranks) { return ranks > 0 && ranks < INT_MAX; };
   for (const char* name :
        {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}) {
-    if (is_count(number_in(name))) return {static_cast<int>(number_in(name)), name};
+    if (is_count(number_in(name))) return static_cast<int>(number_in(name));
   }
   // Slurm comes last, because one of its tasks may be the launcher of all the ranks.
-  const char* const slurm = "SLURM_STEP_TASKS_PER_NODE";
-  const long tasks = slurm_tasks_on(number_in("SLURM_NODEID"), value_of(slurm));
-  return is_count(tasks) ? node_ranks{static_cast<int>(tasks), slurm} : node_ranks{};
+  const long tasks =
+      slurm_tasks_on(number_in("SLURM_NODEID"), value_of("SLURM_STEP_TASKS_PER_NODE"));
+  return is_count(tasks) ? static_cast<int>(tasks) : 1;
 }
 
 }  // namespace detail

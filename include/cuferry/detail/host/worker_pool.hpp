@@ -2,6 +2,7 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/detail/host/backoff.hpp>
+#include <cuferry/detail/host/priority.hpp>
 #include <cuferry/detail/host/semaphore.hpp>
 #include <cuferry/detail/host/threads.hpp>
 
@@ -9,17 +10,35 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
-#include <mutex>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+/// How the threads of a `worker_pool` wait.
+struct worker_habits {
+  /// How long a thread that finds no piece spins before it rests.
+  backoff::duration spin;
+  /// The same for the last one that is awake, while work is pending.
+  backoff::duration last_spin;
+  /// A thread that loses its CPU for this long takes the CPUs for crowded, for `crowded_memory`.
+  backoff::duration long_preemption;
+  backoff::duration crowded_memory;
+  /// On crowded CPUs, this replaces both times. A thread that spins there soon loses its CPU for a
+  /// whole time slice, whereas one that wakes from a nap gets it at once.
+  backoff::duration crowded_spin;
+  backoff::duration time_slice;
+  int wake_fan_out;
+  bool always_crowded;
+};
+
 /// Threads that poll a `Source` for pieces of work:
 ///
-///     // Runs a piece if any is ready, and calls `starting()` first. `turn` is the thread's own.
-///     template <class Callback> bool run_piece(std::size_t& turn, const Callback& starting);
+///     // Runs a piece if any is ready, and calls `starting()` first. `place` is the thread's own.
+///     template <class Callback> bool run_piece(typename Source::cursor& place, const Callback&
+///     starting);
 ///     // How many queues hold work, ready or not. Sequentially consistent.
 ///     int pending() const;
 ///
@@ -29,34 +48,32 @@ namespace detail {
 template <class Source>
 class worker_pool {
  public:
-  /// How long a thread that finds no piece spins before it rests.
-  struct spin_times {
-    backoff::duration idle;
-    backoff::duration pending;
-  };
-
-  worker_pool(Source& source, int size, spin_times spin)
-      : source_(source), wanted_size_(size), spin_(spin) {}
+  /// Starts `size` threads, or as many as the system allows.
+  worker_pool(Source& source, int size, const worker_habits& habits)
+      : source_(source), habits_(habits), wake_(habits.wake_fan_out) {
+    threads_.start(static_cast<std::size_t>(size), [this] { work(); });
+    size_ = static_cast<int>(threads_.size());
+  }
 
   worker_pool(const worker_pool&) = delete;
   worker_pool& operator=(const worker_pool&) = delete;
 
-  ~worker_pool() {
-    stopping_ = true;
-    wake_.release(size());
+  ~worker_pool() { dismiss(); }
+
+  /// Has the threads leave after their pieces, without waiting for that. The other calls stay safe.
+  void dismiss() {
+    if (!stopping_.exchange(true)) wake_.release(size());
   }
 
-  /// Starts the threads unless that is done. Returns false if not even one could be started.
-  bool start() {
-    if (size() > 0) return true;
-    const std::scoped_lock lock(start_mutex_);
-    if (threads_.size() == 0)
-      threads_.start(static_cast<std::size_t>(wanted_size_), [this] { work(); });
-    size_ = static_cast<int>(threads_.size());
-    return size() > 0;
-  }
+  /// Waits for threads that have been dismissed.
+  void join() { threads_.join(); }
 
   [[nodiscard]] int size() const { return size_; }
+
+  /// Whether other threads have lately kept ours off their CPUs.
+  [[nodiscard]] bool crowded(backoff::clock::time_point now) const {
+    return habits_.always_crowded || now < crowded_until_.load(std::memory_order_relaxed);
+  }
 
   /// Wakes sleepers until `count` threads are awake.
   void summon(int count) {
@@ -77,6 +94,21 @@ class worker_pool {
   }
 
  private:
+  using clock = backoff::clock;
+
+  /// Tells one thread when it has been off its CPU for long, other than by its own choice.
+  struct preemption_watch {
+    bool was_preempted(clock::time_point now, backoff::duration limit) {
+      if (now - std::exchange(last_seen, now) < limit) return false;
+      // A long piece or a page fault takes time too.
+      const long count = times_preempted();
+      return std::exchange(known, count) != count;
+    }
+
+    clock::time_point last_seen = clock::now();
+    long known = times_preempted();
+  };
+
   void keep_one_searching() {
     if (searching_ == 0 && take_one(sleepers_)) wake(1);
   }
@@ -89,24 +121,39 @@ class worker_pool {
   void work() {
     // The default slack of 50 microseconds would be most of a short nap.
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
-    backoff idle(spin_.pending);
+    take_process_priority(habits_.time_slice);
+    backoff idle(backoff::duration::max());
+    preemption_watch watch;
     bool searching = false;
     unsigned heard = 0;
     const auto starting = [&] {
       if (std::exchange(searching, false)) --searching_;
       if (source_.pending() > 1 && !watched_) keep_one_searching();
     };
-    for (std::size_t turn = 0; !stopping_;) {
-      if (source_.run_piece(turn, starting)) {
+    for (typename Source::cursor place{}; !stopping_;) {
+      const bool ran = source_.run_piece(place, starting);
+      const auto now = clock::now();
+      if (watch.was_preempted(now, habits_.long_preemption)) {
+        crowded_until_ = now + habits_.crowded_memory;
+      }
+      if (ran) {
         idle.reset();
         continue;
       }
       if (!std::exchange(searching, true)) ++searching_;
       // The watcher may have been counted as searching just as it was about to nap again.
-      if (const unsigned now = announcements_; std::exchange(heard, now) != now) idle.reset();
-      const bool spins = idle.spin() && (idle.waited() < spin_.idle || source_.pending() > 0);
-      if (!spins && rest(idle.nap_time())) idle.reset();
+      if (const unsigned count = announcements_; std::exchange(heard, count) != count) idle.reset();
+      idle.spin();
+      if (keeps_spinning(idle.waited(), now)) continue;
+      if (rest(idle.nap_time())) idle.reset();
+      watch.last_seen = clock::now();
     }
+  }
+
+  [[nodiscard]] bool keeps_spinning(backoff::duration waited, clock::time_point now) const {
+    if (crowded(now)) return waited < habits_.crowded_spin;
+    return waited < habits_.spin ||
+           (waited < habits_.last_spin && searching_ == 1 && source_.pending() > 0);
   }
 
   /// Sleeps, or naps as the watcher. Returns whether this thread was summoned.
@@ -129,11 +176,10 @@ class worker_pool {
   }
 
   Source& source_;
-  const int wanted_size_;
-  const spin_times spin_;
-  std::mutex start_mutex_;
+  const worker_habits habits_;
   std::atomic<int> size_{0};
   std::atomic<bool> stopping_{false};
+  std::atomic<clock::time_point> crowded_until_{clock::time_point()};
 
   alignas(cache_line) std::atomic<int> sleepers_{0};  // Resting threads that have no token yet.
   std::atomic<int> searching_{0};  // Including those that a token is on its way to.

@@ -10,8 +10,8 @@ namespace detail {
 
 template <class To, class From>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
-    convert_kernel(kernel_conversion work) {
-  convert_as_thread<To, From>(work, thread_index());
+    convert_kernel(launch_permit permit, kernel_conversion work) {
+  run_if_permitted(permit, [&] { convert_as_thread<To, From>(work, thread_index()); });
 }
 
 /// Has engines load this conversion along with the other kernels.
@@ -22,9 +22,9 @@ CUFERRY_PER_BINARY inline const bool conversion_listed =
 
 template <class To, class From>
 CUFERRY_PER_BINARY cudaError_t launch_conversion(const kernel_conversion& work,
-                                                 cudaStream_t stream) {
+                                                 launch_permit permit, cudaStream_t stream) {
   static_cast<void>(conversion_listed<To, From>);
-  return launch(convert_kernel<To, From>, work.shape, work, stream);
+  return launch(convert_kernel<To, From>, work.shape, work, permit, stream);
 }
 
 }  // namespace detail

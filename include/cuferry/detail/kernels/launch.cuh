@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cuferry/detail/kernels/launch_shape.hpp>
+#include <cuferry/detail/kernels/permit.hpp>
 
 #include <cuda_runtime.h>
 
+#include <array>
 #include <vector>
 
 // Without it, a debug build copies long arguments to every thread's stack.
@@ -18,12 +20,26 @@ namespace detail {
 
 inline __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+/// Runs `work` on every thread of the block, unless the host has revoked the launch.
+template <class Work>
+__device__ void run_if_permitted(const launch_permit& permit, const Work& work) {
+  const bool revocable = permit.board != nullptr;
+  const bool first = threadIdx.x == 0;
+  const bool revoked =
+      revocable && __syncthreads_or(first && !enter_block(permit, blockIdx.x)) != 0;
+  if (!revoked) work();
+  if (!revocable) return;
+  __syncthreads();
+  if (first) leave_block(permit, blockIdx.x);
+}
+
 /// Each binary can have a runtime of its own, which knows only its own kernels.
 template <class Arguments>
-CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(Arguments), launch_shape shape,
-                                      const Arguments& arguments, cudaStream_t stream) {
-  void* only = const_cast<Arguments*>(&arguments);
-  return cudaLaunchKernel(kernel, shape.blocks, shape.threads, &only, 0, stream);
+CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_shape shape,
+                                      const Arguments& arguments, launch_permit permit,
+                                      cudaStream_t stream) {
+  std::array<void*, 2> both{&permit, const_cast<Arguments*>(&arguments)};
+  return cudaLaunchKernel(kernel, shape.blocks, shape.threads, both.data(), 0, stream);
 }
 
 /// The kernels that this binary's calls of templates have brought in. It is complete before `main`.

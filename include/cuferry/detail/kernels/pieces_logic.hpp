@@ -11,9 +11,6 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// As many as the largest arguments of a kernel hold.
-inline constexpr std::size_t max_pieces_per_launch = 1364;
-
 /// The addresses are the device's, and no piece has 4 GiB or more. The list is read at the launch.
 struct kernel_pieces {
   const byte_copy* pieces;

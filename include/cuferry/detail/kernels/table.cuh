@@ -16,19 +16,21 @@ namespace detail {
 
 template <bool Shifted>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_block_threads)
-    copy_kernel(kernel_copy copy) {
-  copy_as_thread<Shifted>(copy, thread_index());
+    copy_kernel(launch_permit permit, kernel_copy copy) {
+  run_if_permitted(permit, [&] { copy_as_thread<Shifted>(copy, thread_index()); });
 }
 
-CUFERRY_PER_BINARY inline cudaError_t launch_copy(const kernel_copy& copy, cudaStream_t stream) {
-  return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.shape, copy, stream);
+CUFERRY_PER_BINARY inline cudaError_t launch_copy(const kernel_copy& copy, launch_permit permit,
+                                                  cudaStream_t stream) {
+  return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.shape, copy, permit,
+                stream);
 }
 
 /// A list travels in its kernel's arguments. So it needs no memory that must outlive the call, and
 /// a graph keeps its own copy.
 template <std::size_t Bytes>
 struct piece_arguments {
-  static constexpr std::size_t capacity = Bytes / sizeof(byte_copy) - 1;
+  static constexpr std::size_t capacity = (Bytes - sizeof(launch_permit) - 8) / sizeof(byte_copy);
 
   unsigned count;
   direction way;
@@ -37,20 +39,21 @@ struct piece_arguments {
 
 template <std::size_t Bytes>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
-    pieces_kernel(const CUFERRY_GRID_CONSTANT piece_arguments<Bytes> list) {
-  copy_pieces_as_thread(list.pieces, list.count, list.way, thread_index(), gridDim.x * blockDim.x);
+    pieces_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT piece_arguments<Bytes> list) {
+  run_if_permitted(permit, [&] {
+    copy_pieces_as_thread(list.pieces, list.count, list.way, thread_index(),
+                          gridDim.x * blockDim.x);
+  });
 }
 
-/// Launches for as many pieces as fit, and takes them off `rest`.
 template <std::size_t Bytes>
-CUFERRY_PER_BINARY cudaError_t launch_some_pieces(kernel_pieces& rest, cudaStream_t stream) {
+CUFERRY_PER_BINARY cudaError_t launch_pieces_in(const kernel_pieces& all, launch_permit permit,
+                                                cudaStream_t stream) {
   piece_arguments<Bytes> list{};
-  list.count = static_cast<unsigned>(std::min(rest.count, list.capacity));
-  list.way = rest.way;
-  std::copy_n(rest.pieces, list.count, list.pieces);
-  rest.pieces += list.count;
-  rest.count -= list.count;
-  return launch(pieces_kernel<Bytes>, rest.shape, list, stream);
+  list.count = static_cast<unsigned>(all.count);
+  list.way = all.way;
+  std::copy_n(all.pieces, all.count, list.pieces);
+  return launch(pieces_kernel<Bytes>, all.shape, list, permit, stream);
 }
 
 inline constexpr std::size_t short_argument_bytes = 4096;
@@ -58,25 +61,23 @@ inline constexpr std::size_t short_argument_bytes = 4096;
 inline constexpr std::size_t long_argument_bytes = CUDART_VERSION >= 13000 ? 32764 : 4096;
 
 /// Long arguments make a launch cost about as much as three with short ones.
-CUFERRY_PER_BINARY inline cudaError_t launch_pieces(const kernel_pieces& all, cudaStream_t stream) {
-  cudaError_t status = cudaSuccess;
-  for (kernel_pieces rest = all; rest.count > 0 && status == cudaSuccess;) {
-    status = rest.count > 2 * piece_arguments<short_argument_bytes>::capacity
-                 ? launch_some_pieces<long_argument_bytes>(rest, stream)
-                 : launch_some_pieces<short_argument_bytes>(rest, stream);
-  }
-  return status;
+CUFERRY_PER_BINARY inline cudaError_t launch_pieces(const kernel_pieces& all, launch_permit permit,
+                                                    cudaStream_t stream) {
+  return all.count > piece_arguments<short_argument_bytes>::capacity
+             ? launch_pieces_in<long_argument_bytes>(all, permit, stream)
+             : launch_pieces_in<short_argument_bytes>(all, permit, stream);
 }
 
 // A kernel can't be inline, but it can be a template.
 template <class Rows = kernel_rows>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
-    rows_kernel(const CUFERRY_GRID_CONSTANT Rows rows) {
-  copy_rows_as_thread(rows, thread_index());
+    rows_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT Rows rows) {
+  run_if_permitted(permit, [&] { copy_rows_as_thread(rows, thread_index()); });
 }
 
-CUFERRY_PER_BINARY inline cudaError_t launch_rows(const kernel_rows& rows, cudaStream_t stream) {
-  return launch(rows_kernel<>, rows.shape, rows, stream);
+CUFERRY_PER_BINARY inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit,
+                                                  cudaStream_t stream) {
+  return launch(rows_kernel<>, rows.shape, rows, permit, stream);
 }
 
 /// Asking about a kernel loads it. Left to its first launch, that would wait for the whole device.
@@ -95,8 +96,9 @@ CUFERRY_PER_BINARY inline cudaError_t load_kernels() {
   return cudaSuccess;
 }
 
-CUFERRY_PER_BINARY inline constexpr kernel_table device_kernels{load_kernels, launch_copy,
-                                                                launch_pieces, launch_rows};
+CUFERRY_PER_BINARY inline constexpr kernel_table device_kernels{
+    load_kernels, launch_copy, launch_pieces, launch_rows,
+    piece_arguments<long_argument_bytes>::capacity};
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

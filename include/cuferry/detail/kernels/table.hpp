@@ -1,18 +1,21 @@
 #pragma once
 
 #include <cuferry/detail/kernels/copy_logic.hpp>
+#include <cuferry/detail/kernels/permit.hpp>
 #include <cuferry/detail/kernels/pieces_logic.hpp>
 #include <cuferry/detail/kernels/rows_logic.hpp>
 
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <cstddef>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+/// Enqueues exactly one kernel.
 template <class Arguments>
-using launcher = cudaError_t (*)(const Arguments&, cudaStream_t);
+using launcher = cudaError_t (*)(const Arguments&, launch_permit, cudaStream_t);
 
 /// How code that a host compiler built reaches the kernels. Every call uses the current context.
 struct kernel_table {
@@ -20,6 +23,7 @@ struct kernel_table {
   launcher<kernel_copy> copy;
   launcher<kernel_pieces> pieces;
   launcher<kernel_rows> rows;
+  std::size_t max_pieces;  ///< As many as one kernel's arguments hold.
 };
 
 /// This binary's kernels. Null unless one of its translation units includes `cuferry.cuh`.

@@ -46,14 +46,17 @@ class background_save final : public errand {
  public:
   /// The engine must outlive it.
   background_save(engine_state& engine, file_label label, const file_ref& name,
-                  const save_terms& terms)
+                  const save_terms& terms, bool timed)
       : engine_(engine),
+        timed_(timed),
         label_(std::move(label)),
         file_(new file_writer(label_, name, terms)),
         bridged_gap_(detail::bridged_gap(*file_)),
-        place_(engine.pending_saves.try_take(1)) {
+        place_(engine.host->pending_saves.try_take(1)) {
     process::watch_main_thread<background_save>();
-    exit_hook_ = process_.add_exit_hook({[this] { return settle(); }, [this] { stop(); }});
+    process_.settle_before_present_statics();
+    exit_hook_ =
+        process_.add_exit_hook({[this](bool) { return look_at_exit(); }, [this] { stop(); }});
     try {
       thread_group started;
       started.start(process::running() ? 1 : 0, [this] { run(); });
@@ -151,16 +154,12 @@ class background_save final : public errand {
     }
   }
 
-  /// For a wait that depends on a stream, and so might never end.
-  template <class Wait>
-  void held_up(const Wait& wait) {
-    held_up_since_ = clock::now();
-    wait();
-    held_up_since_ = clock::time_point::max();
-  }
-
   void run() {
-    const auto take_turn = [&] { held_up([&] { file_->wait_for_earlier_saves(); }); };
+    const auto take_turn = [&] {
+      waits_for_turn_ = true;
+      file_->wait_for_earlier_saves();
+      waits_for_turn_ = false;
+    };
     attempt([&] {
       if (!file_->replaces()) take_turn();
       file_->begin();
@@ -180,7 +179,7 @@ class background_save final : public errand {
     file_.reset();
     place_.reset();
     change([&] {
-      report_.total.time = clock::now() - began_;
+      if (timed_) report_.total.time = transfer_time(clock::now() - began_);
       ended_ = thread_has_left_ = true;
     });
   }
@@ -195,7 +194,7 @@ class background_save final : public errand {
       if (queue_.empty()) return next;
       next.splice(next.end(), queue_, queue_.begin());
     }
-    for (awaited& copy : next.front().copies) held_up([&] { await(copy); });
+    for (awaited& copy : next.front().copies) await(copy);
     return next;
   }
 
@@ -219,8 +218,9 @@ class background_save final : public errand {
   /// The save began when the stream got to its first copy.
   void count(const transfer_report& copy) {
     const std::scoped_lock lock(mutex_);
-    if (report_.total.bytes == 0)
-      began_ = clock::now() - std::chrono::ceil<clock::duration>(copy.time);
+    if (report_.total.bytes == 0 && copy.time.measured()) {
+      began_ = clock::now() - std::chrono::ceil<clock::duration>(copy.time.get());
+    }
     report_.add(copy);
   }
 
@@ -234,16 +234,21 @@ class background_save final : public errand {
     for (std::size_t i = 0; i < count; ++i) disk.wait(i);
   }
 
-  /// Lets the save finish as the process exits, unless a stream keeps it waiting.
-  bool settle() {
-    const auto start = clock::now();
-    while (!wait_for(std::chrono::milliseconds(10))) {
-      const auto since = closed_ ? std::max(start, held_up_since_.load()) : start;
-      if (clock::now() - since <= exit_patience && !stopped_) continue;
-      fail(exit_error());
-      return false;
-    }
-    return true;
+  /// Exit waits for the stream and the disk however long they take; a GPU fault fails the save. It
+  /// only waits a while for more snapshots or for an earlier call on the file, because those may be
+  /// up to the very thread that is exiting.
+  process::exit_state look_at_exit() {
+    std::unique_lock lock(mutex_);
+    const bool has_work = closed_ || unwritten_ > 0;
+    const process::exit_state now{!ended_, !ended_ && has_work && !waits_for_turn_ && !stopped_};
+    lock.unlock();
+    count_if_lost();
+    return now;
+  }
+
+  /// For the exit. A handle that had told of the failure would have destroyed this save.
+  void count_if_lost() {
+    if (failure() && !std::exchange(counted_as_lost_, true)) ++process_.lost_saves;
   }
 
   /// The process's phase has changed. After this, the thread makes no more CUDA calls, and nobody
@@ -254,6 +259,7 @@ class background_save final : public errand {
       if (std::unique_lock(in_cuda_, std::try_to_lock)) break;
     }
     change([&] { ended_ = true; });
+    count_if_lost();
     if (const auto cause = failure()) engine_.detached.report(*cause);
   }
 
@@ -263,6 +269,7 @@ class background_save final : public errand {
   }
 
   engine_state& engine_;
+  const bool timed_;
   const file_label label_;
   owned<file_writer> file_;  // The thread's own, once it has started.
   // Kept until the handle has reported the outcome, so that no load misses a failure.
@@ -284,7 +291,8 @@ class background_save final : public errand {
   clock::time_point began_ = clock::now();
 
   std::mutex in_cuda_;
-  std::atomic<clock::time_point> held_up_since_{clock::time_point::max()};
+  std::atomic<bool> waits_for_turn_{false};
+  bool counted_as_lost_ = false;  // Guarded by the lock of the exit hooks.
   process& process_ = process::watch();
   process::exit_hook exit_hook_;
 };

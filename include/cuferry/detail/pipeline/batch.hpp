@@ -67,9 +67,10 @@ class batch_sorter {
       if (piece.bytes == 0) continue;
       memory_.find(dst, piece.dst, piece.bytes, said_.dst == claim::host);
       memory_.find(src, piece.src, piece.bytes, said_.src == claim::host);
-      const piece_class sort(dst.sort_of(piece.dst, piece.bytes),
-                             src.sort_of(piece.src, piece.bytes));
-      if (!fits(said_.dst, sort.dst()) || !fits(said_.src, sort.src())) {
+      const side_class to = dst.sort_of(piece.dst, piece.bytes);
+      const side_class from = src.sort_of(piece.src, piece.bytes);
+      const piece_class sort(to, from);
+      if (!fits(said_.dst, to.kind) || !fits(said_.src, from.kind)) {
         reject_piece(where_.call, i, "its memory contradicts the cudaMemcpyKind");
       }
       if (continues(run, piece) && sort == run_sort && sort.by() != reach::driver &&
@@ -87,6 +88,9 @@ class batch_sorter {
     for (piece_list& each : lists_) loads.emplace_back(where_, memory_, std::move(each));
     return loads;
   }
+
+  /// Those that hold memory of the pieces that it has sorted.
+  [[nodiscard]] const device_set& devices() const { return memory_.devices(); }
 
  private:
   /// Whether one copy can go from `earlier` on into that region.
@@ -112,19 +116,25 @@ class batch_sorter {
 };
 
 /// Sorts a long batch in ever larger parts, each while the one before is on its way.
-CUFERRY_PER_BINARY inline owned<in_flight> carry_batch(const venue& where, const segment* pieces,
+CUFERRY_PER_BINARY inline owned<in_flight> carry_batch(venue& where, const segment* pieces,
                                                        std::size_t count, claims said) {
-  batch_sorter sorter(where, pieces, count, said);
-  dispatch carrier(where);
-  for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
-    end = 2 * begin + tuning::first_sorted_pieces;
-    // A graph must get all of it or none.
-    if (where.capturing || end + tuning::first_sorted_pieces >= count) end = count;
-    const std::list<piece_cargo> loads = sorter.sort(begin, end);
-    for (const cargo& load : loads) carrier.admit(load);
-    for (const cargo& load : loads) carrier.start(load);
-  }
-  return carrier.finish();
+  // A graph must get all of it or none. Nor may any piece start before we know every GPU whose
+  // default stream the batch must follow.
+  const bool in_parts = count > 2 * tuning::first_sorted_pieces && !where.capturing &&
+                        !(is_default_stream(where.how.stream) && uses_several_devices());
+  return by_kernel_or_dma(where, [&] {
+    batch_sorter sorter(where, pieces, count, said);
+    dispatch carrier(where);
+    for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
+      end = 2 * begin + tuning::first_sorted_pieces;
+      if (!in_parts || end + tuning::first_sorted_pieces >= count) end = count;
+      const std::list<piece_cargo> loads = sorter.sort(begin, end);
+      for (const cargo& load : loads) carrier.admit(load);
+      carrier.follow(sorter.devices());
+      for (const cargo& load : loads) carrier.start(load, !in_parts && loads.size() == 1);
+    }
+    return carrier.finish();
+  });
 }
 
 CUFERRY_PER_BINARY inline owned<in_flight> submit_batch(const char* call, const segment* pieces,
@@ -135,18 +145,18 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit_batch(const char* call, const 
   if (first == nullptr) return nullptr;
   // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
   if (count == 1) return submit(call, first->dst, first->src, first->bytes, how, wait);
-  if (is_plain(how, wait) && try_plain_batch(pieces, count, how.stream)) return nullptr;
+  if (is_plain(how, wait, 0) && try_plain_batch(pieces, count, how.stream)) return nullptr;
 
   // The first piece chooses the GPU for a default stream, as a lone copy would.
-  int device = -1;
+  device_set devices;
   bool stays_local = false;
   if (is_default_stream(how.stream)) {
     const memory_info dst = inspect(first->dst, first->bytes);
     const memory_info src = inspect(first->src, first->bytes);
-    device = device_of(dst, src);
+    devices = devices_of(dst, src);
     stays_local = has_pageable(dst, src);
   }
-  const venue where(call, how, wait, device, stays_local);
+  venue where(call, how, wait, devices, stays_local);
   return carry_batch(where, pieces, count, said);
 }
 

@@ -42,7 +42,7 @@ class link_stage {
         home_(ring.engine->owner),
         list_(std::move(list)),
         flights_(ring.count()) {
-    how_.timed = false;
+    how_.timed = how_.read_now = false;
   }
 
   static bool runs_inline() { return false; }
@@ -52,7 +52,7 @@ class link_stage {
     list_(number, pieces_);
     const context_scope scope(home_);
     at(number) =
-        submit_batch(call_, pieces_.data(), pieces_.size(), cudaMemcpyDefault, how_, mode::async);
+        submit_batch(call_, pieces_.data(), pieces_.size(), cudaMemcpyDefault, how_, mode::step);
   }
 
   bool ready(std::size_t number) { return at(number).ready(); }
@@ -114,8 +114,9 @@ CUFERRY_PER_BINARY inline void drive_chunks(const char* call, direction way, con
   const bool upload = way == direction::upload;
   const std::string side = upload ? "destination" : "source";
   validate_side(call, side.c_str(), data, bytes);
-  const slot_ring ring(call, how, inspect_whole(call, "the " + side, data, bytes).device,
-                       std::min(bytes, tuning::callback_ring),
+  device_set devices;
+  devices.add(inspect_whole(call, "the " + side, data, bytes).device);
+  const slot_ring ring(call, how, devices, std::min(bytes, tuning::callback_ring),
                        slot_bytes(bytes, tuning::max_callback_slot), element);
   const std::size_t step = round_down(ring.slot_size(), element);
   const auto chunk_bytes = [&](std::size_t i) { return std::min(step, bytes - i * step); };

@@ -34,16 +34,13 @@ class cargo {
   copy_facts facts;
   bool local;               ///< As `venue::is_local` tells for both sides.
   std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
+  /// The source is one pageable range, so the driver has read all of it when its call returns.
+  bool has_plain_source = false;
 
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
   /// Whether a kernel on the stream could be its device stage.
   [[nodiscard]] bool kernel_reaches() const { return kind_.kernel_reaches(*this); }
-
-  /// How much of the stream's queue its moves take, beyond an entry each.
-  [[nodiscard]] std::size_t queue_entries(const device_stage& stage) const {
-    return kind_.queue_entries(*this, stage);
-  }
 
   /// For a destination in pageable memory.
   void advise_huge_pages() const { kind_.advise_huge_pages(*this); }
@@ -82,7 +79,6 @@ class cargo {
  private:
   struct functions {
     bool (*kernel_reaches)(const cargo&);
-    std::size_t (*queue_entries)(const cargo&, const device_stage&);
     void (*advise_huge_pages)(const cargo&);
     host_plan (*plan_host_stage)(const cargo&, const host_power&);
     void (*move)(const cargo&, const device_stage&, std::size_t, std::byte*, std::size_t);
@@ -93,9 +89,6 @@ class cargo {
   template <class Kind>
   static constexpr functions functions_of{
       [](const cargo& self) { return static_cast<const Kind&>(self).do_kernel_reaches(); },
-      [](const cargo& self, const device_stage& stage) {
-        return static_cast<const Kind&>(self).do_queue_entries(stage);
-      },
       [](const cargo& self) { static_cast<const Kind&>(self).do_advise_huge_pages(); },
       [](const cargo& self, const host_power& host) {
         return static_cast<const Kind&>(self).do_plan_host_stage(host);

@@ -10,6 +10,7 @@
 #include <cuferry/detail/plan/validate.hpp>
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <vector>
 
@@ -36,14 +37,14 @@ class convert_cargo final : public cargo {
         count_(dst.bytes / types.dst_size),
         types_(types),
         reachable_(where.kernel_reaches(dst, src)) {
-    facts.needs_kernel = reachable_ && where.may_launch(facts) && is_better_on_device(where);
+    facts.kernel_saving =
+        std::chrono::nanoseconds(dst.bytes / tuning::unaided_conversion_bytes_per_ns);
+    facts.needs_kernel = reachable_ && is_better_on_device(where) && where.may_launch(facts);
     facts.needs_host = !facts.needs_kernel;
     facts.bytes = count_ * wire_size();
   }
 
   [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
-
-  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
 
   void do_advise_huge_pages() const { detail::advise_huge_pages(dst_, count_ * types_.dst_size); }
 
@@ -158,8 +159,8 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(const char* call, v
   validate_apart(call, dst, dst_bytes, src, src_bytes);
   const memory_info to = inspect(dst, dst_bytes);
   const memory_info from = inspect(src, src_bytes);
-  const venue where(call, how, wait, device_of(to, from), true);
-  return carry(where, convert_cargo(where, to, from, types));
+  venue where(call, how, wait, devices_of(to, from), true);
+  return carry<convert_cargo>(where, to, from, types);
 }
 
 }  // namespace detail

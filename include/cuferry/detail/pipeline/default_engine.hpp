@@ -1,47 +1,99 @@
 #pragma once
 
+#include <cuferry/core/config.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
-#include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 
-#include <algorithm>
 #include <atomic>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Whether one of this binary's default engines serves a GPU with a single copy engine.
-CUFERRY_PER_BINARY inline std::atomic<bool>& one_copy_engine_seen() {
-  static std::atomic<bool> seen{false};
-  return seen;
-}
-
-/// This binary's engine for `owner`, made on first need and never destroyed while `owner` lives.
-CUFERRY_PER_BINARY inline std::shared_ptr<engine_state> default_engine_for(const context& owner) {
-  static spin_lock lock;
-  static auto* const engines = new std::vector<std::shared_ptr<engine_state>>;
-  const auto find = [&] {
-    return std::find_if(engines->begin(), engines->end(),
-                        [&](const auto& each) { return each->owner.handle == owner.handle; });
-  };
-  {
-    const std::scoped_lock guard(lock);
-    const auto found = find();
-    if (found != engines->end() && (*found)->owner.id == owner.id) return *found;
+/// One binary's default engines: one for each context, made on first need. Thread-safe.
+class default_engines {
+ public:
+  /// It is never destroyed, because static destructors may still copy.
+  CUFERRY_PER_BINARY static default_engines& instance() {
+    process::refuse_forked_child();
+    static auto* const all = new default_engines;
+    return *all;
   }
-  // A new engine holds no memory or threads yet, so losing a race to make it costs little.
-  auto other = engine_state::make(owner, config{}, registered_kernels());
-  if (other->one_copy_engine) one_copy_engine_seen() = true;
-  const std::scoped_lock guard(lock);
-  const auto found = find();
-  if (found == engines->end()) return engines->emplace_back(other);
-  // An engine with this handle and another id did not survive a device reset.
-  if ((*found)->owner.id != owner.id) found->swap(other);
-  return *found;
-}
+
+  /// Whether they stage copies that others leave to the driver. This takes no look at the rest.
+  CUFERRY_PER_BINARY static std::atomic<bool>& low_latency() {
+    static std::atomic<bool> chosen{false};
+    return chosen;
+  }
+
+  CUFERRY_PER_BINARY void configure(const config& settings) {
+    const std::scoped_lock lock(making_);
+    if (host_) {
+      fail(std::errc::operation_not_permitted, "set_default_config",
+           "a default engine has been made already; call this before the first copy");
+    }
+    settings_ = settings;
+    low_latency() = settings.low_latency;
+  }
+
+  /// A green context gets the engine of its device's primary context.
+  std::shared_ptr<engine_state> of(const context& user) {
+    if (auto found = find(user)) return found;
+    const context_scope scope(user);
+    const context owner = resource_owner_of(user);
+    if (auto found = find(owner)) return found;
+    return make(owner);
+  }
+
+ private:
+  using engine_list = std::list<std::shared_ptr<engine_state>>;
+
+  std::shared_ptr<engine_state> find(const context& owner) {
+    if (last_asked_.load(std::memory_order_relaxed) != owner.id) {
+      last_asked_ = owner.id;
+      drop_dead_engines();
+    }
+    const std::scoped_lock lock(lock_);
+    for (const auto& each : engines_) {
+      if (each->owner.id == owner.id) return each;
+    }
+    return nullptr;
+  }
+
+  /// A dead context has taken its registrations along, so freeing its engine waits for no device.
+  void drop_dead_engines() {
+    engine_list dead;  // Destroyed once the lock is free.
+    const std::scoped_lock lock(lock_);
+    for (auto next = engines_.begin(); next != engines_.end();) {
+      const auto each = next++;
+      if (!(*each)->owner.alive()) dead.splice(dead.end(), engines_, each);
+    }
+  }
+
+  CUFERRY_COLD std::shared_ptr<engine_state> make(const context& owner) {
+    std::unique_lock making(making_);
+    if (!host_) host_ = share(new host_resources(settings_));
+    making.unlock();
+    // A new engine holds no pinned memory yet, so losing a race to make it costs little.
+    engine_list made{engine_state::make(owner, settings_, host_)};
+    const std::scoped_lock lock(lock_);
+    for (const auto& each : engines_) {
+      if (each->owner.id == owner.id) return each;
+    }
+    engines_.splice(engines_.end(), made);
+    return engines_.back();
+  }
+
+  std::mutex making_;  // Guards the next two, which never change once `host_` is set.
+  config settings_;
+  std::shared_ptr<host_resources> host_;
+
+  std::atomic<unsigned long long> last_asked_{0};  // A change of context is the time to tidy up.
+  spin_lock lock_;
+  engine_list engines_;
+};
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

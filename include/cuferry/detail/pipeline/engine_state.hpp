@@ -5,59 +5,81 @@
 #include <cuferry/core/statistics.hpp>
 #include <cuferry/core/transfer_report.hpp>
 #include <cuferry/detail/cuda/device.hpp>
-#include <cuferry/detail/cuda/device_clock.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/cuda/stopwatch.hpp>
 #include <cuferry/detail/host/byte_budget.hpp>
-#include <cuferry/detail/host/cpu_budget.hpp>
-#include <cuferry/detail/host/line_copy.hpp>
+#include <cuferry/detail/host/memory_budget.hpp>
 #include <cuferry/detail/host/spin_lock.hpp>
 #include <cuferry/detail/pipeline/kernel_support.hpp>
+#include <cuferry/detail/pipeline/revocable_launches.hpp>
 #include <cuferry/detail/pipeline/ring_table.hpp>
+#include <cuferry/detail/pipeline/stream_usage.hpp>
 #include <cuferry/detail/pipeline/traffic.hpp>
 #include <cuferry/detail/pipeline/unwatched.hpp>
-#include <cuferry/detail/plan/pace.hpp>
+#include <cuferry/detail/plan/route.hpp>
+#include <cuferry/detail/plan/staging_ledger.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
+/// What an engine takes of the host, apart from pinned memory. The default engines share one.
+struct host_resources {
+  explicit host_resources(const config& settings)
+      : workers(settings.workers, settings.low_latency),
+        file_buffers(settings.file_buffer_bytes != 0 ? settings.file_buffer_bytes
+                                                     : default_file_buffer_bytes()) {}
+
+  crew workers;
+  byte_budget file_buffers;
+  byte_budget pending_saves{tuning::max_pending_saves};
+};
+
 /// All that an `engine` is. Its transfers share in owning it.
 class engine_state {
  public:
-  /// Loads `table` too, unless it is null.
-  CUFERRY_COLD static std::shared_ptr<engine_state> make(const context& owner,
+  /// One that is made for a green context serves its primary context and all the green ones of
+  /// that.
+  CUFERRY_COLD static std::shared_ptr<engine_state> make(const context& user,
                                                          const config& settings,
-                                                         const kernel_table* table) {
-    const int cpus = settings.workers > 0 ? settings.workers + 1 : cpu_budget();
-    const int workers = settings.workers > 0 ? settings.workers : default_workers(cpus);
-    const context_scope scope(owner);
-    auto made = share<delete_while_running>(new engine_state(owner, settings, workers, cpus == 1));
-    made->kernels.usable(table);
-    return made;
+                                                         std::shared_ptr<host_resources> host) {
+    const context_scope as_user(user);
+    const context owner = resource_owner_of(user);
+    const context_scope as_owner(owner);
+    return share<delete_while_running>(new engine_state(owner, settings, std::move(host)));
   }
 
   engine_state(const engine_state&) = delete;
   engine_state& operator=(const engine_state&) = delete;
   CUFERRY_COLD ~engine_state() = default;
 
+  /// Does nothing if `table` is null. It can wait for the device.
+  void load_kernels(const kernel_table* table) {
+    if (table == nullptr || kernels.loaded(table)) return;
+    const context_scope scope(owner);
+    kernels.load(*table);
+  }
+
   void prepare(const kernel_table* table) {
     if (!owner.alive()) throw reset_error();
     const context_scope scope(owner);
     rings.prepare();
-    if (!kernels.usable(table)) return;
+    if (table == nullptr || kernels.load(*table) != cudaSuccess) return;
+    launch_streams.prepare();
     // An engine that was made before `main` may have missed some conversions.
     keeping_last_error(table->load);
     // Beside other traffic, a calibration would disturb it and measure it.
     if (!rings.idle() || bulk.any()) return;
     staging_pool& pool = rings.pool();
-    if (const auto host = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
-      kernels.calibrate(*table, static_cast<std::byte*>(host.data()), host.size());
+    if (const auto slot = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
+      kernels.calibrate(*table, static_cast<std::byte*>(slot.data()), slot.size());
     }
   }
 
@@ -78,11 +100,37 @@ class engine_state {
   statistics stats() {
     const std::scoped_lock lock(totals_lock_);
     totals_.pinned_bytes = rings.pinned_bytes();
-    totals_.workers = rings.workers().size();
+    totals_.workers = host->workers.size();
     return totals_;
   }
 
-  process_phase phase() { return rings.workers().phase(); }
+  [[nodiscard]] process_phase phase() const { return host->workers.phase(); }
+
+  /// Whether staging beats the driver's own copy for a caller who would wait for either.
+  bool staging_pays(const copy_facts& copy) {
+    if (shares_memory || host->workers.power().threads == 1) return false;
+    if (!keeps_account_of(copy)) return true;
+    const std::scoped_lock lock(ledger_lock_);
+    return ledger_.staging_pays(copy.way(), copy.bytes, staging_ledger::clock::now());
+  }
+
+  /// The driver is no rival for other shapes, and a program that sets the workers wants them used.
+  [[nodiscard]] bool keeps_account_of(const copy_facts& copy) const {
+    return host->workers.adapts() && copy.is_flat() && copy.urgency == priority::normal &&
+           copy.wanted != route::kernel &&
+           copy.bytes >= copy.least_staged(host->workers.low_latency());
+  }
+
+  /// For a copy that it keeps account of, and that `began` when its stream had drained.
+  void note_time(const copy_facts& copy, bool staged, staging_ledger::clock::time_point began) {
+    const auto now = staging_ledger::clock::now();
+    const std::scoped_lock lock(ledger_lock_);
+    if (staged) {
+      ledger_.note_staged(copy.way(), copy.bytes, now - began, now);
+    } else {
+      ledger_.note_driver(copy.way(), copy.bytes, now - began, now);
+    }
+  }
 
   [[nodiscard]] error reset_error() const {
     return cuda_error(cudaErrorContextIsDestroyed,
@@ -91,40 +139,43 @@ class engine_state {
 
   const context owner;
   const int device;
-  const host_power power;      ///< Of the workers and one caller.
-  const bool driver_suffices;  ///< Staging can't beat a blocking driver call here.
+  const std::shared_ptr<host_resources> host;
+  const bool shares_memory;  ///< The GPU reaches ordinary memory as well as it does pinned memory.
   const bool one_copy_engine;  ///< Uploads and downloads contend.
   const bool batches;          ///< The driver takes many copies in one call.
   const double link_rate;      ///< Bytes a second, roughly.
   event_pool events;
   device_clock timestamps;
   kernel_support kernels;
+  launch_stream_pool launch_streams;
   bulk_register bulk;
   lag_record lags;
-  turn_meter turns;
-  byte_budget file_buffers;
-  byte_budget pending_saves{tuning::max_pending_saves};
+  stream_table streams;
   ring_table rings;
   unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
 
  private:
-  CUFERRY_COLD engine_state(const context& home, const config& settings, int workers, bool one_cpu)
+  CUFERRY_COLD engine_state(const context& home, const config& settings,
+                            std::shared_ptr<host_resources> resources)
       : owner(home),
         device(current_context_device()),
-        power{static_cast<std::size_t>(workers) + 1, can_demote()},
-        driver_suffices(one_cpu || shares_host_memory(device)),
+        host(std::move(resources)),
+        shares_memory(shares_host_memory(device)),
         one_copy_engine((settings.copy_engines > 0 ? settings.copy_engines : copy_engines(device)) <
                         2),
         batches(batches_copies(device)),
         link_rate(pci_device_of(device).link_rate().value_or(tuning::usual_link_rate)),
         events(home, CU_EVENT_DISABLE_TIMING),
         timestamps(home),
-        file_buffers(settings.file_buffer_bytes),
-        rings(home, device, settings, workers, [this] { detached.report_exit(); }),
+        kernels(home),
+        launch_streams(home),
+        rings(home, device, settings, host->workers, [this] { detached.report_exit(); }),
         detached(settings.on_error) {}
 
   spin_lock totals_lock_;
   statistics totals_;
+  spin_lock ledger_lock_;
+  staging_ledger ledger_;
 };
 
 }  // namespace detail

@@ -60,7 +60,7 @@ struct file_layout {
   std::vector<file_part> entries;
   std::uint64_t bytes = 0;
   std::uint64_t end = 0;  ///< Of the last one in the file.
-  int device = -1;        ///< Of the first one in device memory.
+  device_set devices;
 
  private:
   void add(const char* call, const std::string& name, const void* data, std::uint64_t offset,
@@ -72,7 +72,7 @@ struct file_layout {
                        ", ends past the largest possible file");
     }
     const memory_info found = inspect_whole(call, "the " + name, data, size);
-    if (device < 0) device = found.device;
+    devices.add(found.device);
     end = std::max(end, offset + size);
     entries.push_back(
         {pointer_to(address_of(data)), offset, size, side_kind(found) != memory_kind::device});

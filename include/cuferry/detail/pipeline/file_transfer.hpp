@@ -33,7 +33,7 @@ class staged_windows {
       : call_(call),
         how_(how),
         layout_(layout),
-        ring_(call, how, layout.device, layout.bytes, slot_bytes(layout.bytes, max_slot),
+        ring_(call, how, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
               page_size()),
         windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
 
@@ -65,7 +65,7 @@ class staged_windows {
     if (windows_.empty() && settings.progress) call_back(settings.progress, done, done);
   }
 
-  [[nodiscard]] std::size_t cpus() const { return ring_.engine->power.threads; }
+  [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.power().threads; }
 
  private:
   [[nodiscard]] std::byte* buffer(std::size_t i) const {
@@ -74,16 +74,15 @@ class staged_windows {
 
   /// In a download it clears the gaps too, which still hold other transfers' bytes.
   void copy_host_parts(std::size_t i, direction way) const {
-    std::byte* next = buffer(i);
+    if (way == direction::download) layout_.clear_gaps(windows_[i], buffer(i));
     for_each_part(layout_.entries, windows_[i], [&](const file_part& part) {
       std::byte* const staged = buffer(i) + (part.offset - windows_[i].offset);
+      if (!part.on_host) return;
       if (way == direction::upload) {
-        if (part.on_host) std::memcpy(part.data, staged, part.bytes);
+        std::memcpy(part.data, staged, part.bytes);
       } else {
-        std::fill(next, staged, std::byte{});
-        if (part.on_host) std::memcpy(staged, part.data, part.bytes);
+        std::memcpy(staged, part.data, part.bytes);
       }
-      next = staged + part.bytes;
     });
   }
 

@@ -17,16 +17,18 @@ namespace detail {
 class flat_cargo final : public cargo {
  public:
   flat_cargo(const venue& where, const memory_info& dst, const memory_info& src)
-      : cargo(this, where.facts_of(dst.kind, src.kind, dst.bytes),
+      : cargo(this,
+              where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
+                             dst.bytes),
               where.is_local(dst) && where.is_local(src)),
         where_(where),
         dst_(dst),
         src_(src),
-        copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {}
+        copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {
+    has_plain_source = src.kind == memory_kind::pageable && src.whole();
+  }
 
   [[nodiscard]] bool do_kernel_reaches() const { return where_.kernel_reaches(dst_, src_); }
-
-  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
 
   void do_advise_huge_pages() const { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
 
@@ -63,18 +65,19 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit(const char* call, void* dst, c
                                                   mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy = validated(call, {dst, src, bytes});
-  const bool plain = bytes < tuning::min_bulk && is_plain(how, wait);
+  const bool plain = bytes < tuning::min_bulk && is_plain(how, wait, bytes);
   if (plain && bytes < never_staged_bytes && try_plain_copy(copy, how.stream)) return nullptr;
 
   const memory_info to = inspect(dst, bytes);
   const memory_info from = inspect(src, bytes);
   if (plain && bytes >= never_staged_bytes && !how.huge_pages &&
-      choose_path({to.kind, from.kind, bytes, true}, route::dma, false) != path::staged &&
+      !may_be_staged(
+          {kind_beside(from.kind, to.kind), kind_beside(to.kind, from.kind), bytes, true}) &&
       try_plain_copy(copy, how.stream)) {
     return nullptr;
   }
-  const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
-  return carry(where, flat_cargo(where, to, from));
+  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<flat_cargo>(where, to, from);
 }
 
 }  // namespace detail

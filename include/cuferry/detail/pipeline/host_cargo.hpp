@@ -31,8 +31,6 @@ class host_cargo final : public cargo {
 
   [[nodiscard]] static bool do_kernel_reaches() { return false; }
 
-  [[nodiscard]] static std::size_t do_queue_entries(const device_stage&) { return 0; }
-
   static void do_advise_huge_pages() {}
 
   [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {

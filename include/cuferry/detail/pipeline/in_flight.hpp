@@ -6,7 +6,6 @@
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/operation.hpp>
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -31,10 +30,7 @@ class errand {
 
 /// A transfer that may not have ended yet: an operation, or else an errand.
 struct in_flight {
-  using clock = std::chrono::steady_clock;
-
-  in_flight(std::shared_ptr<engine_state> owner, bool is_timed)
-      : engine(std::move(owner)), timed(is_timed), called(clock::now()) {}
+  explicit in_flight(std::shared_ptr<engine_state> owner) : engine(std::move(owner)) {}
 
   bool wait_for(operation::seconds limit = operation::seconds::max()) {
     return rest ? rest->wait_for(limit) : progress.wait_for(limit);
@@ -46,21 +42,20 @@ struct in_flight {
     return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
-  /// For one that has just ended well. If its timestamps failed, the time is since the call.
+  /// For one that has ended well.
   [[nodiscard]] transfer_report report() const {
-    transfer_report whole = rest ? rest->report() : summary;
-    if (!timed) {
-      whole.time = {};
-    } else if (!rest) {
-      whole.time = progress.elapsed().value_or(clock::now() - called);
+    if (rest) return rest->report();
+    transfer_report whole = summary;
+    if (timer && engine->owner.alive()) {
+      timer->wait();
+      if (const auto taken = timer->elapsed()) whole.time = transfer_time(*taken);
     }
     return whole;
   }
 
   std::shared_ptr<engine_state> engine;
-  bool timed;
-  clock::time_point called;
   transfer_report summary;  ///< Of the operation, but for its time.
+  std::optional<stopwatch> timer;
   operation progress;
   std::shared_ptr<errand> rest;
 };

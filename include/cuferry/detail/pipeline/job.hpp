@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -20,19 +19,25 @@ namespace detail {
 /// once, and must not throw, call CUDA or wait for anything that does.
 using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes)>;
 
+/// How many downloads of any engine the workers have yet to finish.
+CUFERRY_PER_PROCESS inline std::atomic<int>& pending_downloads() {
+  static std::atomic<int> count{0};
+  return count;
+}
+
 /// One transfer's passage through a ring.
 ///
 /// The stream and the workers each tell their progress in a flag: `step(n)` once they have finished
-/// `n` chunks. The stream of an upload also writes `step(0)` when it gets to the job.
+/// `n` chunks. The stream of an upload writes `step(0)` when it gets to the job, and then only the
+/// steps that free a slot for a later chunk.
 class job {
  public:
   job(direction towards, std::vector<chunk> plan, host_stage stage, int thread_count,
-      std::uint32_t first_step, bool is_urgent = false, bool is_timed = false)
+      std::uint32_t first_step, bool is_urgent = false)
       : way(towards),
         chunks(std::move(plan)),
         threads(thread_count),
         urgent(is_urgent),
-        timed(is_timed),
         stage_(std::move(stage)),
         first_step_(first_step),
         unfinished_(chunks.size()) {
@@ -51,7 +56,6 @@ class job {
   const std::vector<chunk> chunks;
   const int threads;  ///< How many it can keep busy.
   const bool urgent;  ///< Workers take its pieces before any others.
-  const bool timed;   ///< There are timestamps around its moves.
 
   [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
     return first_step_ + static_cast<std::uint32_t>(chunks_done);
@@ -65,25 +69,19 @@ class job {
   /// Whether they were called off before they had finished.
   [[nodiscard]] bool cut_short() const { return outcome_ == outcome::cut_short; }
 
-  /// For a timed job that is complete: how long the workers took before an upload's first move, or
-  /// after a download's last.
-  [[nodiscard]] std::chrono::nanoseconds overhang() const { return overhang_; }
-
  private:
   friend class lane;
-
-  using clock = std::chrono::steady_clock;
-
-  /// The overhang lasts from when the stream lets the workers at this chunk until they finish it.
-  [[nodiscard]] std::size_t edge() const {
-    return way == direction::upload ? 0 : chunks.size() - 1;
-  }
 
   enum class outcome { open, complete, cut_short };
 
   struct alignas(cache_line) counter {
     std::atomic<std::uint32_t> pieces;
   };
+
+  void release(outcome how) {
+    if (way == direction::download && !released()) --pending_downloads();
+    outcome_ = how;
+  }
 
   /// The step of the stream that lets the workers start on a chunk.
   [[nodiscard]] std::uint32_t step_before(std::size_t index) const {
@@ -104,12 +102,6 @@ class job {
     return unfinished_[index].pieces.fetch_sub(1, std::memory_order_acq_rel) == 1;
   }
 
-  void note_finished(std::size_t done) {
-    if (timed && finished_chunks_ <= edge() && done > edge())
-      overhang_ = clock::now() - edge_reached_.load();
-    finished_chunks_ = done;
-  }
-
   /// Counts the pieces from `piece` on as done, without running them.
   void skip_from(std::uint32_t piece) {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
@@ -125,14 +117,11 @@ class job {
   std::vector<std::uint32_t> first_piece_;  // Of each chunk, and then the total.
   std::vector<counter> unfinished_;         // For each chunk.
 
-  std::atomic<clock::time_point> edge_reached_{clock::time_point()};
-
   // Written under the lock of the job's lane.
   alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
   std::size_t offered_chunks_ = 0;
   std::size_t finished_chunks_ = 0;
   bool skipped_ = false;
-  std::chrono::nanoseconds overhang_{};
 };
 
 }  // namespace detail

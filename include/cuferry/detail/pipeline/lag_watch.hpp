@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/cuda/stopwatch.hpp>
 #include <cuferry/detail/pipeline/traffic.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
@@ -15,7 +15,7 @@ namespace detail {
 /// Measures how long a copy waited for its route, not counting earlier work on its stream.
 ///
 /// It goes by when the copy was last seen running, so a thread that looks late never blames the
-/// route. In case nobody looks in time, it also takes what a `stopwatch` says.
+/// route. In case nobody looks in time, it can also take timestamps.
 class lag_watch {
  public:
   using clock = lag_history::clock;
@@ -31,6 +31,23 @@ class lag_watch {
     record(turn_, stream);
   }
 
+  /// For a copy that nobody may wait for. `stop_timing` follows once it has been enqueued.
+  void start_timing(device_clock& timestamps, CUstream stream) {
+    const stopwatch& timer = timer_.emplace(timestamps);
+    // On an idle stream, a timestamp ahead of the copy could wait for the very bulk that the copy
+    // is meant to pass.
+    if (!has_its_turn()) {
+      timer.start(stream);
+    } else if (!timer.start_now(timestamps)) {
+      timer_.reset();
+    }
+  }
+
+  /// A failure only loses the measurement.
+  void stop_timing(CUstream stream) {
+    if (timer_ && timer_->stop(stream) != CUDA_SUCCESS) timer_.reset();
+  }
+
   /// The copy was not over at `when`. Its context must be alive.
   void seen_running(clock::time_point when) {
     if (start_) {
@@ -40,23 +57,24 @@ class lag_watch {
     }
   }
 
-  /// The copy is over. It took `measured`, if there were timestamps.
-  void report(std::optional<std::chrono::nanoseconds> measured) const {
-    if (const auto waited = std::max(waited_, measured))
-      record_->note(way_, via_, *waited - moving_);
+  /// The copy is over. Its context must be alive.
+  void report() const {
+    const auto waited = std::max(waited_, timer_ ? timer_->elapsed() : std::nullopt);
+    if (waited) record_->note(way_, via_, *waited - moving_);
   }
 
+ private:
   [[nodiscard]] bool has_its_turn() const {
     const relaxed_capture relaxed;
     return driver().event_query(turn_.get()) == CUDA_SUCCESS;
   }
 
- private:
   lag_record* record_;
   direction way_;
   route via_;
   std::chrono::nanoseconds moving_;  // The most that the bytes themselves should take.
   event_pool::event turn_;           // Untimed, so that on an idle stream it is complete at once.
+  std::optional<stopwatch> timer_;
   std::optional<clock::time_point> start_;
   std::optional<std::chrono::nanoseconds> waited_;
 };

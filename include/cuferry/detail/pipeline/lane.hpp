@@ -27,7 +27,8 @@ inline std::size_t steps_between(std::uint32_t from, std::uint32_t to) {
   return static_cast<std::size_t>(std::max(0, static_cast<std::int32_t>(to - from)));
 }
 
-/// The pinned words through which a stream and the workers talk. Each has one writing side.
+/// The pinned words through which a stream and the workers talk. Each has one writing side,
+/// except that a caller stands in for a stream that has no writes pending.
 struct flags {
   alignas(2 * cache_line) std::atomic<std::uint32_t> stream{initial_step};
   alignas(2 * cache_line) std::atomic<std::uint32_t> host{initial_step};
@@ -40,24 +41,30 @@ struct flags {
 /// atomic operation each. The lock is needed only once or twice a chunk.
 class lane {
  public:
-  /// Comes before the first `post`.
-  void attach(flags& shared) { flags_ = &shared; }
-
-  /// How far the stream is from `step`; zero once it is there.
-  [[nodiscard]] std::size_t steps_until(std::uint32_t step) const {
-    return steps_between(flags_.load()->stream, step);
+  /// Comes before the first `post`. A thread may still read the flags after `detach`.
+  void attach(flags& shared) {
+    flags_ = &shared;
+    last_posted_step_ = initial_step;
   }
 
-  [[nodiscard]] bool stream_reached(std::uint32_t step) const { return steps_until(step) == 0; }
+  /// For a lane whose jobs have all been released. Afterwards no thread writes its flags.
+  void detach() { const std::scoped_lock last_holder_has_left(lock_); }
 
-  /// Whether the workers have got there too.
-  [[nodiscard]] bool has_passed(std::uint32_t step) const {
-    return stream_reached(step) && steps_between(flags_.load()->host, step) == 0;
+  [[nodiscard]] bool stream_reached(std::uint32_t step) const {
+    return steps_between(flags_.load()->stream, step) == 0;
   }
+
+  /// How far the workers are from `step`; zero once they are there.
+  [[nodiscard]] std::size_t host_steps_until(std::uint32_t step) const {
+    return steps_between(flags_.load()->host, step);
+  }
+
+  /// Writes the stream's flag, for a stream that is known to be there and to have no write pending.
+  void stand_in_for_stream(std::uint32_t step) { flags_.load()->stream = step; }
+
+  [[nodiscard]] std::uint32_t last_posted_step() const { return last_posted_step_; }
 
   [[nodiscard]] bool busy() const { return threads_ != 0; }
-
-  [[nodiscard]] std::size_t timed_jobs() const { return timed_jobs_; }
 
   [[nodiscard]] bool urgent() const { return urgent_.load(std::memory_order_relaxed); }
 
@@ -69,7 +76,7 @@ class lane {
   void post(const std::shared_ptr<job>& work) {
     const std::scoped_lock lock(lock_);
     jobs_.push_back(work);
-    if (work->timed) ++timed_jobs_;
+    if (work->way == direction::download) ++pending_downloads();
     last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);
@@ -103,7 +110,6 @@ class lane {
   }
 
   void run(std::uint32_t piece) noexcept {
-    if (offering_->timed) look_for_edge(*offering_);
     if (!offering_->run(piece)) return;
     const std::scoped_lock lock(lock_);
     advance();
@@ -117,20 +123,6 @@ class lane {
       advance();
     }
     for (backoff wait; !work.released();) wait.pause();
-  }
-
-  /// Waits for the jobs that have been posted so far, for as long as they make progress. Tells
-  /// whether they finished.
-  CUFERRY_COLD bool settle() {
-    if (!busy()) return true;
-    const std::uint32_t goal = last_posted_step_;
-    const auto& host = flags_.load()->host;
-    std::uint32_t seen = host;
-    for (backoff wait; steps_between(seen, goal) > 0 && wait.waited() < exit_patience;
-         wait.pause()) {
-      if (const std::uint32_t now = host; std::exchange(seen, now) != now) wait.reset();
-    }
-    return steps_between(seen, goal) == 0;
   }
 
   /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
@@ -161,13 +153,6 @@ class lane {
     return step != no_step && stream_reached(static_cast<std::uint32_t>(step));
   }
 
-  void look_for_edge(job& work) const {
-    auto never = job::clock::time_point();
-    if (work.edge_reached_.load(std::memory_order_relaxed) != never) return;
-    if (!stream_reached(work.step_before(work.edge()))) return;
-    work.edge_reached_.compare_exchange_strong(never, job::clock::now());
-  }
-
   /// Goes far ahead, in wrapping order, of every step that is or will be enqueued.
   void open_all_gates() {
     if (flags* const shared = flags_) shared->host = shared->stream + (1U << 30);
@@ -178,7 +163,7 @@ class lane {
     std::uint32_t taken = work.first_piece_[work.offered_chunks_];
     if (&work == jobs_.front().get()) taken -= offer_.exchange({}).left();
     work.skip_from(taken);
-    if (taken == 0) work.outcome_ = job::outcome::cut_short;
+    if (taken == 0) work.release(job::outcome::cut_short);
   }
 
   /// Tells the stream of finished chunks, retires finished jobs, and says what comes next.
@@ -189,14 +174,13 @@ class lane {
       std::size_t done = work.finished_chunks_;
       while (done < work.chunks.size() && work.unfinished_[done].pieces == 0) ++done;
       if (done == work.finished_chunks_) break;
-      work.note_finished(done);
+      work.finished_chunks_ = done;
       const bool closed = closed_;
       const bool whole = done == work.chunks.size();
       if (whole)
-        work.outcome_ = work.skipped_ || closed ? job::outcome::cut_short : job::outcome::complete;
+        work.release(work.skipped_ || closed ? job::outcome::cut_short : job::outcome::complete);
       if (!closed) flags_.load()->host.store(work.step(done), std::memory_order_release);
       if (!whole) break;
-      if (work.timed) --timed_jobs_;
     }
     const job* const work = jobs_.empty() ? nullptr : jobs_.front().get();
     const bool more = work != nullptr && work->offered_chunks_ < work->chunks.size();
@@ -218,7 +202,6 @@ class lane {
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;
   std::atomic<std::uint32_t> last_posted_step_{initial_step};
-  std::atomic<std::size_t> timed_jobs_{0};
   std::atomic<bool> closed_{false};
 };
 

@@ -56,6 +56,9 @@ class memory_map {
     }
   }
 
+  /// Those that hold any of the memory that it has looked up.
+  [[nodiscard]] const device_set& devices() const { return devices_; }
+
  private:
   /// Regions in order of address, and not too many.
   class region_set {
@@ -106,6 +109,7 @@ class memory_map {
 
   region learn(const allocation& found, const void* data) {
     const memory_info side = found.describe(data, 1);
+    devices_.add(found.device);
     region learnt{found.range, found.range.end, {found.kind, reach::driver}};
     if (where_.is_local(side)) {
       const bool reachable =
@@ -150,6 +154,7 @@ class memory_map {
   }
 
   const venue& where_;
+  device_set devices_;
   bool reads_mappings_;
   std::size_t pageable_queries_ = 0;
   std::vector<address_range> mappings_;

@@ -6,7 +6,6 @@
 #include <cuferry/detail/host/backoff.hpp>
 #include <cuferry/detail/pipeline/crew.hpp>
 #include <cuferry/detail/pipeline/lag_watch.hpp>
-#include <cuferry/detail/pipeline/stopwatch.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
@@ -24,6 +23,7 @@ struct posted_job {
   std::shared_ptr<job> work;
   lane* where = nullptr;
   crew* workers = nullptr;
+  shared_event done{};  ///< The ring keeps it too, to tell when its memory is free.
 };
 
 /// Follows one enqueued transfer to its end, after which nothing touches the caller's memory. The
@@ -35,59 +35,36 @@ class operation {
   /// One that has ended well.
   operation() = default;
 
-  /// `done` was recorded after the transfer. A copy that the driver does has no job.
-  operation(const context& owner, event_pool::event done, posted_job staged = {})
-      : owner_(owner),
-        done_(std::move(done)),
-        staged_(std::move(staged)),
-        status_(CUDA_ERROR_NOT_READY) {}
+  /// `done` was recorded after a transfer that has no job.
+  operation(const context& owner, event_pool::event done)
+      : owner_(owner), done_(std::move(done)), status_(CUDA_ERROR_NOT_READY) {}
+
+  operation(const context& owner, posted_job staged)
+      : owner_(owner), staged_(std::move(staged)), status_(CUDA_ERROR_NOT_READY) {}
 
   CUFERRY_OUT_OF_LINE operation(operation&&) noexcept = default;
   CUFERRY_OUT_OF_LINE operation& operator=(operation&&) noexcept = default;
   CUFERRY_OUT_OF_LINE ~operation() = default;
 
   /// Has whoever waits for the transfer measure its lag.
-  void watch(std::optional<lag_watch> lag) {
-    if (!ended()) watch_ = std::move(lag);
-  }
+  void watch(owned<lag_watch> lag) { watch_ = std::move(lag); }
 
-  /// `timer` covers the whole call, which may be this `alone` or have earlier operations.
-  void time_with(const context& owner, stopwatch timer, bool alone) {
-    owner_ = owner;
-    timer_ = std::move(timer);
-    timer_.seen_running(backoff::clock::now());
-    alone_ = alone;
-  }
+  /// Makes this stand for `earlier` too, which may be on another stream.
+  void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
 
-  /// Makes this stand for `earlier` too, which is ahead of it on the same stream.
-  void follow(owned<operation> earlier) {
-    earlier_ = std::move(earlier);
-    if (ended()) end_earlier();
-  }
-
-  [[nodiscard]] bool ended() const { return status_ != CUDA_ERROR_NOT_READY; }
+  [[nodiscard]] bool ended() const { return !earlier_ && status_ != CUDA_ERROR_NOT_READY; }
 
   /// Whether it has ended by now, well or not.
-  bool poll() { return look(backoff::clock::now(), true); }
+  bool poll() { return look(true); }
 
   /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
   bool wait_for(seconds limit = seconds::max()) {
-    if (ended()) return true;
-    const auto start = backoff::clock::now();
-    backoff idle(tuning::caller_spin);
-    for (;;) {
-      const auto now = backoff::clock::now();
-      const seconds left = limit - (now - start);
-      const bool last_look = left <= seconds::zero();
-      // A GPU fault shows only in a CUDA call. Flags just stop coming.
-      if (look(now, last_look || idle.waited() >= tuning::fault_check_delay)) return true;
-      if (last_look) return false;
-      if (staged_.work && staged_.workers->help(*staged_.where)) {
-        idle.reset();
-      } else if (!idle.spin()) {
-        std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
-      }
-    }
+    return wait_until(limit, [] { return false; });
+  }
+
+  /// Waits until the workers have let go of the caller's memory, while the stream may go on.
+  void wait_for_host_stage() {
+    wait_until(seconds::max(), [this] { return !staged_.work || staged_.work->released(); });
   }
 
   /// Makes the workers let go while the process exits, with no CUDA call.
@@ -98,15 +75,12 @@ class operation {
   }
 
   /// These are for an operation that has ended.
-  [[nodiscard]] std::optional<std::chrono::nanoseconds> elapsed() const {
-    return timer_.is_on() && owner_.alive() ? timer_.elapsed() : std::nullopt;
-  }
-
   [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
 
-  /// A device reset takes along the event that alone could tell how the driver's copy went.
+  /// A device reset takes along the event that alone could tell how the last DMA went.
   [[nodiscard]] bool surely_failed() const {
-    return failed() && (status_ != CUDA_ERROR_CONTEXT_IS_DESTROYED || staged_.work);
+    return failed() && (status_ != CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+                        (staged_.work && staged_.work->cut_short()));
   }
 
   [[nodiscard]] CUFERRY_COLD error failure() const {
@@ -114,40 +88,66 @@ class operation {
   }
 
  private:
-  /// The stream has passed them or failed, so their events tell at once.
-  void end_earlier() {
-    for (; earlier_; earlier_ = std::move(earlier_->earlier_)) {
-      while (!earlier_->ended()) earlier_->check_event();
-      if (!failed()) status_ = earlier_->status_;
-    }
-  }
-
-  bool look(backoff::clock::time_point now, bool for_faults) {
+  template <class Enough>
+  bool wait_until(seconds limit, const Enough& enough) {
     if (ended()) return true;
-    if (!check_flags() && (for_faults || !staged_.work)) check_event();
-    if (ended()) {
-      end_earlier();
-    } else {
-      timer_.seen_running(now);
-    }
-    if (watch_ && owner_.alive()) {
-      if (ended()) {
-        watch_->report(alone_ ? timer_.stamped() : std::nullopt);
-      } else {
-        watch_->seen_running(now);
+    const bool limited = limit != seconds::max();
+    const auto start = limited ? backoff::clock::now() : backoff::clock::time_point();
+    backoff idle(tuning::caller_spin);
+    while (!enough()) {
+      const seconds left = limited ? limit - seconds(backoff::clock::now() - start) : limit;
+      const bool last_look = left <= seconds::zero();
+      // A GPU fault shows only in a CUDA call. Flags just stop coming.
+      if (look(last_look || idle.waited() >= tuning::fault_check_delay)) return true;
+      if (last_look) return false;
+      if (help()) {
+        idle.reset();
+      } else if (!idle.spin()) {
+        std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
       }
     }
-    return ended();
+    return true;
   }
 
-  /// Flags tell of the end sooner than the event, and without taking the driver's locks.
-  bool check_flags() {
-    const job* const work = staged_.work.get();
-    if (work == nullptr || !work->released() || work->cut_short()) return false;
-    if (work->way == direction::upload && !staged_.where->stream_reached(work->last_step())) {
-      return false;
+  /// Runs a piece of any of the jobs, if one is ready.
+  [[nodiscard]] bool help() const {
+    for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
+      const posted_job& staged = each->staged_;
+      if (staged.work && !staged.work->released() && staged.workers->help(*staged.where))
+        return true;
     }
-    status_ = CUDA_SUCCESS;
+    return false;
+  }
+
+  /// The earliest operations are looked at first, and dropped once they have ended.
+  bool look(bool for_faults) {
+    while (earlier_) {
+      operation* follower = this;
+      while (follower->earlier_->earlier_) follower = follower->earlier_.get();
+      operation& earliest = *follower->earlier_;
+      if (!earliest.look_alone(for_faults)) return false;
+      follower->earlier_status_ = earliest.status_;
+      follower->earlier_.reset();
+    }
+    return look_alone(for_faults);
+  }
+
+  bool look_alone(bool for_faults) {
+    if (status_ == CUDA_ERROR_NOT_READY) {
+      const auto now = watch_ ? backoff::clock::now() : backoff::clock::time_point();
+      const job* const work = staged_.work.get();
+      const bool released = work == nullptr || work->released();
+      // A download is over once the workers are done, which they tell without a CUDA call.
+      if (work != nullptr && released && work->way == direction::download && !work->cut_short()) {
+        status_ = CUDA_SUCCESS;
+      } else if (released || for_faults) {
+        check_event();
+      }
+      const bool running = status_ == CUDA_ERROR_NOT_READY;
+      if (watch_ && owner_.alive()) running ? watch_->seen_running(now) : watch_->report();
+      if (running) return false;
+    }
+    if (status_ == CUDA_SUCCESS) status_ = earlier_status_;
     return true;
   }
 
@@ -156,11 +156,13 @@ class operation {
     if (owner_.alive()) {
       // An event knows its context, so that need not be current.
       const relaxed_capture relaxed;
-      status = driver().event_query(done_.get());
+      status = driver().event_query(staged_.work ? staged_.done.get() : done_.get());
     }
     if (status == CUDA_ERROR_NOT_READY) return;
     if (staged_.work) {
-      staged_.where->cancel(*staged_.work);
+      // The stream may be done with a download that its caller has yet to drain.
+      if (status == CUDA_SUCCESS && !staged_.work->released()) return;
+      if (status != CUDA_SUCCESS) staged_.where->cancel(*staged_.work);
       // Only the process's exit cuts a job short while its stream is sound.
       if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
     }
@@ -170,11 +172,10 @@ class operation {
   context owner_;
   event_pool::event done_;
   posted_job staged_;
-  std::optional<lag_watch> watch_;
-  stopwatch timer_;
-  bool alone_ = false;
+  owned<lag_watch> watch_;
   owned<operation> earlier_;
   CUresult status_ = CUDA_SUCCESS;
+  CUresult earlier_status_ = CUDA_SUCCESS;  // Of the earlier operations that have been dropped.
 };
 
 }  // namespace detail

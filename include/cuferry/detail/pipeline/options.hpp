@@ -18,11 +18,18 @@ struct options {
   route wanted = route::automatic;
   priority urgency = priority::normal;
   bool huge_pages = false;
-  bool timed = true;
+  bool timed = false;
+  bool read_now = false;
   const char* label = nullptr;
 };
 
-enum class mode { blocking, async };
+enum class mode {
+  blocking,
+  async,
+  /// One step of a blocking call that has waited for its stream. It gives a handle, but must never
+  /// depend on a free SM.
+  step,
+};
 
 }  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -36,19 +36,12 @@ class piece_cargo final : public cargo {
     }
     batched_ = where.engine->batches && reachable_ && !where.capturing &&
                !is_default_stream(where.how.stream) && batch_beats_loop(as_moved);
+    facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
     facts.needs_kernel =
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
   }
 
   [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
-
-  [[nodiscard]] std::size_t do_queue_entries(const device_stage& stage) const {
-    if (stage.kernels != nullptr) {
-      return (pieces_->runs() + facts.bytes / tuning::max_warp_piece) /
-             tuning::kernel_pieces_per_entry;
-    }
-    return batched_ ? pieces_->runs() / tuning::batched_copies_per_entry : pieces_->runs() - 1;
-  }
 
   void do_advise_huge_pages() const {
     for (std::size_t i = 0; pieces_->sort().large() && i < pieces_->size(); ++i) {
@@ -91,10 +84,9 @@ class piece_cargo final : public cargo {
     }
     list_parts(offset, slot, bytes, [&](const byte_copy& part) { parts_.push_back(part); });
     if (batched_ && parts_.size() > 1) {
-      check(enqueue_batch(parts_.data(), parts_.size(), stage.stream),
-            "enqueuing a batch of copies");
+      stage.copy_batch(parts_.data(), parts_.size());
     } else {
-      for (const byte_copy& part : parts_) enqueue_copy(part, stage.stream);
+      for (const byte_copy& part : parts_) stage(part);
     }
   }
 
@@ -140,7 +132,7 @@ class piece_cargo final : public cargo {
           for (std::size_t at = 0; at < part.bytes; at += most) {
             assign(parts_.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
             // The first launches run while the rest is listed.
-            if (parts_.size() == max_pieces_per_launch) launch_parts(stage);
+            if (parts_.size() == stage.kernels->max_pieces) launch_parts(stage);
           }
         });
     launch_parts(stage);
@@ -148,8 +140,10 @@ class piece_cargo final : public cargo {
 
   void launch_parts(const device_stage& stage) const {
     if (parts_.empty()) return;
-    stage.launch(stage.kernels->pieces, kernel_pieces{parts_.data(), parts_.size(), stage.way,
-                                                      reshaping_launch(parts_.size() * warp_size)});
+    stage.launch(stage.kernels->pieces,
+                 kernel_pieces{parts_.data(), parts_.size(), stage.way,
+                               reshaping_launch(parts_.size() * warp_size)},
+                 1 + parts_.size() / tuning::kernel_pieces_per_entry);
     parts_.clear();
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/cuda/driver.hpp>
-#include <cuferry/detail/pipeline/crew.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/pipeline/engine_lanes.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
 #include <cuferry/detail/plan/pace.hpp>
 #include <cuferry/memory/staging_pool.hpp>
@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -40,21 +41,35 @@ inline void grow(std::vector<staging_pool::lease>& memory, staging_pool& pool, s
   }
 }
 
+/// Where a job ends, for the workers and for the stream.
+struct job_end {
+  std::uint32_t step = initial_step;
+  shared_event event{};  ///< Recorded behind all that was enqueued for the job.
+  /// The stream doesn't wait for the workers to drain its last slots, because the caller does.
+  bool leaves_stream_early = false;
+};
+
 /// The staging memory and flags of one busy stream. The stream runs its jobs one after another, so
 /// each has the whole ring to itself.
 struct ring {
-  ring(crew& workers, flags& shared, CUdeviceptr flags_alias)
-      : jobs(workers.open_lane(shared)),
+  ring(engine_lanes& lanes, CUdeviceptr flags_alias)
+      : jobs(lanes.open()),
         stream_flag(flags_alias + offsetof(flags, stream)),
         host_flag(flags_alias + offsetof(flags, host)) {}
 
-  /// Whether nothing that was enqueued or posted can still touch the memory or write a flag.
-  [[nodiscard]] bool drained() const {
-    return callers == 0 && !jobs.busy() && jobs.stream_reached(last_write);
+  /// Whether nothing of that job or an earlier one can still touch the memory or write a flag.
+  [[nodiscard]] bool has_passed(const job_end& end) const {
+    return jobs.host_steps_until(end.step) == 0 && (!end.event || is_over(end.event.get()));
   }
+
+  [[nodiscard]] bool drained() const { return !jobs.busy() && has_passed(last); }
 
   /// Grows toward `wanted` bytes, and returns up to that much. Earlier jobs keep to their parts.
   std::vector<ring_part> reserve(staging_pool& pool, std::size_t wanted, std::size_t limit) {
+    // A small first part would cut a long copy into odd chunks.
+    const bool outgrown =
+        !memory.empty() && memory.front().size() < std::min(wanted, pool.max_lease());
+    if (outgrown && drained()) memory.clear();
     grow(memory, pool, wanted, limit);
     std::vector<ring_part> parts;
     parts.reserve(memory.size());
@@ -75,11 +90,12 @@ struct ring {
 
   /// Returns what no job needs any more to its pool. Tells whether the ring is free.
   bool reclaim() {
+    if (!stream_id || callers > 0) return !stream_id;
     if (drained()) {
       memory.clear();
       stream_id.reset();
     }
-    if (!stream_id || (callers == 0 && jobs.has_passed(last_urgent_step))) urgent_memory = {};
+    if (urgent_memory && (!stream_id || has_passed(last_urgent))) urgent_memory = {};
     return !stream_id;
   }
 
@@ -95,9 +111,8 @@ struct ring {
   std::mutex enqueuing;
   std::vector<staging_pool::lease> memory;
   staging_pool::lease urgent_memory;
-  std::uint32_t last_urgent_step = initial_step;
-  std::uint32_t next_step = initial_step + 1;
-  std::uint32_t last_write = initial_step;  ///< The last step enqueued for the stream's flag.
+  job_end last;
+  job_end last_urgent;
 };
 
 }  // namespace detail

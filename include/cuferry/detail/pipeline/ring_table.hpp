@@ -6,17 +6,17 @@
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/pinned_region.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/pipeline/crew.hpp>
+#include <cuferry/detail/pipeline/engine_lanes.hpp>
 #include <cuferry/detail/pipeline/ring.hpp>
 #include <cuferry/memory/staging_pool.hpp>
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <list>
 #include <mutex>
-#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -38,22 +38,23 @@ struct ring_turn {
   std::vector<ring_part> parts{};
 };
 
-/// Gives each busy stream a ring of its own, and owns the memory and workers behind them. It takes
-/// neither until a ring is first wanted. The engine's context must be current in every call.
+/// Gives each busy stream a ring of its own, and owns the memory behind them. It pins
+/// none until a ring is first wanted. The engine's context must be current in every call.
 class ring_table {
  public:
-  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings, int workers,
+  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings, crew& workers,
                           std::function<void()> on_cut)
-      : stream_limit_(settings.stream_staging_bytes),
-        flag_pool_(flag_bytes, flag_bytes, owner, device),
+      : owner_(owner),
+        stream_limit_(settings.stream_staging_bytes),
+        crew_(workers),
+        lanes_(workers, std::move(on_cut)),
         urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner, device),
         pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
-              staging_pool::default_block_bytes, owner, device),
-        crew_(workers, std::move(on_cut)) {}
+              staging_pool::default_block_bytes, owner, device) {}
 
   /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
   fallback can_gate(CUstream stream) {
-    if (!pin_flags()) return fallback::pinning_refused;
+    if (!try_pin_flags()) return fallback::pinning_refused;
     if (gate_support_ == support::unknown) {
       const CUresult status = enqueue_open_gate(stream);
       if (status != CUDA_ERROR_NOT_SUPPORTED) check(status, "enqueuing a gate");
@@ -65,7 +66,7 @@ class ring_table {
   /// Enqueues a wait that is satisfied already. The flags must be pinned.
   CUresult enqueue_open_gate(CUstream stream) {
     gate satisfied;
-    satisfied.wait(flags_alias_ + zero_offset, 0);
+    satisfied.wait(flags_alias_ + engine_lanes::zero_offset, 0);
     return satisfied.enqueue(stream);
   }
 
@@ -99,7 +100,6 @@ class ring_table {
   }
 
   void prepare() {
-    flag_pool_.reserve();
     pin_flags();
     urgent_pool_.reserve();
     pool_.reserve();
@@ -114,44 +114,50 @@ class ring_table {
   }
 
   staging_pool& pool() { return pool_; }
-  crew& workers() { return crew_; }
 
   [[nodiscard]] std::size_t pinned_bytes() const {
-    return flag_pool_.pinned() + urgent_pool_.pinned() + pool_.pinned();
+    return (flags_alias_ != 0 ? flag_bytes : 0) + urgent_pool_.pinned() + pool_.pinned();
   }
 
  private:
-  // Each ring's flags, then a word that stays zero.
-  static constexpr std::size_t zero_offset = tuning::max_rings * sizeof(flags);
-  static constexpr std::size_t flag_bytes = zero_offset + staging_pool::alignment;
+  static constexpr std::size_t flag_bytes = engine_lanes::flag_bytes;
 
   static std::size_t urgent_bytes(const config& settings) {
     return std::clamp(round_down(settings.staging_bytes / 16, tuning::min_ring), tuning::min_ring,
                       tuning::urgent_staging);
   }
 
-  bool pin_flags() {
-    if (flags_alias_ != 0) return true;
+  CUFERRY_COLD void pin_flags() {
     const std::scoped_lock lock(mutex_);
-    if (!flag_memory_) flag_memory_ = flag_pool_.try_acquire(flag_bytes);
-    if (!flag_memory_) return false;
-    flags_alias_ = address_of(device_alias(flag_memory_.data()));
-    return true;
+    if (!pinned_flags_) pinned_flags_.emplace(owner_, lanes_.flag_memory(), flag_bytes);
+    flags_alias_ = address_of(device_alias(lanes_.flag_memory()));
   }
 
-  /// Returns the memory of drained rings to the pools, and counts the other rings.
-  std::size_t reclaim() {
+  bool try_pin_flags() {
+    try {
+      if (flags_alias_ == 0) pin_flags();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  /// Returns the memory of drained rings to the pools, and counts the other rings. The one that is
+  /// `spared` keeps its memory.
+  std::size_t reclaim(const ring* spared = nullptr) {
     std::size_t busy = 0;
-    for (ring& each : rings_) busy += each.reclaim() ? 0U : 1U;
+    for (ring& each : rings_) busy += &each != spared && each.reclaim() ? 0U : 1U;
     return busy;
   }
 
   /// Counts the caller in on its stream's ring. Null if other streams have all that it may take.
   ring* join(unsigned long long stream_id, bool urgent) {
     const std::scoped_lock lock(mutex_);
-    const std::size_t busy = reclaim();
     ring* own = find(stream_id);
-    if (own == nullptr) {
+    // The urgent memory is scarce, so a ring that has some must be looked at.
+    const bool keeps = own != nullptr && (urgent || own->callers > 0 || !own->urgent_memory);
+    const std::size_t busy = reclaim(keeps ? own : nullptr);
+    if (own == nullptr || !own->stream_id) {
       if (busy >= tuning::max_rings - (urgent ? 0 : tuning::urgent_rings)) return nullptr;
       own = busy < rings_.size() ? find(std::nullopt) : add_ring();
       own->stream_id = stream_id;
@@ -166,26 +172,24 @@ class ring_table {
     return found != rings_.end() ? &*found : nullptr;
   }
 
-  ring* add_ring() {
-    const std::size_t offset = rings_.size() * sizeof(flags);
-    auto* const shared = new (static_cast<std::byte*>(flag_memory_.data()) + offset) flags;
-    return &rings_.emplace_back(crew_, *shared, flags_alias_ + offset);
+  CUFERRY_COLD ring* add_ring() {
+    return &rings_.emplace_back(lanes_, flags_alias_ + rings_.size() * sizeof(flags));
   }
 
   enum class support { unknown, yes, no };
 
+  const context owner_;
   const std::size_t stream_limit_;
-  staging_pool flag_pool_;
+  crew& crew_;
+  engine_lanes lanes_;
   staging_pool urgent_pool_;
   staging_pool pool_;
   std::atomic<CUdeviceptr> flags_alias_{0};
   std::atomic<support> gate_support_{support::unknown};
 
   std::mutex mutex_;
-  staging_pool::lease flag_memory_;
+  std::optional<pinned_range> pinned_flags_;
   std::list<ring> rings_;
-
-  crew crew_;  // Last, so that the workers stop before their memory goes.
 };
 
 }  // namespace detail

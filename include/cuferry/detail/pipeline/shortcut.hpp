@@ -6,6 +6,7 @@
 #include <cuferry/core/segment.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/cuda/pinned_region.hpp>
 #include <cuferry/detail/pipeline/default_engine.hpp>
 #include <cuferry/detail/pipeline/options.hpp>
 #include <cuferry/detail/plan/route.hpp>
@@ -14,7 +15,11 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstddef>
+#include <cstring>
+#include <mutex>
+#include <optional>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -22,11 +27,24 @@ namespace detail {
 inline constexpr std::size_t never_staged_bytes =
     std::min(tuning::min_staged_upload, tuning::min_staged_download);
 
-/// Whether the policy asks for nothing that a plain `cudaMemcpy` wouldn't do.
-CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait) {
+/// Whether the policy and the default engines would do no more with a flat copy of `bytes` than a
+/// plain `cudaMemcpy` does.
+CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait, std::size_t bytes) {
   if (wait != mode::blocking || how.engine) return false;
   if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
-  return !one_copy_engine_seen() || registered_kernels() == nullptr;
+  return bytes < tuning::min_low_latency_copy || !default_engines::low_latency();
+}
+
+/// Whether the copy would have to follow the default stream of another GPU than the current one.
+inline bool involves_other_streams(const byte_copy& copy, CUstream stream) {
+  if (driver().device_count == 1 || !is_default_stream(stream)) return false;
+  CUdevice current = 0;
+  if (driver().context_device(&current) != CUDA_SUCCESS) return true;
+  const auto is_elsewhere = [&](const void* data) {
+    const int device = allocation_at(data).device;
+    return device >= 0 && device != current;
+  };
+  return is_elsewhere(copy.dst) || is_elsewhere(copy.src);
 }
 
 /// Runs `enqueue` and waits. Returns false, for the caller to find the cause or another way, if the
@@ -50,7 +68,46 @@ inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
          CUDA_SUCCESS;
 }
 
-inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
+/// The largest uploads that the driver sends among the stream's commands go faster by DMA from a
+/// pinned copy. But DMA can wait behind bulk, so after a slow one this declines for a while.
+CUFERRY_PER_BINARY inline bool try_bounced_upload(const byte_copy& copy, CUstream stream) {
+  using clock = std::chrono::steady_clock;
+  struct bounce_buffer {
+    std::mutex mutex;
+    std::optional<pinned_region> memory;
+    clock::time_point declines_until;
+  };
+  static auto* const bounce = new bounce_buffer;
+  if (copy.bytes < tuning::min_bounced_upload || copy.bytes > tuning::max_inline_upload ||
+      allocation_at(copy.src).kind != memory_kind::pageable ||
+      allocation_at(copy.dst).kind != memory_kind::device) {
+    return false;
+  }
+  const std::unique_lock lock(bounce->mutex, std::try_to_lock);
+  const auto start = clock::now();
+  if (!lock || start < bounce->declines_until) return false;
+  return try_with_driver(stream, true, [&] {
+    try {
+      if (!bounce->memory || !bounce->memory->is_pinned()) {
+        bounce->memory.emplace(context::of_device(current_device), tuning::max_inline_upload);
+      }
+    } catch (const error&) {
+      bounce->declines_until = start + tuning::lag_memory;
+      return false;
+    }
+    const auto copied = clock::now();
+    std::memcpy(bounce->memory->data(), copy.src, copy.bytes);
+    if (!try_enqueue({copy.dst, bounce->memory->data(), copy.bytes}, stream)) return false;
+    driver().stream_synchronize(stream);
+    if (clock::now() - copied > tuning::tolerable_lag)
+      bounce->declines_until = copied + tuning::lag_memory;
+    return true;
+  });
+}
+
+CUFERRY_PER_BINARY inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
+  if (involves_other_streams(copy, stream)) return false;
+  if (try_bounced_upload(copy, stream)) return true;
   if (stream == CU_STREAM_LEGACY) return try_legacy_copy(copy);
   return try_with_driver(stream, true, [&] { return try_enqueue(copy, stream); });
 }
@@ -64,7 +121,7 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
     if (pieces[i].bytes == 0) return false;
     list.at(i) = as_bytes(pieces[i]);
     bytes += pieces[i].bytes;
-    if (bytes >= never_staged_bytes) return false;
+    if (bytes >= never_staged_bytes || involves_other_streams(list.at(i), stream)) return false;
   }
   // The first piece stands for all. Where they are tiny uploads, its source doesn't even matter.
   const allocation dst = allocation_at(pieces->dst);
@@ -80,8 +137,7 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
   like.driver_calls = count;
   const bool batched = !is_default_stream(stream) && batch_beats_loop(like);
   if (!batched &&
-      (like.has(memory_kind::pageable) ? choose_path(like, route::dma, false) == path::staged
-                                       : !suits_dma(count, bytes, false))) {
+      (like.has(memory_kind::pageable) ? may_be_staged(like) : !suits_dma(count, bytes, false))) {
     return false;
   }
   return try_with_driver(stream, !all_known, [&] {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/host/pages.hpp>
+#include <cuferry/detail/pipeline/default_streams.hpp>
 #include <cuferry/detail/pipeline/venue.hpp>
 
 #include <algorithm>
@@ -16,11 +17,11 @@ class slot_ring {
  public:
   /// Waits for the stream's earlier work, and then takes up to `wanted` bytes in slots of up to
   /// `size`. They hold at least `least` each.
-  CUFERRY_PER_BINARY slot_ring(const char* call, const options& how, int device, std::size_t wanted,
-                               std::size_t size, std::size_t least = 1) {
-    const venue where(call, how, mode::blocking, device, true);
+  CUFERRY_PER_BINARY slot_ring(const char* call, const options& how, const device_set& devices,
+                               std::size_t wanted, std::size_t size, std::size_t least = 1) {
+    const venue where(call, how, mode::blocking, devices, true);
     if (where.capturing) where.refuse_capture();
-    where.wait_for_callers_stream();
+    const default_stream_links links(where);
     engine = where.engine;
     wait_for_earlier_work(how.stream, engine->events);
 

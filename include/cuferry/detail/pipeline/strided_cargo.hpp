@@ -30,8 +30,11 @@ class strided_cargo final : public cargo {
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
         reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {
-    const bool may_launch = reachable_ && where.may_launch(facts);
     whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, shape);
+    if (!suits_dma(whole_)) {
+      facts.kernel_saving = dma_overhead(longest_first(whole_).dma_calls(), whole_.rows());
+    }
+    const bool may_launch = reachable_ && where.may_launch(facts);
     if (facts.crosses_link() && local && !where.capturing) {
       // The link carries a narrow row no sooner than a wide one.
       const strides on_link = may_launch ? with_wire_as(device_side(), whole_) : whole_;
@@ -52,11 +55,6 @@ class strided_cargo final : public cargo {
   }
 
   [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
-
-  [[nodiscard]] std::size_t do_queue_entries(const device_stage& stage) const {
-    if (stage.kernels != nullptr) return 0;
-    return (facts.passes_through_cpu() ? device_half_ : whole_).dma_calls() - 1;
-  }
 
   void do_advise_huge_pages() const {
     detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
@@ -111,7 +109,7 @@ class strided_cargo final : public cargo {
       stage.launch(stage.kernels->rows, rows);
     } else {
       for_each_block(shape, dst, src, offset, bytes,
-                     [&](const row_copy& block) { enqueue_copy(block, stage.stream); });
+                     [&](const row_copy& block) { stage.copy_rows(block); });
     }
   }
 
@@ -155,8 +153,8 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void
 
   const memory_info to = inspect(dst, shape.span(dst_side));
   const memory_info from = inspect(src, shape.span(src_side));
-  const venue where(call, how, wait, device_of(to, from), has_pageable(to, from));
-  return carry(where, strided_cargo(where, to, from, shape));
+  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<strided_cargo>(where, to, from, shape);
 }
 
 CUFERRY_PER_BINARY inline owned<in_flight> submit_2d(const char* call, void* dst, const void* src,

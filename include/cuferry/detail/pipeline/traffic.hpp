@@ -9,9 +9,7 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstddef>
-#include <functional>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -75,29 +73,10 @@ class bulk_register {
     return std::any_of(entries_.begin(), entries_.end(), matches);
   }
 
-  static bool has_ended(const entry& bulk) {
-    return bulk.enqueued && driver().event_query(bulk.end.get()) != CUDA_ERROR_NOT_READY;
-  }
+  static bool has_ended(const entry& bulk) { return bulk.enqueued && is_over(bulk.end.get()); }
 
   std::mutex mutex_;
   std::list<entry> entries_;
-};
-
-/// Counts each stream's DMA since it last yielded, so that a run of short copies yields like a long
-/// one. Streams that share a counter only move each other's gaps.
-class turn_meter {
- public:
-  /// Counts `bytes`, and returns whether the stream should yield before it moves them.
-  bool is_over(CUstream stream, std::size_t bytes, std::size_t turn) {
-    auto& used = used_[std::hash<CUstream>()(stream) % used_.size()];
-    const std::size_t cost = std::max(bytes, tuning::copy_overhead_bytes);
-    if (used.fetch_add(cost) + cost <= turn) return false;
-    used = cost;
-    return true;
-  }
-
- private:
-  std::array<std::atomic<std::size_t>, 127> used_{};
 };
 
 /// A `lag_history` for each direction that threads can share.

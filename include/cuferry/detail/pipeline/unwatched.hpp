@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/core/config.hpp>
 #include <cuferry/core/error.hpp>
 #include <cuferry/detail/pipeline/operation.hpp>
 
@@ -41,6 +42,16 @@ class unwatched {
     if (on_error_) on_error_(failure);
   }
 
+  /// A line on stderr is easily missed. So unless the program has a handler of its own or calls
+  /// `check()`, a lost save also fails its exit status.
+  CUFERRY_COLD void report_lost_save(const error& failure) {
+    if (on_error_.target<print_error>() != nullptr) {
+      ++unchecked_saves_;
+      ++process_.lost_saves;
+    }
+    report(failure);
+  }
+
   CUFERRY_COLD void report_exit() {
     report(process::surely([] {
       return error(std::make_error_code(std::errc::operation_canceled),
@@ -74,12 +85,15 @@ class unwatched {
   /// The first failure since the last call.
   std::optional<error> take_failure() {
     collect(count_);
+    process_.lost_saves -= unchecked_saves_.exchange(0);
     const std::scoped_lock lock(mutex_);
     return std::exchange(first_failure_, std::nullopt);
   }
 
  private:
   const std::function<void(const error&)> on_error_;
+  process& process_ = process::watch();
+  std::atomic<int> unchecked_saves_{0};
   std::atomic<std::size_t> count_{0};
   std::mutex mutex_;
   std::list<operation> detached_;

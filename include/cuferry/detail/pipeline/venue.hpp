@@ -9,6 +9,7 @@
 #include <cuferry/detail/pipeline/options.hpp>
 #include <cuferry/detail/plan/route.hpp>
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -19,18 +20,19 @@ namespace detail {
 /// Where one call runs. While it lives, that context is current.
 class venue {
  public:
-  /// `device` holds the call's device memory, or is negative. If `stays_local`, the driver can't
-  /// simply do the work from another GPU's stream.
-  CUFERRY_PER_BINARY venue(const char* name, const options& policy, mode wait, int device,
-                           bool stays_local)
+  /// `touched` holds the devices of the call's memory, as far as they are known yet. If it
+  /// `stays_local`, the driver can't simply do the work from another GPU's stream than the first
+  /// one's.
+  CUFERRY_PER_BINARY venue(const char* name, const options& policy, mode call_mode,
+                           const device_set& touched, bool stays_local)
       : call(name),
         how(policy),
+        wait(call_mode),
+        devices(touched),
         kernels(registered_kernels()),
-        home(choose_context(device, stays_local)),
-        engine(how.engine ? checked_engine() : default_engine_for(home)),
-        returns_handle(wait == mode::async),
-        blocking(wait == mode::blocking || detour),
+        home(choose_context(touched.first(), stays_local)),
         scope(home),
+        engine(how.engine ? checked_engine() : default_engines::instance().of(home)),
         capturing(is_capturing(how.stream)) {
     if (how.wanted == route::kernel) require_kernels();
   }
@@ -43,17 +45,8 @@ class venue {
              call));
   }
 
-  /// If the caller's default stream is on another GPU than the memory, waits for it. The call then
-  /// runs on the memory's default stream as a blocking one, which keeps the order of both.
-  CUFERRY_PER_BINARY void wait_for_callers_stream() const {
-    if (!detour) return;
-    const context_scope callers(*detour);
-    if (is_capturing(how.stream)) refuse_capture();
-    wait_for_earlier_work(how.stream, default_engine_for(*detour)->events);
-  }
-
   [[nodiscard]] copy_facts facts_of(memory_kind dst, memory_kind src, std::size_t bytes) const {
-    return {dst, src, bytes, blocking, how.wanted, how.urgency};
+    return {dst, src, bytes, wait == mode::blocking, how.wanted, how.urgency};
   }
 
   /// Whether GPU memory is one allocation on the stream's device. Otherwise chunks and kernels
@@ -68,7 +61,9 @@ class venue {
     if (side.kind == memory_kind::pageable) return true;
     if (side.kind == memory_kind::pinned)
       return is_mapped(side.data) && is_accessible(side, needed);
-    if (!is_local(side) || (side.owner != nullptr && side.owner != home.handle)) return false;
+    if (!is_local(side) ||
+        (side.owner != nullptr && side.owner != home.handle && side.owner != engine->owner.handle))
+      return false;
     return side.kind == memory_kind::managed || is_accessible(side, needed);
   }
 
@@ -78,18 +73,31 @@ class venue {
 
   /// Whether a kernel may take over what DMA does badly.
   [[nodiscard]] bool may_launch(const copy_facts& copy) const {
-    return (how.wanted != route::dma || !copy.crosses_link()) && engine->kernels.usable(kernels);
+    return (how.wanted != route::dma || !copy.crosses_link()) && has_kernels(copy.kernel_saving);
+  }
+
+  /// Whether the kernels are loaded. If not, they would save this call `saving`, and it loads them
+  /// once that has added up and waiting for the device looks safe.
+  [[nodiscard]] bool has_kernels(std::chrono::nanoseconds saving) const {
+    if (kernels == nullptr) return false;
+    kernel_support& support = engine->kernels;
+    if (support.loaded(kernels)) return true;
+    // A graph keeps its route for every launch.
+    if (capturing) return saving.count() > 0 && support.load(*kernels) == cudaSuccess;
+    return support.is_worth_loading(saving) &&
+           (wait != mode::async || is_idle(how.stream, engine->events)) &&
+           support.try_load(*kernels) == cudaSuccess;
   }
 
   const char* const call;
   const options& how;
-  const kernel_table* const kernels;
+  const mode wait;
+  const device_set devices;
+  const kernel_table* kernels;    ///< Null if there are none, or the call has given up on them.
   std::optional<context> detour;  ///< The caller's context, where that is not `home`.
   const context home;
-  const std::shared_ptr<engine_state> engine;
-  const bool returns_handle;
-  const bool blocking;
   const context_scope scope;
+  const std::shared_ptr<engine_state> engine;
   const bool capturing;
 
  private:
@@ -107,6 +115,7 @@ class venue {
 
   [[nodiscard]] std::shared_ptr<engine_state> checked_engine() const {
     if (how.engine->owner.id == home.id) return how.engine;
+    if (how.engine->owner.id == resource_owner_of(home).id) return how.engine;
     if (!how.engine->owner.alive()) throw how.engine->reset_error();
     reject(call, text("the engine serves device %d, but the stream belongs elsewhere",
                       how.engine->device));
@@ -117,14 +126,19 @@ class venue {
       reject(call,
              "route::kernel needs the copy kernels; include <cuferry/cuferry.cuh> in a .cu file");
     }
-    const cudaError_t status = engine->kernels.load(*kernels);
-    if (status != cudaSuccess) fail(status, "loading the copy kernels");
+    if (engine->kernels.loaded(kernels)) return;
+    const cudaError_t status =
+        wait == mode::async ? engine->kernels.load(*kernels) : engine->kernels.try_load(*kernels);
+    if (status != cudaSuccess && status != cudaErrorNotReady)
+      fail(status, "loading the copy kernels");
   }
 };
 
-/// The device of whichever side is device memory, or a negative number.
-inline int device_of(const memory_info& dst, const memory_info& src) {
-  return dst.kind == memory_kind::device ? dst.device : src.device;
+inline device_set devices_of(const memory_info& dst, const memory_info& src) {
+  device_set devices;
+  devices.add(dst.device);
+  devices.add(src.device);
+  return devices;
 }
 
 /// For work that the driver can't do, managed memory counts as the device's.

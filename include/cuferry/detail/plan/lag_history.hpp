@@ -3,6 +3,7 @@
 #include <cuferry/core/route.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
+#include <algorithm>
 #include <chrono>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -27,6 +28,11 @@ class lag_history {
 
   [[nodiscard]] bool kernel_lags(clock::time_point now) const {
     return kernel_.lag_at(now) > tuning::tolerable_lag;
+  }
+
+  /// How long DMA has lately kept a copy waiting.
+  [[nodiscard]] clock::duration dma_lag(clock::time_point now) const {
+    return std::max(dma_.lag_at(now), clock::duration::zero());
   }
 
  private:

@@ -33,6 +33,16 @@ inline int default_workers(int cpus) {
 struct host_power {
   std::size_t threads;
   bool can_demote;
+  bool awake = false;  ///< The workers are spinning, so that even a small copy can use them all.
+
+  /// How many threads are worth waking for as much work as copying `bytes`.
+  [[nodiscard]] std::size_t threads_for(std::size_t bytes) const {
+    const std::size_t each = awake ? tuning::low_latency_piece : tuning::bytes_per_thread;
+    const std::size_t most = awake || bytes >= tuning::min_demoting_upload
+                                 ? threads
+                                 : std::min(threads, tuning::max_short_copy_threads);
+    return std::clamp<std::size_t>(bytes / each, 1, most);
+  }
 };
 
 /// DMA slows to half or less on slot lines that are in a core's own cache. Bypassing the cache
@@ -40,9 +50,11 @@ struct host_power {
 /// both.
 inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const host_power& host) {
   using namespace tuning;
-  const std::size_t threads = std::clamp<std::size_t>(bytes / bytes_per_thread, 1, host.threads);
+  const std::size_t threads = host.threads_for(bytes);
   const bool demotes = host.can_demote && threads >= min_demoting_threads;
-  pace how{min_chunk, min_piece, max_piece, download_ramp, threads, caching::bypass};
+  pace how{min_chunk, host.awake ? low_latency_piece : min_piece,
+           max_piece, download_ramp,
+           threads,   caching::bypass};
   if (way == direction::upload) {
     how.ramp = upload_ramp;
     if (demotes && bytes >= min_demoting_upload) {
@@ -71,7 +83,7 @@ inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const 
 
 /// For a host stage that takes as long as copying `effort` bytes would.
 inline pace with_effort(pace how, std::size_t effort, const host_power& host) {
-  how.threads = std::clamp<std::size_t>(effort / tuning::bytes_per_thread, 1, host.threads);
+  how.threads = host.threads_for(effort);
   return how;
 }
 

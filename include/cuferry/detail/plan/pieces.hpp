@@ -4,6 +4,7 @@
 
 #include <cuferry/core/arithmetic.hpp>
 #include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/plan/route.hpp>
 #include <cuferry/detail/plan/tuning.hpp>
 
 #include <algorithm>
@@ -28,7 +29,8 @@ class piece_class {
   piece_class() = default;
 
   piece_class(side_class to, side_class from)
-      : bits_(static_cast<unsigned>(to.kind) | static_cast<unsigned>(from.kind) << 2 |
+      : bits_(static_cast<unsigned>(kind_beside(from.kind, to.kind)) |
+              static_cast<unsigned>(kind_beside(to.kind, from.kind)) << 2 |
               static_cast<unsigned>(std::min(to.by, from.by)) << 4) {}
 
   [[nodiscard]] piece_class of_size(std::size_t bytes) const {

@@ -14,6 +14,26 @@ namespace detail::tuning {
 inline constexpr std::size_t min_staged_upload = 512 * kib;
 inline constexpr std::size_t min_staged_download = 896 * kib;
 
+/// The same where the workers are awake, and the pieces that they then share it in.
+inline constexpr std::size_t min_low_latency_copy = 32 * kib;
+inline constexpr std::size_t low_latency_piece = 8 * kib;
+
+/// On an idle stream, an `_async` call does a smaller pageable copy itself.
+inline constexpr std::size_t max_copy_in_call = 2 * mib;
+/// Up to this size, a caller who waits anyway enqueues each chunk when it is ready, with no gates.
+inline constexpr std::size_t max_ungated_copy = 8 * mib;
+inline constexpr std::size_t min_ungated_chunk = 256 * kib;
+
+/// The driver's rates for pageable memory in bytes a second, until we have measured them.
+inline constexpr double usual_driver_upload = 7e9;
+inline constexpr double usual_driver_download = 10e9;
+/// Staging may lose this much against the driver before it stops, out of what it has gained. A loss
+/// is forgotten at these shares of the time that passes, and of the time that the driver copies.
+inline constexpr std::chrono::milliseconds max_staging_credit{8};
+inline constexpr std::chrono::milliseconds max_staging_debt{16};
+inline constexpr double debt_forgiven_in_time = 1.0 / 256;
+inline constexpr double debt_forgiven_in_copies = 1.0 / 32;
+
 /// In the time that the driver spends on each further call or row of pageable memory, it could have
 /// copied this much.
 inline constexpr std::size_t upload_call_cost = 64 * kib;
@@ -27,8 +47,10 @@ inline constexpr std::size_t max_chunk = 16 * mib;
 inline constexpr std::size_t chunks_per_ring = 4;
 /// DMA is fastest between addresses that are alike modulo this.
 inline constexpr std::size_t dma_alignment = 4 * kib;
-/// A stream's queue takes about 1,020 entries. A step is two: a chunk, or a transfer itself.
-inline constexpr std::size_t max_queue_entries = 960;
+/// A stream's queue takes about 1,020 entries: copies, gates, launches and timestamps. We learn how
+/// many of ours have left it from an event after every so many.
+inline constexpr std::size_t max_queue_entries = 980;
+inline constexpr std::size_t queue_entries_per_event = 32;
 /// It is as full after this many pieces, in a kernel's arguments or in one of the driver's batches.
 inline constexpr std::size_t kernel_pieces_per_entry = 120;
 inline constexpr std::size_t batched_copies_per_entry = 24;
@@ -51,6 +73,9 @@ inline constexpr std::size_t fault_piece = 2 * mib;
 inline constexpr std::size_t populate_step = 256 * kib;
 
 inline constexpr std::size_t max_threads = 16;
+inline constexpr std::size_t max_crowded_threads = 16;
+inline constexpr std::size_t max_short_copy_threads = 16;
+inline constexpr std::chrono::seconds cpu_budget_lifetime{2};
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
 
 /// A thread that gathers or scatters loses about this much copying at each piece or row.
@@ -82,7 +107,7 @@ inline constexpr std::size_t kept_ring = 32 * mib;
 /// smaller as more streams are busy.
 inline constexpr std::size_t ring_share = 3;
 inline constexpr std::size_t min_ring = 256 * kib;
-inline constexpr std::size_t max_rings = 64;
+inline constexpr std::size_t max_rings = 128;
 
 /// Staging memory and rings that only urgent copies may take.
 inline constexpr std::size_t urgent_staging = 1 * mib;
@@ -103,8 +128,10 @@ inline constexpr std::size_t max_small_copy = 256 * kib;
 
 /// The driver sends a pageable upload up to this size among the stream's commands.
 inline constexpr std::size_t max_inline_upload = 64 * kib;
-/// What an idle stream moves ahead of its first timestamp. It is too much to be sent inline.
-inline constexpr std::size_t timing_head = 2 * max_inline_upload;
+/// From this size on, that is slower than DMA from a pinned copy.
+inline constexpr std::size_t min_bounced_upload = 48 * kib;
+/// It buffers one up to this size without waiting for the stream.
+inline constexpr std::size_t max_buffered_upload = 2 * mib;
 
 /// Two blocks can reach the link, and each one takes an SM from the program.
 inline constexpr unsigned max_kernel_blocks = 4;
@@ -174,6 +201,22 @@ inline constexpr std::size_t max_overdraft = 16 * mib;
 /// Each has a thread, and up to three open files.
 inline constexpr std::size_t max_pending_saves = 64;
 
+/// Without a kernel, each of the driver's calls and rows takes about this long, and a conversion
+/// loses a nanosecond on this many bytes.
+inline constexpr std::chrono::nanoseconds dma_call_time{2000};
+inline constexpr std::chrono::nanoseconds dma_row_time{2};
+inline constexpr std::size_t unaided_conversion_bytes_per_ns = 10;
+/// Loading the kernels stalls the whole device, so it waits until they would have saved this much.
+inline constexpr std::chrono::milliseconds worth_loading_kernels{10};
+/// The driver does a copy of this size within a device by a kernel of its own.
+inline constexpr std::size_t sm_probe_bytes = 1 * mib;
+inline constexpr std::chrono::milliseconds sm_probe_patience{1};
+/// A blocking call waits for an SM for half of what DMA would take, within these bounds.
+inline constexpr std::chrono::microseconds min_sm_patience{100};
+inline constexpr std::chrono::milliseconds max_sm_patience{100};
+/// With this many private streams in use, callers share one rather than make another.
+inline constexpr std::size_t spare_launch_streams = 4;
+
 inline constexpr std::size_t calibration_bytes = 8 * mib;
 inline constexpr int calibration_runs = 3;
 inline constexpr int max_kernel_slowdown = 2;
@@ -183,9 +226,16 @@ inline constexpr std::chrono::microseconds tolerable_lag{150};
 inline constexpr std::size_t slowest_bytes_per_ns = 3;
 inline constexpr std::chrono::milliseconds lag_memory{1000};
 
-/// How long a thread with nothing to do spins before it sleeps.
-inline constexpr std::chrono::microseconds idle_spin{100};
-inline constexpr std::chrono::microseconds gate_spin{500};
+/// How workers wait; `worker_habits` explains each.
+inline constexpr std::chrono::microseconds worker_spin{30};
+inline constexpr std::chrono::microseconds last_worker_spin{500};
+inline constexpr std::chrono::microseconds low_latency_spin{1000000};
+inline constexpr std::chrono::microseconds long_preemption{700};
+inline constexpr std::chrono::microseconds crowded_memory{1000000};
+inline constexpr std::chrono::microseconds crowded_spin{5};
+inline constexpr std::chrono::microseconds worker_time_slice{100};
+inline constexpr int wake_fan_out = 3;
+/// How long a waiting caller spins before it naps.
 inline constexpr std::chrono::microseconds caller_spin{2000};
 /// A waiting caller leaves the driver alone for this long before it asks about faults.
 inline constexpr std::chrono::microseconds fault_check_delay{200};

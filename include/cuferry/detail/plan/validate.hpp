@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/core/arithmetic.hpp>
+#include <cuferry/core/config.hpp>
 #include <cuferry/core/copy_terms.hpp>
 #include <cuferry/core/error.hpp>
 #include <cuferry/core/segment.hpp>
@@ -81,6 +82,22 @@ inline const segment* validate_batch(const char* call, const segment* pieces, st
     if (first == nullptr) first = pieces + i;
   }
   return first;
+}
+
+CUFERRY_COLD inline void validate_config(const char* call, const config& settings) {
+  const auto require = [&](bool valid, const char* name, auto value, const char* range) {
+    if (valid) return;
+    reject(call,
+           text("config::%s is %s, but must be %s", name, std::to_string(value).c_str(), range));
+  };
+  require(settings.staging_bytes >= mib, "staging_bytes", settings.staging_bytes, "at least 1 MiB");
+  require(settings.stream_staging_bytes >= 256 * kib, "stream_staging_bytes",
+          settings.stream_staging_bytes, "at least 256 KiB");
+  require(settings.file_buffer_bytes == 0 || settings.file_buffer_bytes >= mib, "file_buffer_bytes",
+          settings.file_buffer_bytes, "at least 1 MiB, or zero");
+  require(settings.workers >= 0 && settings.workers <= 256, "workers", settings.workers,
+          "from 0 to 256");
+  require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");
 }
 
 }  // namespace detail

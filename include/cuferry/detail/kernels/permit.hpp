@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cuferry/core/arithmetic.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Words in pinned memory, through which the host can call off a launch that has not started.
+///
+/// The link has no atomic operations, so each side writes a word of its own and then reads the
+/// other's. A block says that it has entered and then looks whether its launch is revoked. The host
+/// revokes it and then looks which blocks have entered. At least one of them sees the other.
+struct launch_board {
+  static constexpr std::size_t max_blocks = 1024;
+
+  alignas(2 * cache_line) std::uint32_t revoked;  ///< The ticket of a launch that must do nothing.
+  /// A launch's ticket once that block has entered, and one more once it has left.
+  alignas(2 * cache_line) std::uint32_t blocks[max_blocks];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+/// Lets a launch do its work. With no board, it can't be revoked.
+struct launch_permit {
+  launch_board* board = nullptr;
+  std::uint32_t ticket = 0;  ///< Even, and not that of the launch before.
+};
+
+/// Writes a word that the other side reads, after all earlier writes and before all later reads.
+inline CUFERRY_HOST_DEVICE void publish(std::uint32_t& word, std::uint32_t value) {
+#ifdef __CUDA_ARCH__
+  __threadfence_system();
+  *static_cast<volatile std::uint32_t*>(&word) = value;
+  __threadfence_system();
+#else
+  __atomic_store_n(&word, value, __ATOMIC_SEQ_CST);
+#endif
+}
+
+inline CUFERRY_HOST_DEVICE std::uint32_t observe(const std::uint32_t& word) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<const volatile std::uint32_t*>(&word);
+#else
+  return __atomic_load_n(&word, __ATOMIC_SEQ_CST);
+#endif
+}
+
+/// One thread calls this for its block, if there is a board. Tells whether the block may work.
+inline CUFERRY_HOST_DEVICE bool enter_block(const launch_permit& permit, unsigned block) {
+  publish(permit.board->blocks[block], permit.ticket);
+  return observe(permit.board->revoked) != permit.ticket;
+}
+
+/// Likewise, once all of the block's threads have finished, with or without working.
+inline CUFERRY_HOST_DEVICE void leave_block(const launch_permit& permit, unsigned block) {
+  publish(permit.board->blocks[block], permit.ticket + 1);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,120 @@
+// Calls beside a kernel of the program's that holds every SM. A fault here is a hang.
+
+#include <array>
+#include <string_view>
+
+#include "fixtures.hpp"
+#include "model/model.hpp"
+#include "testing.hpp"
+
+namespace {
+
+/// Takes a pattern up and down through each call that blocks.
+void check_blocking_calls(const buffer& host, const buffer& device, const cuferry::policy& how) {
+  std::uint64_t key = 0;
+  for (const public_call& call : every_call()) {
+    if (std::string_view(call.name).find("_async") != std::string_view::npos) continue;
+    CAPTURE(call.name);
+    fill_pattern(host, ++key);
+    call.start(device.data(), host.data(), host.size(), how).wait();
+    fill_pattern(host, 0);
+    call.start(host.data(), device.data(), host.size(), how).wait();
+    CHECK(holds_pattern(host, key));
+  }
+}
+
+std::vector<cuferry::segment> reversed_pieces(std::byte* dst, const std::byte* src,
+                                              std::size_t bytes) {
+  std::vector<cuferry::segment> pieces;
+  for (std::size_t at = bytes; at > 0; at -= 64)
+    pieces.push_back({dst + at - 64, src + at - 64, 64});
+  return pieces;
+}
+
+}  // namespace
+
+TEST_CASE(
+    "every blocking call finishes while every SM is held, and takes the kernels again after") {
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 128_KiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = test_engine();
+  const stream own;
+  const auto plain = cuferry::on(GENERATE(false, true) ? own.get() : nullptr).with(engine);
+  const auto how =
+      std::array{plain, plain.urgent(), plain.via(cuferry::route::kernel)}.at(GENERATE(0U, 1U, 2U));
+  {
+    const model::sm_hold held;
+    check_blocking_calls(host, device, how);
+    CHECK(engine.stats().kernel_copies == 0);
+    fill_pattern(host, 77);
+  }
+  // The kernels that were called off get their turn now, and must do nothing.
+  const auto before = contents(device);
+  cuda_try(cudaDeviceSynchronize());
+  CHECK(holds_pattern(host, 77));
+  CHECK(contents(device) == before);
+  check_blocking_calls(host, device, how);
+  CHECK(engine.stats().kernel_copies > 0);
+}
+
+TEST_CASE("a load of many small entries finishes while every SM is held") {
+  const scratch_directory directory;
+  put_file(directory / "saved", pattern(1, 200 * 4_KiB));
+  const buffer device(memory::device, 200 * 4_KiB);
+  std::vector<cuferry::file_entry> entries;
+  for (std::size_t at = 0; at < device.size(); at += 4_KiB)
+    entries.push_back({device.data() + at, at, 4000});
+  const auto engine = test_engine();
+  cuferry::read_file(directory / "saved", entries, cuferry::policy().with(engine));
+  REQUIRE(engine.stats().kernel_copies > 0);
+
+  put_file(directory / "saved", pattern(2, device.size()));
+  const model::sm_hold held;
+  cuferry::read_file(directory / "saved", entries, cuferry::policy().with(engine));
+  CHECK(holds_pattern(contents(device.data(), 4000), 2));
+}
+
+TEST_CASE("a batch finishes if the SMs are taken in the middle of it") {
+  const int blocks_first = GENERATE(1, 16, 20, 70);
+  const bool upload = GENERATE(true, false);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 512_KiB);
+  const buffer device(memory::device, host.size());
+  const buffer& src = upload ? host : device;
+  const buffer& dst = upload ? device : host;
+  put_pattern(src.data(), src.size(), 1);
+  const stream own;
+  const auto how = cuferry::on(own).with(test_engine(1_MiB));
+  const model::sm_hold held(blocks_first);
+  cuferry::memcpy_batch(reversed_pieces(dst.data(), src.data(), src.size()), how);
+  CHECK(holds_pattern(contents(dst), 1));
+}
+
+TEST_CASE("plain copies load no kernel, and other calls do only when it is worth it and safe") {
+  cuda_try(cudaDeviceReset());
+  CHECK(round_trips(form::blocking, 8_MiB));
+  CHECK(round_trips(form::async, 8_MiB));
+  const buffer host(memory::pinned, 512_KiB);
+  const buffer device(memory::device, host.size());
+  cuferry::memcpy_batch(reversed_pieces(device.data(), host.data(), 4_KiB));
+  CHECK_FALSE(model::kernels_loaded(0));
+
+  const auto pieces = reversed_pieces(device.data(), host.data(), host.size());
+  {
+    const model::sm_hold held;
+    cuferry::memcpy_batch(pieces);
+    cuferry::memcpy(device.data(), host.data(), 800, cuferry::policy().via(cuferry::route::kernel));
+    CHECK_FALSE(model::kernels_loaded(0));
+  }
+  cuda_try(cudaDeviceSynchronize());
+  cuferry::memcpy_batch(pieces);
+  CHECK(model::kernels_loaded(0));
+}
+
+TEST_CASE_METHOD(changed_machine, "a driver that tells nothing of mappings gets DMA") {
+  model::settings().tells_mappings = false;
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 64_KiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = test_engine();
+  check_every_call(host.data(), device.data(), host.size(), cuferry::policy().with(engine));
+  CHECK(engine.stats().kernel_copies == 0);
+}
