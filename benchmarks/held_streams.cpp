@@ -23,17 +23,19 @@ constexpr auto hold_limit = 500ms;
 /// Returns how many calls returned while the streams were held.
 std::size_t copy_behind_holds(std::byte* dst, const std::byte* src, std::size_t pieces_each,
                               std::size_t stream_count) {
-  std::deque<held_stream> streams;
-  for (std::size_t i = 0; i < stream_count; ++i) streams.emplace_back(hold_limit);
+  // Making a stream can wait for the device, so none is held before all are there.
+  const std::deque<stream> streams(stream_count);
+  std::deque<hold> holds;
+  for (const stream& one : streams) holds.emplace_back(one.get(), hold_limit);
   std::size_t accepted = 0;
-  for (const held_stream& one : streams) {
+  for (const stream& one : streams) {
     for (std::size_t i = 0; i < pieces_each; ++i, dst += piece, src += piece) {
       cuferry::memcpy_async(dst, src, piece, one.get()).detach();
-      if (streams.front().holding()) ++accepted;
+      if (holds.front().holding()) ++accepted;
     }
   }
-  for (held_stream& one : streams) one.release();
-  for (const held_stream& one : streams) cuda_try(cudaStreamSynchronize(one.get()));
+  for (hold& one : holds) one.release();
+  for (const stream& one : streams) cuda_try(cudaStreamSynchronize(one.get()));
   return accepted;
 }
 

@@ -52,6 +52,10 @@ TEST_CASE("under read_now, a small upload doesn't wait for its stream") {
   const buffer device(memory::device, host.size());
   const auto engine = test_engine();
   held_stream held;
+  // A pending download into other memory is no reason to wait.
+  const buffer other = device_pattern(3, 4_KiB);
+  std::vector<std::byte> elsewhere(other.size());
+  const auto download = cuferry::copy_async(other, elsewhere, cuferry::on(held).with(engine));
   auto upload = cuferry::copy_async(host, device, cuferry::on(held).with(engine).read_now());
   fill_pattern(host, 2);
   CHECK(held.holding());

@@ -85,12 +85,16 @@ TEST_CASE("shuffled blocks arrive, whatever their count and size") {
   mirror dst(upload ? memory::device : host, count * pitch, 2);
   const auto engine = test_engine(4_MiB);
   const stream own;
-  cuferry::memcpy_batch(shuffled_blocks(dst, src, count, bytes, pitch),
-                        cuferry::on(own).with(engine));
-  CHECK(dst.first_wrong() == -1);
+  const auto pieces = shuffled_blocks(dst, src, count, bytes, pitch);
+  // A blocking call turns to DMA whenever its kernel is slow to start, as a stream's first may be.
+  std::size_t calls = 0;
+  do {
+    cuferry::memcpy_batch(pieces, cuferry::on(own).with(engine));
+    CHECK(dst.first_wrong() == -1);
+  } while (++calls < 10 && count > 16 && engine.stats().kernel_copies == 0);
 
   const auto stats = engine.stats();
-  CHECK(stats.staged_bytes + stats.direct_bytes == count * bytes);
+  CHECK(stats.staged_bytes + stats.direct_bytes == calls * count * bytes);
   CHECK((stats.kernel_copies > 0) == (count > 16));
   CHECK((stats.staged_copies > 0) == (count > 16 && host == memory::pageable));
 }

@@ -1,7 +1,5 @@
 #include <cuferry/cuferry.cuh>
 
-#include <cuda/std/span>
-
 #include <array>
 
 #if STANDARD >= 20
@@ -24,7 +22,7 @@ int main() {  // NOLINT(bugprone-exception-escape)
     const std::array<short, 2> numbers{};
     thrust::device_vector<float> device(points.size());
     cuferry::transfer later;
-    later = cuferry::convert_async(cuda::std::span<const short>(numbers.data(), 2), device, {});
+    later = cuferry::convert_async(numbers, device, {});
 #if STANDARD >= 20
     cuferry::convert(std::span(numbers), device);
 #endif

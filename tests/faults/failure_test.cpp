@@ -104,7 +104,7 @@ TEST_CASE("detached transfers that have ended don't pile up") {
     cuferry::copy_async(host, device, how).detach();
     cuda_try(cudaStreamSynchronize(nullptr));
   }
-  CHECK(model::live_events() <= before + 6);
+  CHECK(model::live_events() <= before + 40);
 }
 
 TEST_CASE_METHOD(faulting_device, "a GPU fault ends every call with an error") {

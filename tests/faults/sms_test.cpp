@@ -1,6 +1,11 @@
 // Calls beside a kernel of the program's that holds every SM. A fault here is a hang.
 
+#include <cuferry/convert.cuh>
+
+#include <cuda/std/span>
+
 #include <array>
+#include <optional>
 #include <string_view>
 
 #include "fixtures.hpp"
@@ -108,6 +113,56 @@ TEST_CASE("plain copies load no kernel, and other calls do only when it is worth
   cuda_try(cudaDeviceSynchronize());
   cuferry::memcpy_batch(pieces);
   CHECK(model::kernels_loaded(0));
+}
+
+TEST_CASE("a conversion within a device has its kernel from the first call on") {
+  cuda_try(cudaDeviceReset());
+  const buffer from = device_pattern(1, sizeof(long));
+  const buffer to(memory::device, from.size());
+  const cuda::std::span src(reinterpret_cast<const long*>(from.data()), 1);
+  const cuda::std::span dst(reinterpret_cast<long long*>(to.data()), 1);
+  if (GENERATE(false, true)) {
+    const stream own;
+    graph(own.get(), [&] { cuferry::convert_async(src, dst, own).detach(); }).replay();
+    cuda_try(cudaStreamSynchronize(own.get()));
+  } else {
+    cuferry::convert(src, dst);
+    held_stream held(2s);
+    const auto conversion = cuferry::convert_async(src, dst, held);
+    CHECK(held.holding());
+    held.release();
+  }
+  CHECK(holds_pattern(contents(to), 1));
+}
+
+TEST_CASE_METHOD(changed_machine, "a ring whose kernel was called off stays taken until its last gate has run") {
+  static auto& enqueue_gate =
+      const_cast<cuferry::detail::driver_api&>(cuferry::detail::driver()).stream_mem_ops;
+  static const auto real = enqueue_gate;
+  static std::optional<hold> stall;
+  const buffer device = device_pattern(1, 16_MiB);
+  std::vector<std::byte> host(device.size());
+  const auto engine = test_engine(8_MiB);
+  const stream own;
+  const auto how = cuferry::on(own).with(engine).via(cuferry::route::kernel);
+  cuferry::copy(device, host, how);
+
+  // The first gate is on the private stream, between the first two kernels.
+  model::settings().kernel_delay = 1ms;
+  enqueue_gate = [](CUstream where, unsigned count, CUstreamBatchMemOpParams* steps,
+                    unsigned flags) {
+    enqueue_gate = real;
+    stall.emplace(where);
+    return real(where, count, steps, flags);
+  };
+  fill_pattern(host, 0);
+  cuferry::copy(device, host, how);
+  CHECK(holds_pattern(host, 1));
+  auto& rings = cuferry::detail::access::inner(engine)->rings;
+  CHECK_FALSE(rings.idle());
+  stall.reset();
+  cuda_try(cudaDeviceSynchronize());
+  CHECK(rings.idle());
 }
 
 TEST_CASE_METHOD(changed_machine, "a driver that tells nothing of mappings gets DMA") {

@@ -22,7 +22,7 @@ foreach(on IN ITEMS model gpu)
     set_tests_properties(${on}.exit.${way} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
     list(APPEND leaking ${on}.exit.${way})
   endforeach()
-  foreach(way IN ITEMS save slow_stream other_thread lost unchecked kill)
+  foreach(way IN ITEMS save slow_stream other_thread busy_thread lost unchecked kill)
     cuferry_add_test(${on}.save_at_exit.${way} ${on}_save_at_exit ${way})
   endforeach()
   cuferry_add_test(${on}.fork ${on}_fork)
@@ -36,7 +36,8 @@ endforeach()
 # that own the parent's memory.
 set_tests_properties(${leaking} model.fork model.save_at_exit.save model.save_at_exit.slow_stream
                      model.save_at_exit.other_thread model.save_at_exit.lost
-                     model.save_at_exit.unchecked model.defaults.priority
+                     model.save_at_exit.unchecked model.save_at_exit.busy_thread
+                     model.defaults.priority
                      PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
 
 add_executable(gpu_held_sms held_sms.cpp)
@@ -79,6 +80,11 @@ foreach(name IN ITEMS first_library second_library first_hidden_library second_h
   target_link_libraries(${name} PRIVATE cuferry_development)
   target_link_libraries(model_tests PRIVATE ${name})
 endforeach()
+
+cuferry_add_model_executable(model_libraries_at_exit libraries_at_exit.cpp)
+target_link_libraries(model_libraries_at_exit PRIVATE first_hidden_library second_hidden_library)
+cuferry_add_test(model.libraries_at_exit model_libraries_at_exit)
+set_tests_properties(model.libraries_at_exit PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
 
 add_executable(gpu_two_libraries two_libraries.cpp)
 foreach(name IN ITEMS first_kernel_library second_kernel_library)

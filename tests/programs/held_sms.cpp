@@ -98,14 +98,15 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   }
   const bool in_time = cudaStreamQuery(theirs.get()) == cudaErrorNotReady;
 
-  // The kernels that were called off run now, and must do nothing. Later calls get kernels, which
-  // a report tells without loading them.
+  // The kernels that were called off run now, and must do nothing. A batch that loses much without
+  // kernels has them loaded, and later calls get them.
   fill_pattern(pinned, 99);
   cuda_try(cudaDeviceSynchronize());
   right = right && holds_pattern(pinned, 99);
-  const auto later =
-      cuferry::memcpy_batch_async(last_first(device.data(), pinned.data(), 64), own).report();
-  const bool by_kernel = later.via == cuferry::route::kernel;
+  const auto pieces = last_first(device.data(), pinned.data(), 64);
+  cuferry::memcpy_batch(pieces, own);
+  const bool by_kernel =
+      cuferry::memcpy_batch_async(pieces, own).report().via == cuferry::route::kernel;
   std::printf("right: %d; in time: %d; by kernel afterwards: %d\n", right ? 1 : 0, in_time ? 1 : 0,
               by_kernel ? 1 : 0);
   return right && in_time && by_kernel ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -11,4 +11,5 @@ const library LIBRARY{[](void* device) {
                       [](cuferry::transfer& started, int descriptor, const void* device) {
                         started = cuferry::write_file_async(descriptor, device, 1, {});
                       },
+                      [](void* device, const void* byte) { cuferry::memcpy_async(device, byte, 1, {}).detach(); },
                       [](cuferry::transfer& started) { started.wait(); }, cuferry::cuda_category};

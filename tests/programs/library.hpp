@@ -9,6 +9,7 @@
 struct __attribute__((visibility("default"))) library {
   std::uint64_t (*copies_after_one)(void* device);
   void (*start_save)(cuferry::transfer& started, int descriptor, const void* device);
+  void (*detach_upload)(void* device, const void* byte);
   void (*wait_for)(cuferry::transfer& started);
   const std::error_category& (*cuda_category)();
 };

@@ -55,7 +55,7 @@ void save_and_die(const std::string& way, const std::filesystem::path& file) {
     cuferry::write_file(file, model.data(), saved_bytes, {}, options);
   }
   static_cast<void>(cuferry::default_engine());
-  const held_stream delayed(way == "slow_stream" ? 2600ms : 300ms);
+  held_stream delayed(way == "slow_stream" || way == "busy_thread" ? 2600ms : 300ms);
   if (way == "other_thread") {
     // Younger than cuferry's exit handler, and the handle is never destroyed.
     static const buffer host(memory::pageable, saved_bytes);
@@ -64,6 +64,15 @@ void save_and_die(const std::string& way, const std::filesystem::path& file) {
     std::thread(leave).join();
   }
   std::thread([&] { global_transfer = save(model.data(), delayed.get()); }).join();
+  if (way == "busy_thread") {
+    // The exit waits for a stream that this releases, and so must let it use cuferry first.
+    std::thread([&] {
+      std::this_thread::sleep_for(200ms);
+      static_cast<void>(cuferry::engine());
+      if (!delayed.holding()) std::_Exit(EXIT_FAILURE);
+      delayed.release();
+    }).detach();
+  }
   if (way == "lost" || way == "unchecked") {
     // The save can't put its file in the place of a directory.
     std::filesystem::remove(file);

@@ -15,7 +15,7 @@ TEST_CASE("a thread that binds itself confines neither the budget nor our thread
   const int seen = std::async(std::launch::async, [&] {
                      cpu_set one;
                      one.add(static_cast<std::size_t>(::sched_getcpu()));
-                     one.confine_this_thread();
+                     one.confine_thread();
                      thread_group started;
                      started.start(1, [&] { ours = cpu_set::of_thread(0); });
                      return cpu_budget();

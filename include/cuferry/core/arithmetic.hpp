@@ -42,6 +42,10 @@ struct address_range {
   [[nodiscard]] bool contains(std::uintptr_t address) const {
     return address - start < end - start;
   }
+
+  [[nodiscard]] bool overlaps(const address_range& other) const {
+    return start < other.end && other.start < end;
+  }
 };
 
 }  // namespace detail

@@ -24,6 +24,7 @@ struct memory_info {
   CUcontext owner;  ///< Of device memory, unless it belongs to no one context.
 
   [[nodiscard]] bool whole() const { return extent == bytes; }
+  [[nodiscard]] address_range range() const { return {address_of(data), address_of(data) + bytes}; }
 };
 
 /// An allocation or registration. For memory that CUDA doesn't know, it is empty.

@@ -55,7 +55,8 @@ inline bool is_simple(CUstream stream) {
   return api.context_current(&current) == CUDA_SUCCESS && current != nullptr &&
          api.stream_is_capturing(stream, &capture) == CUDA_SUCCESS &&
          capture == CU_STREAM_CAPTURE_STATUS_NONE && !trails_legacy_stream(stream) &&
-         api.stream_context(stream, &own) == CUDA_SUCCESS && own == current;
+         (stream == CU_STREAM_LEGACY ||
+          (api.stream_context(stream, &own) == CUDA_SUCCESS && own == current));
 }
 
 inline void synchronize(CUstream stream) {

@@ -41,6 +41,7 @@ class backoff {
   }
 
   [[nodiscard]] bool has_paused() const { return polls_ > 0; }
+  [[nodiscard]] bool is_spinning() const { return polls_ == tight_polls && waited_ < spin_time_; }
   [[nodiscard]] duration waited() const { return waited_; }
 
   [[nodiscard]] duration nap_time() const {

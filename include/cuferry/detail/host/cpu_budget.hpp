@@ -4,6 +4,7 @@
 #include <cuferry/detail/host/cgroup.hpp>
 #include <cuferry/detail/host/cpu_set.hpp>
 #include <cuferry/detail/host/ranks.hpp>
+#include <cuferry/detail/host/small_file.hpp>
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -42,8 +43,11 @@ CUFERRY_COLD inline cpu_set openmp_cpus() {
   return cpus;
 }
 
-/// The CPUs on which any thread of the process may run. A launcher's binding holds for all threads,
-/// whereas a thread that binds itself should not confine ours.
+inline constexpr const char* own_thread_name = "cuferry";
+
+/// The CPUs on which any of the program's threads may run. A launcher's binding holds for all
+/// threads, whereas a thread that binds itself should not confine ours. Ours don't count, because
+/// they set their own CPUs.
 CUFERRY_COLD inline cpu_set process_cpus() {
   cpu_set cpus = cpu_set::of_thread(0);
   cpus |= openmp_cpus();
@@ -51,7 +55,11 @@ CUFERRY_COLD inline cpu_set process_cpus() {
   if (!threads) return cpus;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
   while (const dirent* const entry = ::readdir(threads.get())) {
-    cpus |= cpu_set::of_thread(static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10)));
+    cpu_set more = cpu_set::of_thread(static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10)));
+    more |= cpus;
+    if (more == cpus) continue;
+    const std::string name = read_text(std::string("/proc/self/task/") + entry->d_name + "/comm");
+    if (name != std::string(own_thread_name) + '\n') cpus = more;
   }
   return cpus;
 }

@@ -26,7 +26,7 @@ class cpu_set {
   }
 
   /// Linux ignores the CPUs that the process may not use, and changes nothing if that is all.
-  void confine_this_thread() const { ::sched_setaffinity(0, bytes, masks_.data()); }
+  void confine_thread(pid_t thread = 0) const { ::sched_setaffinity(thread, bytes, masks_.data()); }
 
   /// Has a new thread start on these CPUs, rather than wait for a turn on its creator's.
   void confine(pthread_attr_t& new_thread) const {

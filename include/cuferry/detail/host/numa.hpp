@@ -48,7 +48,7 @@ CUFERRY_COLD inline cpu_set cpus_of_numa_node(int node, const std::string& root 
 inline void move_thread_to(const cpu_set& cpus) {
   cpu_set both = cpu_set::of_thread(0);
   both &= cpus;
-  (both.count() > 0 ? both : cpus).confine_this_thread();
+  (both.count() > 0 ? both : cpus).confine_thread();
 }
 
 /// Faults in a new mapping with memory from `node`. Memory from elsewhere is only slower, so it

@@ -54,7 +54,14 @@ class process {
     std::function<exit_state(bool first)> look;
     std::function<void()> stop;
   };
-  using exit_hook = std::list<exit_actions>::iterator;
+
+  struct hook_entry {
+    exit_actions actions;
+    process* owner;
+    bool is_awaited = false;  ///< It was there when the exit began to wait.
+    bool has_stopped = false;
+  };
+  using exit_hook = std::list<hook_entry>::iterator;
 
   /// Comes before anything that a child could inherit half done, such as starting CUDA.
   CUFERRY_COLD static void watch_forks() {
@@ -124,13 +131,13 @@ class process {
 
   /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
   CUFERRY_COLD exit_hook add_exit_hook(exit_actions actions) {
-    const std::scoped_lock lock(mutex_);
-    return hooks_.insert(hooks_.end(), std::move(actions));
+    const std::scoped_lock lock(hooks_.mutex);
+    return hooks_.all.insert(hooks_.all.end(), {std::move(actions), this});
   }
 
   void remove_exit_hook(exit_hook hook) {
-    const std::scoped_lock lock(mutex_);
-    hooks_.erase(hook);
+    const std::scoped_lock lock(hooks_.mutex);
+    hooks_.all.erase(hook);
   }
 
  private:
@@ -146,10 +153,7 @@ class process {
   CUFERRY_COLD process() {
     const auto handler = [](int status, void* argument) {
       auto& self = *static_cast<process*>(argument);
-      if (running()) {
-        self.settle();
-        self.stop();
-      }
+      if (running()) self.stop(!self.settle());
       // glibc goes on with the remaining handlers, and then takes the later status.
       // NOLINTNEXTLINE(concurrency-mt-unsafe)
       if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked)
@@ -162,16 +166,10 @@ class process {
   /// Waits until no work is pending, or none has made progress for `exit_patience`. Tells which.
   CUFERRY_COLD bool settle() {
     using clock = std::chrono::steady_clock;
-    const std::scoped_lock lock(mutex_);
     auto deadline = clock::now() + exit_patience;
     std::uint64_t seen = 0;
     for (bool first = true;; first = false) {
-      exit_state all;
-      for (const exit_actions& hook : hooks_) {
-        const exit_state each = hook.look(first);
-        all = {all.pending || each.pending, all.awaited || each.awaited,
-               all.progress + each.progress};
-      }
+      const exit_state all = look_at_all(first);
       if (!all.pending) return true;
       if (std::exchange(seen, all.progress) != all.progress || all.awaited) {
         deadline = clock::now() + exit_patience;
@@ -181,15 +179,48 @@ class process {
     }
   }
 
-  /// Work that can't finish must let go of static buffers before they are destroyed.
-  CUFERRY_COLD void settle_or_stop() {
-    if (!settle()) stop();
+  /// Other threads may add and remove hooks between two looks, on their way to releasing a stream.
+  CUFERRY_COLD exit_state look_at_all(bool first) {
+    const std::scoped_lock lock(hooks_.mutex);
+    exit_state all;
+    for (hook_entry& hook : hooks_.all) {
+      hook.is_awaited = hook.is_awaited || first;
+      if (!hook.is_awaited || hook.has_stopped) continue;
+      const exit_state each = hook.actions.look(first);
+      all = {all.pending || each.pending, all.awaited || each.awaited, all.progress + each.progress};
+    }
+    return all;
   }
 
-  CUFERRY_COLD void stop() {
-    shared().phase = process_phase::exiting;
-    const std::scoped_lock lock(mutex_);
-    for (const exit_actions& hook : hooks_) hook.stop();
+  /// Work that can't finish must let go of static buffers before they are destroyed.
+  CUFERRY_COLD void settle_or_stop() {
+    if (!settle()) stop(true);
+  }
+
+  /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to save.
+  /// So whoever gives up stops `every_binary`.
+  CUFERRY_COLD void stop(bool every_binary) {
+    own_phase_ = process_phase::exiting;
+    const std::scoped_lock lock(hooks_.mutex);
+    for (const hook_entry& hook : hooks_.all) {
+      if (every_binary) hook.owner->own_phase_ = process_phase::exiting;
+    }
+    for (hook_entry& hook : hooks_.all) {
+      if ((every_binary || hook.owner == this) && !std::exchange(hook.has_stopped, true)) {
+        hook.actions.stop();
+      }
+    }
+  }
+
+  /// All binaries share these, because the work of one can be behind another's on a stream.
+  struct exit_hooks {
+    std::recursive_mutex mutex;  // A hook can get to `config::on_error`, which may call cuferry.
+    std::list<hook_entry> all;
+  };
+
+  CUFERRY_PER_PROCESS static exit_hooks& shared_hooks() {
+    static auto* const hooks = new exit_hooks;
+    return *hooks;
   }
 
   /// It needs no initialisation at run time, and so no guard that a fork could leave locked.
@@ -204,11 +235,10 @@ class process {
     return all;
   }
 
-  const std::atomic<process_phase>& own_phase_ = shared().phase;
+  std::atomic<process_phase>& own_phase_ = shared().phase;
   const error spare_error_{std::make_error_code(std::errc::not_enough_memory),
                            "cuferry: a transfer failed, and there was no memory to tell why"};
-  std::recursive_mutex mutex_;  // A hook can get to `config::on_error`, which may call cuferry.
-  std::list<exit_actions> hooks_;
+  exit_hooks& hooks_ = shared_hooks();
 };
 
 /// For a main thread that leaves all the copying to others.

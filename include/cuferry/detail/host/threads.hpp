@@ -70,7 +70,7 @@ class thread_group {
 
   static void* run(void* given) noexcept {
     const owned<task> own(static_cast<task*>(given));
-    ::pthread_setname_np(::pthread_self(), "cuferry");
+    ::pthread_setname_np(::pthread_self(), own_thread_name);
     take_process_priority({});
     (*own)();
     return nullptr;

@@ -5,6 +5,7 @@
 #include <cuferry/detail/host/priority.hpp>
 #include <cuferry/detail/host/semaphore.hpp>
 #include <cuferry/detail/host/threads.hpp>
+#include <cuferry/detail/host/worker_seats.hpp>
 
 #include <sys/prctl.h>
 
@@ -12,6 +13,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <thread>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -26,9 +28,11 @@ struct worker_habits {
   /// A thread that loses its CPU for this long takes the CPUs for crowded, for `crowded_memory`.
   backoff::duration long_preemption;
   backoff::duration crowded_memory;
-  /// On crowded CPUs, this replaces both times. A thread that spins there soon loses its CPU for a
-  /// whole time slice, whereas one that wakes from a nap gets it at once.
-  backoff::duration crowded_spin;
+  /// On crowded CPUs a thread never spins, and naps for at least this long. One that uses more than
+  /// its share of a CPU loses it for a whole time slice, whereas one that wakes gets it at once.
+  backoff::duration crowded_nap;
+  /// A piece that has taken this long there may be stalled.
+  backoff::duration long_piece;
   backoff::duration time_slice;
   int wake_fan_out;
   bool always_crowded;
@@ -50,7 +54,10 @@ class worker_pool {
  public:
   /// Starts `size` threads, or as many as the system allows.
   worker_pool(Source& source, int size, const worker_habits& habits)
-      : source_(source), habits_(habits), wake_(habits.wake_fan_out) {
+      : source_(source),
+        habits_(habits),
+        seats_(process_cpus(), static_cast<std::size_t>(size)),
+        wake_(habits.wake_fan_out) {
     threads_.start(static_cast<std::size_t>(size), [this] { work(); });
     size_ = static_cast<int>(threads_.size());
   }
@@ -73,6 +80,18 @@ class worker_pool {
   /// Whether other threads have lately kept ours off their CPUs.
   [[nodiscard]] bool crowded(backoff::clock::time_point now) const {
     return habits_.always_crowded || now < crowded_until_.load(std::memory_order_relaxed);
+  }
+
+  /// The thread that is about to post work calls this, so that the others leave it its CPU.
+  void note_caller() { seats_.note_caller(); }
+
+  /// For a thread that waits for pieces which others have taken. It naps, and lends its CPU to
+  /// those that have lost theirs, if there are any.
+  void lend_cpu() {
+    const auto now = backoff::clock::now();
+    if (crowded(now) && seats_.fetch_stalled(now - habits_.long_piece) > 0) {
+      std::this_thread::sleep_for(habits_.crowded_nap);
+    }
   }
 
   /// Wakes sleepers until `count` threads are awake.
@@ -126,17 +145,21 @@ class worker_pool {
     preemption_watch watch;
     bool searching = false;
     unsigned heard = 0;
+    worker_seats::seat& seat = seats_.take();
     const auto starting = [&] {
+      seat.begin_piece(watch.last_seen);
       if (std::exchange(searching, false)) --searching_;
       if (source_.pending() > 1 && !watched_) keep_one_searching();
     };
     for (typename Source::cursor place{}; !stopping_;) {
+      seats_.settle(seat, crowded(watch.last_seen));
       const bool ran = source_.run_piece(place, starting);
       const auto now = clock::now();
       if (watch.was_preempted(now, habits_.long_preemption)) {
         crowded_until_ = now + habits_.crowded_memory;
       }
       if (ran) {
+        seat.end_piece();
         idle.reset();
         continue;
       }
@@ -145,13 +168,15 @@ class worker_pool {
       if (const unsigned count = announcements_; std::exchange(heard, count) != count) idle.reset();
       idle.spin();
       if (keeps_spinning(idle.waited(), now)) continue;
-      if (rest(idle.nap_time())) idle.reset();
+      const auto shortest_nap = crowded(now) ? habits_.crowded_nap : backoff::duration::zero();
+      if (rest(std::max(idle.nap_time(), shortest_nap))) idle.reset();
       watch.last_seen = clock::now();
     }
+    worker_seats::leave(seat);
   }
 
   [[nodiscard]] bool keeps_spinning(backoff::duration waited, clock::time_point now) const {
-    if (crowded(now)) return waited < habits_.crowded_spin;
+    if (crowded(now)) return false;
     return waited < habits_.spin ||
            (waited < habits_.last_spin && searching_ == 1 && source_.pending() > 0);
   }
@@ -177,6 +202,7 @@ class worker_pool {
 
   Source& source_;
   const worker_habits habits_;
+  worker_seats seats_;
   std::atomic<int> size_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<clock::time_point> crowded_until_{clock::time_point()};

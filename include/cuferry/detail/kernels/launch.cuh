@@ -39,7 +39,8 @@ CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(launch_permit, Arguments), 
                                       const Arguments& arguments, launch_permit permit,
                                       cudaStream_t stream) {
   std::array<void*, 2> both{&permit, const_cast<Arguments*>(&arguments)};
-  return cudaLaunchKernel(kernel, shape.blocks, shape.threads, both.data(), 0, stream);
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.blocks, shape.threads,
+                          both.data(), 0, stream);
 }
 
 /// The kernels that this binary's calls of templates have brought in. It is complete before `main`.

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -34,8 +35,9 @@ class cargo {
   copy_facts facts;
   bool local;               ///< As `venue::is_local` tells for both sides.
   std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
-  /// The source is one pageable range, so the driver has read all of it when its call returns.
-  bool has_plain_source = false;
+  /// The source, if it is one pageable range. The driver has read all of that when its call returns.
+  std::optional<address_range> plain_source;
+  address_range dst_span;  ///< Holds all of a destination that workers write.
 
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
@@ -62,8 +64,8 @@ class cargo {
 
  protected:
   template <class Kind>
-  cargo(const Kind*, const copy_facts& known, bool is_local)
-      : facts(known), local(is_local), kind_(functions_of<Kind>) {}
+  cargo(const Kind*, const copy_facts& known, bool is_local, address_range written)
+      : facts(known), local(is_local), dst_span(written), kind_(functions_of<Kind>) {}
 
   ~cargo() = default;
 

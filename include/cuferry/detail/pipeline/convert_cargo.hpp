@@ -31,14 +31,18 @@ class convert_cargo final : public cargo {
   convert_cargo(const venue& where, const memory_info& dst, const memory_info& src,
                 const conversion& types)
       : cargo(this, where.facts_of(side_kind(dst), side_kind(src), 0),
-              where.is_local(dst) && where.is_local(src)),
+              where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(pointer_to(address_of(dst.data))),
         src_(pointer_to(address_of(src.data))),
         count_(dst.bytes / types.dst_size),
         types_(types),
         reachable_(where.kernel_reaches(dst, src)) {
     facts.kernel_saving =
-        std::chrono::nanoseconds(dst.bytes / tuning::unaided_conversion_bytes_per_ns);
+        std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
+    // Within a device there is no DMA to do instead, so this loads as any kernel's first launch does.
+    if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
+      where.load_kernels();
+    }
     facts.needs_kernel = reachable_ && is_better_on_device(where) && where.may_launch(facts);
     facts.needs_host = !facts.needs_kernel;
     facts.bytes = count_ * wire_size();

@@ -63,7 +63,6 @@ class crew {
     auto threads = static_cast<std::size_t>(cpus_.load());
     if (adapts()) threads = std::min(threads, tuning::max_threads);
     const bool crowded = workers != nullptr && workers->crowded(now);
-    if (adapts() && crowded) threads = std::min(threads, tuning::max_crowded_threads);
     return {threads, can_demote(), low_latency_ && !crowded};
   }
 
@@ -113,8 +112,12 @@ class crew {
   /// Wakes threads for a job that is about to be posted, because waking takes longer than all that
   /// comes before its first piece. If other jobs are pending, it may well have to wait anyway.
   void expect(int threads) {
+    if (pool* const workers = workers_) workers->note_caller();
     if (threads > 0 && pending() == 0) summon(threads);
   }
+
+  /// For a caller that has found nothing to help with for a while.
+  void lend_cpu() { workers_.load()->lend_cpu(); }
 
   /// From here on, `work` completes with no further help from the caller.
   void post(lane& where, const std::shared_ptr<job>& work) {
@@ -182,7 +185,8 @@ class crew {
             last_worker_spin,
             long_preemption,
             crowded_memory,
-            crowded_spin,
+            crowded_nap,
+            long_piece,
             worker_time_slice,
             wake_fan_out,
             cpus_ == 1};

@@ -2,6 +2,7 @@
 
 #include <cuferry/core/route.hpp>
 #include <cuferry/detail/pipeline/cargo.hpp>
+#include <cuferry/detail/pipeline/pending_downloads.hpp>
 #include <cuferry/detail/pipeline/venue.hpp>
 #include <cuferry/detail/plan/route.hpp>
 
@@ -41,11 +42,11 @@ inline engine_facts gather_facts(const venue& where, const cargo& load, const co
 }
 
 /// Whether the driver may read a flat upload's source now, as the policy allows, without waiting.
-inline bool may_read_at_once(const venue& where, const copy_facts& copy) {
+inline bool may_read_at_once(const venue& where, address_range source) {
   // The driver's own downloads block, so programs rely on an upload seeing an earlier download's
   // bytes. One of ours may still be pending.
-  return where.how.read_now && copy.src == memory_kind::pageable &&
-         copy.bytes <= tuning::max_buffered_upload && pending_downloads() == 0;
+  return where.how.read_now && source.end - source.start <= tuning::max_buffered_upload &&
+         !pending_downloads::instance().may_write(source);
 }
 
 /// Whether an `_async` call on an idle stream should do a pageable copy as a blocking call would.
@@ -73,8 +74,8 @@ inline decision decide(const venue& where, const cargo& load, bool alone) {
   bool leaves_upload = false;  // The driver may go on with it after the call.
   if (!copy.blocking && alone && load.local && copy.crosses_link() && copy.passes_through_cpu() &&
       !copy.needs_kernel && copy.wanted != route::kernel) {
-    leaves_upload = copy.way() == direction::upload && load.has_plain_source;
-    const bool at_once = leaves_upload && may_read_at_once(where, copy);
+    leaves_upload = copy.way() == direction::upload && load.plain_source;
+    const bool at_once = leaves_upload && may_read_at_once(where, *load.plain_source);
     const bool worth_asking = !at_once || copy.bytes >= copy.least_staged(awake);
     in_call =
         worth_asking && is_better_in_call(where, copy) && is_idle(where.how.stream, engine.events);

@@ -34,8 +34,7 @@ class dispatch {
         links_(where),
         has_waited_(where.wait == mode::step) {
     if (where.capturing) return;
-    // More than one, so that the backlog shrinks even if every call detaches its transfer.
-    engine_.detached.collect(2);
+    engine_.detached.collect_now_and_then();
     if (where.wait == mode::blocking) return;
     // Allocated first, because nothing may throw once the last copy is on its way.
     flight_ = owned<in_flight>(new in_flight(where.engine));

@@ -20,12 +20,12 @@ class flat_cargo final : public cargo {
       : cargo(this,
               where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
                              dst.bytes),
-              where.is_local(dst) && where.is_local(src)),
+              where.is_local(dst) && where.is_local(src), dst.range()),
         where_(where),
         dst_(dst),
         src_(src),
         copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {
-    has_plain_source = src.kind == memory_kind::pageable && src.whole();
+    if (src.kind == memory_kind::pageable && src.whole()) plain_source = src.range();
   }
 
   [[nodiscard]] bool do_kernel_reaches() const { return where_.kernel_reaches(dst_, src_); }

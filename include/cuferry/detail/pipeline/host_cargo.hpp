@@ -20,7 +20,7 @@ namespace detail {
 class host_cargo final : public cargo {
  public:
   host_cargo(const venue& where, const std::vector<segment>& pieces)
-      : cargo(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true) {
+      : cargo(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
     const side_class host{memory_kind::pageable, reach::driver};
     piece_list list({host, host});
     for (const segment& piece : pieces) list.add(as_bytes(piece));

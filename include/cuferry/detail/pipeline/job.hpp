@@ -19,12 +19,6 @@ namespace detail {
 /// once, and must not throw, call CUDA or wait for anything that does.
 using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes)>;
 
-/// How many downloads of any engine the workers have yet to finish.
-CUFERRY_PER_PROCESS inline std::atomic<int>& pending_downloads() {
-  static std::atomic<int> count{0};
-  return count;
-}
-
 /// One transfer's passage through a ring.
 ///
 /// The stream and the workers each tell their progress in a flag: `step(n)` once they have finished
@@ -78,10 +72,7 @@ class job {
     std::atomic<std::uint32_t> pieces;
   };
 
-  void release(outcome how) {
-    if (way == direction::download && !released()) --pending_downloads();
-    outcome_ = how;
-  }
+  void release(outcome how) { outcome_ = how; }
 
   /// The step of the stream that lets the workers start on a chunk.
   [[nodiscard]] std::uint32_t step_before(std::size_t index) const {

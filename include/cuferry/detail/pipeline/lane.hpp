@@ -76,7 +76,6 @@ class lane {
   void post(const std::shared_ptr<job>& work) {
     const std::scoped_lock lock(lock_);
     jobs_.push_back(work);
-    if (work->way == direction::download) ++pending_downloads();
     last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);

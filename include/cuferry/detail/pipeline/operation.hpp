@@ -49,6 +49,8 @@ class operation {
   /// Has whoever waits for the transfer measure its lag.
   void watch(owned<lag_watch> lag) { watch_ = std::move(lag); }
 
+  [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
+
   /// Makes this stand for `earlier` too, which may be on another stream.
   void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
 
@@ -104,6 +106,8 @@ class operation {
         idle.reset();
       } else if (!idle.spin()) {
         std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
+      } else if (staged_.work && !staged_.work->released()) {
+        staged_.workers->lend_cpu();
       }
     }
     return true;

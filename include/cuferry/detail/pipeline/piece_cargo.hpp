@@ -23,7 +23,7 @@ class piece_cargo final : public cargo {
  public:
   piece_cargo(const venue& where, memory_map& memory, piece_list list)
       : cargo(this, where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
-              list.sort().by() != reach::driver),
+              list.sort().by() != reach::driver, list.dst_span()),
         memory_(memory),
         reachable_(list.sort().by() == reach::kernel && facts.has(memory_kind::device)),
         pieces_(share(new piece_list(std::move(list)))) {

@@ -7,6 +7,7 @@
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/pinned_region.hpp>
+#include <cuferry/detail/host/line_copy.hpp>
 #include <cuferry/detail/pipeline/default_engine.hpp>
 #include <cuferry/detail/pipeline/options.hpp>
 #include <cuferry/detail/plan/route.hpp>
@@ -17,7 +18,6 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
-#include <cstring>
 #include <mutex>
 #include <optional>
 
@@ -84,25 +84,26 @@ CUFERRY_PER_BINARY inline bool try_bounced_upload(const byte_copy& copy, CUstrea
     return false;
   }
   const std::unique_lock lock(bounce->mutex, std::try_to_lock);
-  const auto start = clock::now();
+  auto start = clock::now();
   if (!lock || start < bounce->declines_until) return false;
-  return try_with_driver(stream, true, [&] {
+  const bool copied = try_with_driver(stream, true, [&] {
     try {
       if (!bounce->memory || !bounce->memory->is_pinned()) {
         bounce->memory.emplace(context::of_device(current_device), tuning::max_inline_upload);
+        start = clock::now();
       }
     } catch (const error&) {
       bounce->declines_until = start + tuning::lag_memory;
       return false;
     }
-    const auto copied = clock::now();
-    std::memcpy(bounce->memory->data(), copy.src, copy.bytes);
-    if (!try_enqueue({copy.dst, bounce->memory->data(), copy.bytes}, stream)) return false;
-    driver().stream_synchronize(stream);
-    if (clock::now() - copied > tuning::tolerable_lag)
-      bounce->declines_until = copied + tuning::lag_memory;
-    return true;
+    copy_lines(caching::bypass, bounce->memory->data(), copy.src, copy.bytes);
+    finish_lines();
+    return try_enqueue({copy.dst, bounce->memory->data(), copy.bytes}, stream);
   });
+  if (copied && clock::now() - start > tuning::tolerable_lag) {
+    bounce->declines_until = start + tuning::lag_memory;
+  }
+  return copied;
 }
 
 CUFERRY_PER_BINARY inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {

@@ -5,6 +5,7 @@
 #include <cuferry/detail/pipeline/cargo.hpp>
 #include <cuferry/detail/pipeline/engine_state.hpp>
 #include <cuferry/detail/pipeline/operation.hpp>
+#include <cuferry/detail/pipeline/pending_downloads.hpp>
 #include <cuferry/detail/pipeline/ring.hpp>
 #include <cuferry/detail/plan/chunks.hpp>
 #include <cuferry/detail/plan/pace.hpp>
@@ -96,6 +97,9 @@ class staged_copy {
     const bool awaits_earlier_job = path.last.leaves_stream_early && !ring_has_drained_;
     posted_job posted{make_job(), &path.jobs, &workers_, shared(engine_.events.take())};
     job& work = *posted.work;
+    if (work.way == direction::download && !ungated_ && !load_.facts.blocking) {
+      pending_downloads::instance().add(posted.work, load_.dst_span);
+    }
     if (ungated_) {
       path.jobs.post(posted.work);
     } else {
@@ -159,6 +163,8 @@ class staged_copy {
     if (steps.wait && !ungated_) next.wait(path.host_flag, awaited);
     if (!next.empty()) stage_.make_room();
     check(next.enqueue(stage_.stream), "enqueuing a gate");
+    // If the next kernel is called off, the ring must stay taken until this write has landed.
+    if (stage_.revocable != nullptr && !next.empty()) record(path.last.event, stage_.stream);
     if (steps.wait && ungated_) help_until(awaited);
   }
 
@@ -170,6 +176,7 @@ class staged_copy {
         continue;
       }
       if (idle.waited() >= tuning::fault_check_delay) check_for_fault(stage_.stream);
+      if (idle.is_spinning()) workers_.lend_cpu();
       idle.pause();
     }
   }

@@ -26,7 +26,7 @@ class strided_cargo final : public cargo {
   strided_cargo(const venue& where, const memory_info& dst, const memory_info& src,
                 const strides& shape)
       : cargo(this, where.facts_of(side_kind(dst), side_kind(src), shape.bytes()),
-              where.is_local(dst) && where.is_local(src)),
+              where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
         reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {

@@ -61,9 +61,29 @@ class unwatched {
 
   void adopt(operation&& detached) {
     const std::scoped_lock lock(mutex_);
+    // The route of the next urgent copy depends on how this one went.
+    if (detached.is_watched()) calls_ = calls_per_collection - 1;
     detached_.push_back(std::move(detached));
     ++count_;
   }
+
+  /// Every call on the engine calls this. The driver takes microseconds to find that an event has
+  /// passed, but then knows it of the earlier ones too, so this looks at many at a time.
+  void collect_now_and_then() {
+    // More than have been added, so that the backlog shrinks even if every call detaches.
+    if (count_ > 0 && ++calls_ % calls_per_collection == 0) collect(2 * calls_per_collection);
+  }
+
+  /// The first failure since the last call.
+  std::optional<error> take_failure() {
+    collect(count_);
+    process_.lost_saves -= unchecked_saves_.exchange(0);
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(first_failure_, std::nullopt);
+  }
+
+ private:
+  static constexpr std::size_t calls_per_collection = 32;
 
   /// Looks at up to `most` detached transfers, in rotation, and drops those that have ended.
   void collect(std::size_t most) {
@@ -82,19 +102,11 @@ class unwatched {
     }
   }
 
-  /// The first failure since the last call.
-  std::optional<error> take_failure() {
-    collect(count_);
-    process_.lost_saves -= unchecked_saves_.exchange(0);
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(first_failure_, std::nullopt);
-  }
-
- private:
   const std::function<void(const error&)> on_error_;
   process& process_ = process::watch();
   std::atomic<int> unchecked_saves_{0};
   std::atomic<std::size_t> count_{0};
+  std::atomic<std::size_t> calls_{0};
   std::mutex mutex_;
   std::list<operation> detached_;
   std::optional<error> first_failure_;

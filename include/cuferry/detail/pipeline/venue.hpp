@@ -89,6 +89,12 @@ class venue {
            support.try_load(*kernels) == cudaSuccess;
   }
 
+  /// For a call that wants kernels whatever they save. A blocking one needs a free SM for that.
+  cudaError_t load_kernels() const {  // NOLINT(modernize-use-nodiscard): a call may do without
+    if (kernels == nullptr || engine->kernels.loaded(kernels)) return cudaSuccess;
+    return wait == mode::async ? engine->kernels.load(*kernels) : engine->kernels.try_load(*kernels);
+  }
+
   const char* const call;
   const options& how;
   const mode wait;
@@ -126,9 +132,7 @@ class venue {
       reject(call,
              "route::kernel needs the copy kernels; include <cuferry/cuferry.cuh> in a .cu file");
     }
-    if (engine->kernels.loaded(kernels)) return;
-    const cudaError_t status =
-        wait == mode::async ? engine->kernels.load(*kernels) : engine->kernels.try_load(*kernels);
+    const cudaError_t status = load_kernels();
     if (status != cudaSuccess && status != cudaErrorNotReady)
       fail(status, "loading the copy kernels");
   }

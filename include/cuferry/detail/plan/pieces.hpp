@@ -84,6 +84,8 @@ class piece_list {
         wire_bytes_ + (staged_ ? (device - wire_bytes_) & (alignment - 1) : 0);
     runs_ += staged_ && device == device_end_ ? 0 : 1;
     device_end_ = device + piece.bytes;
+    dst_span_.start = std::min(dst_span_.start, address_of(piece.dst));
+    dst_span_.end = std::max(dst_span_.end, address_of(piece.dst) + piece.bytes);
     bytes_ += piece.bytes;
     wire_bytes_ = offset + piece.bytes;
     placed& added = pieces_.emplace_back();
@@ -96,6 +98,7 @@ class piece_list {
   [[nodiscard]] const byte_copy& operator[](std::size_t i) const { return pieces_[i].copy; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] std::size_t wire_bytes() const { return wire_bytes_; }
+  [[nodiscard]] address_range dst_span() const { return dst_span_; }
 
   /// About how many parts the device stage has to move.
   [[nodiscard]] std::size_t runs() const { return runs_; }
@@ -129,6 +132,7 @@ class piece_list {
   std::size_t wire_bytes_ = 0;
   std::size_t runs_ = 0;
   std::uintptr_t device_end_ = 0;
+  address_range dst_span_{UINTPTR_MAX, 0};
 };
 
 /// The most that one of `warps` should copy at a time, so that `bytes` keep them all busy.

@@ -73,8 +73,8 @@ inline constexpr std::size_t fault_piece = 2 * mib;
 inline constexpr std::size_t populate_step = 256 * kib;
 
 inline constexpr std::size_t max_threads = 16;
-inline constexpr std::size_t max_crowded_threads = 16;
-inline constexpr std::size_t max_short_copy_threads = 16;
+/// A copy that is too short to demote gains nothing from more.
+inline constexpr std::size_t max_short_copy_threads = 12;
 inline constexpr std::chrono::seconds cpu_budget_lifetime{2};
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
 
@@ -232,7 +232,8 @@ inline constexpr std::chrono::microseconds last_worker_spin{500};
 inline constexpr std::chrono::microseconds low_latency_spin{1000000};
 inline constexpr std::chrono::microseconds long_preemption{700};
 inline constexpr std::chrono::microseconds crowded_memory{1000000};
-inline constexpr std::chrono::microseconds crowded_spin{5};
+inline constexpr std::chrono::microseconds crowded_nap{25};
+inline constexpr std::chrono::microseconds long_piece{40};
 inline constexpr std::chrono::microseconds worker_time_slice{100};
 inline constexpr int wake_fan_out = 3;
 /// How long a waiting caller spins before it naps.
