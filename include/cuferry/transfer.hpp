@@ -64,8 +64,9 @@ class CUFERRY_NODISCARD_TYPE transfer {
     if (flight().rest) {
       inner_.reset();
     } else {
-      detail::with_errors_only(
-          "transfer::detach", [&] { inner_->engine->detached.adopt(std::move(inner_->progress)); });
+      detail::with_errors_only("transfer::detach", [&] {
+        inner_->engine->detached.adopt(std::move(inner_->progress), inner_->place);
+      });
       release();
     }
   }

@@ -95,6 +95,23 @@ TEST_CASE_METHOD(faulting_device, "a failure that nobody waited for goes to on_e
   CHECK_NOTHROW(engine.check());
 }
 
+TEST_CASE("an engine waits for its detached transfers, in whatever order they were detached") {
+  const buffer host(memory::pinned, 1_MiB);
+  const buffer first(memory::device, host.size());
+  const buffer second(memory::device, host.size());
+  fill_pattern(host, 1);
+  const stream own;
+  std::optional<hold> delay;
+  {
+    const auto how = cuferry::on(own).with(test_engine());
+    auto earlier = cuferry::copy_async(host, first, how);
+    delay.emplace(own.get(), 100ms);
+    cuferry::copy_async(host, second, how).detach();
+    earlier.detach();
+  }
+  CHECK_FALSE(delay->holding());
+}
+
 TEST_CASE("detached transfers that have ended don't pile up") {
   const buffer device(memory::device, 8);
   const auto host = pattern(1, 8);

@@ -135,7 +135,8 @@ TEST_CASE("a conversion within a device has its kernel from the first call on") 
   CHECK(holds_pattern(contents(to), 1));
 }
 
-TEST_CASE_METHOD(changed_machine, "a ring whose kernel was called off stays taken until its last gate has run") {
+TEST_CASE_METHOD(changed_machine,
+                 "a ring whose kernel was called off stays taken until its last gate has run") {
   static auto& enqueue_gate =
       const_cast<cuferry::detail::driver_api&>(cuferry::detail::driver()).stream_mem_ops;
   static const auto real = enqueue_gate;

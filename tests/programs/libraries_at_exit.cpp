@@ -20,7 +20,8 @@ using namespace support;
 
 constexpr std::byte uploaded{42};
 
-[[noreturn]] void save_and_exit(const library& uploader, const library& saver, const std::filesystem::path& file) {
+[[noreturn]] void save_and_exit(const library& uploader, const library& saver,
+                                const std::filesystem::path& file) {
   const buffer device(memory::device, 1);
   saver.copies_after_one(device.data());
   uploader.copies_after_one(device.data());

@@ -139,3 +139,15 @@ TEST_CASE("untouched memory is recognised, and populating it keeps its contents"
   populate(pages.get() + 3, mib);
   CHECK(pages.get()[5] == std::byte{7});
 }
+
+TEST_CASE("untouched pages of a file are told from the process's own") {
+  const int file = ::memfd_create("pages", MFD_CLOEXEC);
+  REQUIRE(::ftruncate(file, 1) == 0);
+  const mapping shared(
+      static_cast<std::byte*>(::mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)),
+      unmap{1});
+  ::close(file);
+  CHECK(is_file_page(shared.get()));
+  CHECK_FALSE(is_file_page(map_pages(1).get()));
+  CHECK_FALSE(is_file_page(map_pages(4 * huge_page).get()));
+}

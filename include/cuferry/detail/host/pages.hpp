@@ -5,6 +5,7 @@
 #include <cuferry/core/owned.hpp>
 #include <cuferry/detail/host/threads.hpp>
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -73,6 +74,20 @@ inline void populate(std::byte* data, std::size_t bytes) {
   constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
   std::byte* const start = page_start(data);
   ::madvise(start, static_cast<std::size_t>(data - start) + bytes, populate_write);
+}
+
+/// Whether a file or shared memory backs the page at `data`, which it faults in for writing. False
+/// if the system doesn't tell.
+inline bool is_file_page(std::byte* data) {
+  constexpr int file_bit = 61;
+  populate(data, 1);
+  std::uint64_t entry = 0;
+  const int map = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (map < 0) return false;
+  const auto place = static_cast<off_t>(address_of(data) / page_size() * sizeof entry);
+  const bool known = ::pread(map, &entry, sizeof entry, place) > 0;
+  ::close(map);
+  return known && (entry >> file_bit & 1) != 0;
 }
 
 /// Faults in a new mapping on several threads. If there is a `move_thread`, each new thread calls

@@ -187,7 +187,8 @@ class process {
       hook.is_awaited = hook.is_awaited || first;
       if (!hook.is_awaited || hook.has_stopped) continue;
       const exit_state each = hook.actions.look(first);
-      all = {all.pending || each.pending, all.awaited || each.awaited, all.progress + each.progress};
+      all = {all.pending || each.pending, all.awaited || each.awaited,
+             all.progress + each.progress};
     }
     return all;
   }
@@ -197,8 +198,8 @@ class process {
     if (!settle()) stop(true);
   }
 
-  /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to save.
-  /// So whoever gives up stops `every_binary`.
+  /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to
+  /// save. So whoever gives up stops `every_binary`.
   CUFERRY_COLD void stop(bool every_binary) {
     own_phase_ = process_phase::exiting;
     const std::scoped_lock lock(hooks_.mutex);

@@ -35,7 +35,8 @@ class cargo {
   copy_facts facts;
   bool local;               ///< As `venue::is_local` tells for both sides.
   std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
-  /// The source, if it is one pageable range. The driver has read all of that when its call returns.
+  /// The source, if it is one pageable range. The driver has read all of that when its call
+  /// returns.
   std::optional<address_range> plain_source;
   address_range dst_span;  ///< Holds all of a destination that workers write.
 

@@ -39,7 +39,8 @@ class convert_cargo final : public cargo {
         reachable_(where.kernel_reaches(dst, src)) {
     facts.kernel_saving =
         std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
-    // Within a device there is no DMA to do instead, so this loads as any kernel's first launch does.
+    // Within a device there is no DMA to do instead, so this loads as any kernel's first launch
+    // does.
     if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
       where.load_kernels();
     }

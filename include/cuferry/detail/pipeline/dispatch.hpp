@@ -16,6 +16,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -34,10 +35,11 @@ class dispatch {
         links_(where),
         has_waited_(where.wait == mode::step) {
     if (where.capturing) return;
-    engine_.detached.collect_now_and_then();
+    const std::uint64_t call = engine_.detached.begin_call();
     if (where.wait == mode::blocking) return;
     // Allocated first, because nothing may throw once the last copy is on its way.
     flight_ = owned<in_flight>(new in_flight(where.engine));
+    flight_->place = {id_of(stream_), call};
     if (where.how.timed) flight_->timer.emplace(engine_.timestamps);
   }
 

@@ -57,6 +57,7 @@ struct in_flight {
   transfer_report summary;  ///< Of the operation, but for its time.
   std::optional<stopwatch> timer;
   operation progress;
+  stream_place place;
   std::shared_ptr<errand> rest;
 };
 

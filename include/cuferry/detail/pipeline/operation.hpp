@@ -51,6 +51,9 @@ class operation {
 
   [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
 
+  /// Whether it is no more than an event, so that any later one on its stream can stand for it.
+  [[nodiscard]] bool is_plain() const { return done_ && !watch_ && !earlier_; }
+
   /// Makes this stand for `earlier` too, which may be on another stream.
   void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
 

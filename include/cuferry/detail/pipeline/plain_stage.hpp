@@ -46,7 +46,10 @@ inline host_plan plan_plain_stage(direction way, const std::byte* host, std::siz
   }
   auto* const dst = const_cast<std::byte*>(host);
   const bool untouched = needs_populating(dst, bytes);
-  const pace how = choose_pace(way, bytes, untouched, power);
+  pace how = choose_pace(way, bytes, untouched, power);
+  if (untouched && bytes >= tuning::min_file_fault_bytes && is_file_page(dst)) {
+    how.threads = std::min(how.threads, tuning::max_file_fault_threads);
+  }
   return {how, round_down(untouched ? address_of(dst) % how.min_chunk : lead, grain),
           [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
             drain_lines(lines, untouched, {dst + offset, slot, size});

@@ -81,6 +81,10 @@ class staged_copy {
     if (ungated_ && stage.kernels == nullptr && host_.lead < tuning::dma_alignment) {
       host_.how.min_chunk = std::max(tuning::min_ungated_chunk, host_.how.max_piece);
     }
+    if (stage.revocable != nullptr) {
+      const std::size_t even = floor_power_of_two(load.wire_bytes() / tuning::revocable_chunks + 1);
+      host_.how.min_chunk = std::max(host_.how.min_chunk, std::min(even, tuning::max_first_launch));
+    }
   }
 
   /// Why it can't be staged, if so.

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -15,6 +16,12 @@
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
+
+/// Where a transfer stands among its engine's others.
+struct stream_place {
+  unsigned long long stream_id = 0;
+  std::uint64_t call = 0;  ///< Later calls have higher numbers.
+};
 
 /// Keeps the transfers that nobody waits for, and reports their failures.
 class unwatched {
@@ -25,7 +32,7 @@ class unwatched {
   unwatched& operator=(const unwatched&) = delete;
 
   CUFERRY_COLD ~unwatched() {  // NOLINT(bugprone-exception-escape): the driver is loaded by now
-    for (operation& detached : detached_) finish(detached);
+    for (entry& each : detached_) finish(each.progress);
   }
 
   /// Waits for `abandoned`, and reports it if it fails.
@@ -59,19 +66,33 @@ class unwatched {
     }));
   }
 
-  void adopt(operation&& detached) {
+  void adopt(operation&& detached, stream_place place) {
+    if (detached.ended() && !detached.failed()) return;
     const std::scoped_lock lock(mutex_);
     // The route of the next urgent copy depends on how this one went.
-    if (detached.is_watched()) calls_ = calls_per_collection - 1;
-    detached_.push_back(std::move(detached));
-    ++count_;
+    if (detached.is_watched()) collect_at_ = 0;
+    // A run of copies on one stream so needs only its last event looked at.
+    const bool follows_last = !detached_.empty() && detached.is_plain() &&
+                              detached_.back().progress.is_plain() &&
+                              detached_.back().place.stream_id == place.stream_id &&
+                              detached_.back().place.call < place.call;
+    if (!follows_last) {
+      detached_.emplace_back();
+      ++count_;
+    }
+    detached_.back() = {std::move(detached), place};
   }
 
-  /// Every call on the engine calls this. The driver takes microseconds to find that an event has
-  /// passed, but then knows it of the earlier ones too, so this looks at many at a time.
-  void collect_now_and_then() {
-    // More than have been added, so that the backlog shrinks even if every call detaches.
-    if (count_ > 0 && ++calls_ % calls_per_collection == 0) collect(2 * calls_per_collection);
+  /// Every call on the engine begins with this, and gets its number. The driver takes microseconds
+  /// to find that an event has passed, so only some calls look at the detached transfers.
+  std::uint64_t begin_call() {
+    const std::uint64_t call = ++calls_;
+    if (count_ > 0 && call >= collect_at_) {
+      collect_at_ = call + calls_per_collection;
+      // More than have been added, so that the backlog shrinks even if every call detaches.
+      collect(2 * calls_per_collection);
+    }
+    return call;
   }
 
   /// The first failure since the last call.
@@ -83,6 +104,11 @@ class unwatched {
   }
 
  private:
+  struct entry {
+    operation progress;
+    stream_place place;
+  };
+
   static constexpr std::size_t calls_per_collection = 32;
 
   /// Looks at up to `most` detached transfers, in rotation, and drops those that have ended.
@@ -90,11 +116,11 @@ class unwatched {
     for (std::size_t left = std::min(most, count_.load()); left > 0; --left) {
       std::unique_lock lock(mutex_);
       if (detached_.empty()) return;
-      if (!detached_.front().poll()) {
+      if (!detached_.front().progress.poll()) {
         detached_.splice(detached_.end(), detached_, detached_.begin());
         continue;
       }
-      operation ended = std::move(detached_.front());
+      operation ended = std::move(detached_.front().progress);
       detached_.pop_front();
       --count_;
       lock.unlock();
@@ -106,9 +132,10 @@ class unwatched {
   process& process_ = process::watch();
   std::atomic<int> unchecked_saves_{0};
   std::atomic<std::size_t> count_{0};
-  std::atomic<std::size_t> calls_{0};
+  std::atomic<std::uint64_t> calls_{0};
+  std::atomic<std::uint64_t> collect_at_{0};
   std::mutex mutex_;
-  std::list<operation> detached_;
+  std::list<entry> detached_;
   std::optional<error> first_failure_;
 };
 

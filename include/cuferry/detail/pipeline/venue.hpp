@@ -92,7 +92,8 @@ class venue {
   /// For a call that wants kernels whatever they save. A blocking one needs a free SM for that.
   cudaError_t load_kernels() const {  // NOLINT(modernize-use-nodiscard): a call may do without
     if (kernels == nullptr || engine->kernels.loaded(kernels)) return cudaSuccess;
-    return wait == mode::async ? engine->kernels.load(*kernels) : engine->kernels.try_load(*kernels);
+    return wait == mode::async ? engine->kernels.load(*kernels)
+                               : engine->kernels.try_load(*kernels);
   }
 
   const char* const call;

@@ -71,6 +71,10 @@ inline constexpr std::size_t max_piece = 128 * kib;
 inline constexpr std::size_t fault_piece = 2 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
+/// More threads than this only contend for a file system's locks, when they fill a new part of a
+/// mapped file. It pays to find that out for a destination of this size.
+inline constexpr std::size_t max_file_fault_threads = 4;
+inline constexpr std::size_t min_file_fault_bytes = 32 * mib;
 
 inline constexpr std::size_t max_threads = 16;
 /// A copy that is too short to demote gains nothing from more.
@@ -214,6 +218,10 @@ inline constexpr std::chrono::milliseconds sm_probe_patience{1};
 /// A blocking call waits for an SM for half of what DMA would take, within these bounds.
 inline constexpr std::chrono::microseconds min_sm_patience{100};
 inline constexpr std::chrono::milliseconds max_sm_patience{100};
+/// Each launch that can be called off starts with a round trip over the link. So the chunks of such
+/// a transfer ramp up from this share of it, or from this size.
+inline constexpr std::size_t revocable_chunks = 8;
+inline constexpr std::size_t max_first_launch = 4 * mib;
 /// With this many private streams in use, callers share one rather than make another.
 inline constexpr std::size_t spare_launch_streams = 4;
 
@@ -232,10 +240,10 @@ inline constexpr std::chrono::microseconds last_worker_spin{500};
 inline constexpr std::chrono::microseconds low_latency_spin{1000000};
 inline constexpr std::chrono::microseconds long_preemption{700};
 inline constexpr std::chrono::microseconds crowded_memory{1000000};
-inline constexpr std::chrono::microseconds crowded_nap{25};
+inline constexpr std::chrono::microseconds crowded_nap{35};
 inline constexpr std::chrono::microseconds long_piece{40};
 inline constexpr std::chrono::microseconds worker_time_slice{100};
-inline constexpr int wake_fan_out = 3;
+inline constexpr int wake_fan_out = 6;
 /// How long a waiting caller spins before it naps.
 inline constexpr std::chrono::microseconds caller_spin{2000};
 /// A waiting caller leaves the driver alone for this long before it asks about faults.
