@@ -293,7 +293,15 @@ CUresult stream_wait_event(call& api, CUstream stream, CUevent event, unsigned) 
   return api.enqueue(stream, [point = event->point] { point.wait(); });
 }
 
-CUresult stream_green_context(call&, CUstream, void** green) { return give(green, nullptr); }
+CUresult stream_green_context(call& api, CUstream handle, void** green) {
+  CUstream_st* const stream = api.resolve(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  // Asking the legacy stream involves all the blocking ones.
+  for (CUstream_st& each : stream->context->streams) {
+    if (&each == stream || (handle == CU_STREAM_LEGACY && each.blocking)) ruins_capture(&each);
+  }
+  return give(green, nullptr);
+}
 
 CUresult event_create(call&, CUevent* event, unsigned flags) {
   if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;

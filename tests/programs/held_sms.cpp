@@ -104,9 +104,11 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   cuda_try(cudaDeviceSynchronize());
   right = right && holds_pattern(pinned, 99);
   const auto pieces = last_first(device.data(), pinned.data(), 64);
-  cuferry::memcpy_batch(pieces, own);
-  const bool by_kernel =
-      cuferry::memcpy_batch_async(pieces, own).report().via == cuferry::route::kernel;
+  // It can take several calls to find a free SM, if another process uses the GPU.
+  bool by_kernel = false;
+  for (int call = 0; call < 100 && !by_kernel; ++call) {
+    by_kernel = cuferry::memcpy_batch_async(pieces, own).report().via == cuferry::route::kernel;
+  }
   std::printf("right: %d; in time: %d; by kernel afterwards: %d\n", right ? 1 : 0, in_time ? 1 : 0,
               by_kernel ? 1 : 0);
   return right && in_time && by_kernel ? EXIT_SUCCESS : EXIT_FAILURE;

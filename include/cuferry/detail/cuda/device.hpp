@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/host/pci.hpp>
 
 #include <array>
@@ -50,11 +51,15 @@ inline bool uses_several_devices() {
 /// The context whose end destroys the events and memory that are made in `current`. A green
 /// context leaves them all to its device's primary context.
 inline context resource_owner_of(const context& current) {
+  const CUdevice device = current_context_device();
+  if (driver().stream_green_context == nullptr || !context::is_started(device)) return current;
+  const context primary = context::of_device(device);
+  // Only a stream tells, and asking the legacy one would ruin the capture of any blocking stream.
   void* green = nullptr;
-  if (driver().stream_green_context != nullptr) {
-    driver().stream_green_context(CU_STREAM_LEGACY, &green);
+  if (primary.id != current.id && !is_capturing(CU_STREAM_PER_THREAD)) {
+    driver().stream_green_context(CU_STREAM_PER_THREAD, &green);
   }
-  return green != nullptr ? context::of_device(current_context_device()) : current;
+  return green != nullptr ? primary : current;
 }
 
 inline pci_device pci_device_of(CUdevice device) {
