@@ -19,7 +19,7 @@ namespace {
 
 using namespace support;
 
-constexpr std::uint64_t key = 7;
+constexpr std::uint64_t pattern_key = 7;
 
 using malloced = std::unique_ptr<void, void (*)(void*)>;
 
@@ -31,7 +31,7 @@ contender into_malloc(const buffer& device, const Download& download) {
       host.reset(std::malloc(device.size()));
       download(host.get());
     });
-    check_bytes(holds_pattern(host.get(), device.size(), key));
+    check_bytes(holds_pattern(host.get(), device.size(), pattern_key));
     return seconds;
   };
 }
@@ -52,7 +52,7 @@ contender with_raw(const buffer& device) {
 std::pair<double, cuferry::host_array<std::byte>> timed_to_host(const buffer& device) {
   cuferry::host_array<std::byte> host;
   const double seconds = seconds_of([&] { host = cuferry::to_host(device); });
-  check_bytes(holds_pattern(host, key));
+  check_bytes(holds_pattern(host, pattern_key));
   return {seconds, std::move(host)};
 }
 
@@ -60,7 +60,7 @@ std::pair<double, cuferry::host_array<std::byte>> timed_to_host(const buffer& de
 buffer filled_device(std::size_t bytes) {
   buffer device(memory::device, bytes);
   const buffer host(memory::pageable, bytes);
-  fill_pattern(host, key);
+  fill_pattern(host, pattern_key);
   cuda_try(cudaMemcpy(device.data(), host.data(), bytes, cudaMemcpyHostToDevice));
   return device;
 }

@@ -20,7 +20,7 @@ namespace {
 
 using namespace support;
 
-constexpr std::size_t bytes = 64_MiB;
+constexpr std::size_t copied_bytes = 64_MiB;
 
 /// Puts one side of a copy into the state that the case is about, and returns its address. It is
 /// called before each copy, outside the timer. A source keeps its contents.
@@ -49,16 +49,18 @@ class mapped_file {
   /// Replaces the mapping with one that nothing has touched. `discard` frees the file's pages too.
   void remap(bool discard) {
     pages_.reset();
-    if (discard && (::ftruncate(descriptor_, 0) != 0 || ::ftruncate(descriptor_, bytes) != 0)) {
+    if (discard &&
+        (::ftruncate(descriptor_, 0) != 0 || ::ftruncate(descriptor_, copied_bytes) != 0)) {
       throw std::runtime_error("can't make a file to map");
     }
-    void* const pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
+    void* const pages =
+        ::mmap(nullptr, copied_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
     if (pages == MAP_FAILED) throw std::runtime_error("can't map a file");
     pages_.reset(static_cast<std::byte*>(pages));
   }
 
  private:
-  static void unmap(std::byte* pages) { ::munmap(pages, bytes); }
+  static void unmap(std::byte* pages) { ::munmap(pages, copied_bytes); }
 
   int descriptor_;
   std::unique_ptr<std::byte, void (*)(std::byte*)> pages_{nullptr, unmap};
@@ -86,23 +88,23 @@ void race_sides(benchmark::State& state, way towards, const side& host, const si
       return seconds_of([&] { copy(src); });
     };
   };
-  const contender ours = timed([&](const void* src) { cuferry::memcpy(dst, src, bytes); });
-  const contender raw = timed([&](const void* src) { raw_copy(dst, src, bytes, towards); });
+  const contender ours = timed([&](const void* src) { cuferry::memcpy(dst, src, copied_bytes); });
+  const contender raw = timed([&](const void* src) { raw_copy(dst, src, copied_bytes, towards); });
 
   // The patterns pass through memory that is warm already, which keeps the case short.
-  std::byte* const scratch = cold_host(memory::pinned, bytes);
+  std::byte* const scratch = cold_host(memory::pinned, copied_bytes);
   static std::uint64_t key = 10'000;
   const auto fill_source = [&] {
-    fill_pattern(scratch, bytes, ++key);
-    cuda_try(cudaMemcpy(source(), scratch, bytes, cudaMemcpyDefault));
+    fill_pattern(scratch, copied_bytes, ++key);
+    cuda_try(cudaMemcpy(source(), scratch, copied_bytes, cudaMemcpyDefault));
     cuda_try(cudaStreamSynchronize(nullptr));
   };
   const auto verify = [&] {
     fill_source();
     ours();
-    fill_pattern(scratch, bytes, 0);
-    cuda_try(cudaMemcpy(scratch, dst, bytes, cudaMemcpyDefault));
-    check_bytes(holds_pattern(scratch, bytes, key));
+    fill_pattern(scratch, copied_bytes, 0);
+    cuda_try(cudaMemcpy(scratch, dst, copied_bytes, cudaMemcpyDefault));
+    check_bytes(holds_pattern(scratch, copied_bytes, key));
   };
   fill_source();
   race_by_mean(state, {repeating(ours), repeating(raw), verify}, goal);
@@ -121,12 +123,12 @@ void add_mapped(bool in_memory, bool is_new, way towards) {
   });
 }
 
-side ordinary_memory() { return fixed(cold_host(memory::pageable, bytes)); }
+side ordinary_memory() { return fixed(cold_host(memory::pageable, copied_bytes)); }
 
 void add_used_managed(bool on_gpu, way towards) {
   const std::string place = on_gpu ? "on_gpu/" : "on_host/";
   add_case("kinds/managed/" + place + name_of(towards), 1, [=](benchmark::State& state) {
-    const buffer managed(memory::managed, bytes);
+    const buffer managed(memory::managed, copied_bytes);
     const side device = [&] {
       migrate(managed, on_gpu);
       return managed.data();
@@ -137,9 +139,9 @@ void add_used_managed(bool on_gpu, way towards) {
 
 /// New managed memory holds nothing, so it is only ever a destination.
 void new_managed(benchmark::State& state) {
-  buffer managed(memory::managed, bytes);
+  buffer managed(memory::managed, copied_bytes);
   const side device = [&] {
-    managed = buffer(memory::managed, bytes);
+    managed = buffer(memory::managed, copied_bytes);
     return managed.data();
   };
   race_sides(state, way::up, ordinary_memory(), device, at_least(0.9));

@@ -21,6 +21,16 @@ function(cuferry_add_model_executable name)
   target_link_libraries(${name} PRIVATE cuferry_model cuferry_support)
 endfunction()
 
+# Most of a file's build time is the library's inline code, so the files of these targets share
+# translation units.
+function(cuferry_unite_sources)
+  set_target_properties(
+    ${ARGN}
+    PROPERTIES UNITY_BUILD ON
+               UNITY_BUILD_BATCH_SIZE 15
+               UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()
+
 # Finds a package. If it is missing, gets it from conda-forge where there is micromamba, and
 # otherwise builds it from source.
 function(cuferry_require name oldest conda_package repository tag)

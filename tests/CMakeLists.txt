@@ -31,12 +31,7 @@ cuferry_add_model_executable(model_scarcity faults/scarcity.cpp faults/scarcity_
 target_link_libraries(model_scarcity PRIVATE cuferry_model_harness)
 target_link_options(model_scarcity PRIVATE LINKER:--wrap=mmap,--wrap=pthread_create)
 
-# Most of a file's build time is the library's inline code, so files share a translation unit.
-set_target_properties(
-  cuferry_api_tests cuferry_model_harness model_tests
-  PROPERTIES UNITY_BUILD ON
-             UNITY_BUILD_BATCH_SIZE 15
-             UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+cuferry_unite_sources(cuferry_api_tests cuferry_model_harness model_tests)
 
 # Only nvcc builds the real convert, so its cases are compiled twice.
 list(APPEND api convert)

@@ -6,9 +6,7 @@ target_include_directories(report_tests PRIVATE ..)
 target_link_libraries(report_tests PRIVATE cuferry_report_code Catch2::Catch2WithMain)
 # measure_test.cpp makes these calls misbehave.
 target_link_options(report_tests PRIVATE LINKER:--wrap=cudaMallocHost,--wrap=cudaMemcpy)
-set_target_properties(
-  report_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE
-                                         "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+cuferry_unite_sources(report_tests)
 
 foreach(topic IN LISTS topics)
   cuferry_add_catch_test(report.${topic} report_tests ${topic})

@@ -155,9 +155,9 @@ class process {
       auto& self = *static_cast<process*>(argument);
       if (running()) self.stop(!self.settle());
       // glibc goes on with the remaining handlers, and then takes the later status.
-      // NOLINTNEXTLINE(concurrency-mt-unsafe)
-      if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked)
-        std::exit(EXIT_FAILURE);
+      if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked) {
+        std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
+      }
     };
     require(::on_exit(handler, this));
     shared().instance = this;

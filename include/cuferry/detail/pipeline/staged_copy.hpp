@@ -157,7 +157,8 @@ class staged_copy {
   void pass(const job& work, const gate_steps& steps) const {
     ring& path = *turn_.held;
     // Until the workers finish a chunk, their flag rests on the step before the job.
-    const std::uint32_t awaited = steps.wait > 0U ? work.step(*steps.wait) : work.step(0) - 1;
+    const std::size_t chunks = steps.wait.value_or(0);
+    const std::uint32_t awaited = chunks > 0 ? work.step(chunks) : work.step(0) - 1;
     gate next;
     if (steps.write == 0U && ungated_ && ring_has_drained_) {
       path.jobs.stand_in_for_stream(work.step(0));
