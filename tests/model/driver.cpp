@@ -321,7 +321,7 @@ CUresult event_record(call& api, CUevent event, CUstream handle) {
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
   // As on a real driver, a plain event takes no place in the queue, and an idle stream has passed
   // it.
-  if (!event->timed && !stream->captured && api.is_idle(*stream)) {
+  if (!event->timed && !stream->captured && call::is_idle(*stream)) {
     event->point = {};
     return CUDA_SUCCESS;
   }
