@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/cuda/context.hpp>
-#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/host/pci.hpp>
 
 #include <array>
@@ -54,10 +53,13 @@ inline context resource_owner_of(const context& current) {
   const CUdevice device = current_context_device();
   if (driver().stream_green_context == nullptr || !context::is_started(device)) return current;
   const context primary = context::of_device(device);
-  // Only a stream tells, and asking the legacy one would ruin the capture of any blocking stream.
+  // Only a stream tells. Asking the legacy one ruins the capture of any blocking stream, and the
+  // first call fails during such a capture.
   void* green = nullptr;
-  if (primary.id != current.id && !is_capturing(CU_STREAM_PER_THREAD)) {
-    driver().stream_green_context(CU_STREAM_PER_THREAD, &green);
+  CUstreamCaptureStatus ignored = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (primary.id != current.id &&
+      driver().stream_is_capturing(CU_STREAM_LEGACY, &ignored) == CUDA_SUCCESS) {
+    driver().stream_green_context(CU_STREAM_LEGACY, &green);
   }
   return green != nullptr ? primary : current;
 }
