@@ -52,7 +52,7 @@ void add(const std::string& types, way towards, std::size_t count, rival against
     report_rate(state, "wire", narrow, times[0]);
     const std::string figure = on_link ? "times_link" : "of_plain_copy";
     state.counters[figure] = times[1] / times[0];
-    if (goal) score(state, figure, times[1] / times[0], *goal);
+    if (goal) score(state, figure, times[1] / times[0], goal);
   });
 }
 
