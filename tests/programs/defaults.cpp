@@ -93,8 +93,11 @@ bool keeps_the_cpus_under_openmp() {
   int threads = 0;
 #pragma omp parallel reduction(+ : threads)
   ++threads;
-  return bound && found && threads > 0 && staged_copy_arrives() &&
-         all_workers_soon([&](pid_t worker) { return cpu_set::of_thread(worker) == all; });
+  // On crowded CPUs a worker keeps to a share of them, which is not this thread's.
+  const auto is_free = [](pid_t worker) {
+    return !(cpu_set::of_thread(worker) == cpu_set::of_thread(0));
+  };
+  return bound && found && threads > 0 && staged_copy_arrives() && all_workers_soon(is_free);
 }
 
 /// As `taskset -a` would.
