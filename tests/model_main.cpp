@@ -4,6 +4,7 @@
 #include <catch2/catch_session.hpp>
 
 #include "model/model.hpp"
+#include "support/buffers.hpp"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   Catch::Session session;
@@ -11,6 +12,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   model::settings().seed = session.configData().rngSeed;
   cuferry::enable_kernels();
   // Loading the kernels waits for the device, so it must come before any test holds a stream.
-  static_cast<void>(cuferry::default_engine());
+  support::load_default_kernels();
   return session.run();
 }

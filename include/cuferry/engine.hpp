@@ -74,14 +74,11 @@ class engine {
 };
 
 /// The engine that calls on `device` use when their policy names none. Each executable and shared
-/// library has its own, and those of all devices share their workers. Like making an engine, this
-/// loads the kernels, which can wait for the device.
+/// library has its own, and those of all devices share their workers.
 /// @throws error if there is no such device.
 [[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device) {
   return detail::access::wrap<engine>(detail::with_errors_only("default_engine", [&] {
-    auto found = detail::default_engines::instance().of(detail::context::of_device(device));
-    found->load_kernels(detail::registered_kernels());
-    return found;
+    return detail::default_engines::instance().of(detail::context::of_device(device));
   }));
 }
 

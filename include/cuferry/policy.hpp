@@ -55,6 +55,12 @@ class policy {
   /// long copy may wait for its stream.
   [[nodiscard]] policy read_now() const { return changed(&detail::options::read_now, true); }
 
+  /// Lets the call load the kernels if it could use them, instead of going by DMA until
+  /// `prepare()`. A load waits for the device, as any kernel's first launch can.
+  [[nodiscard]] policy load_kernels() const {
+    return changed(&detail::options::load_kernels, true);
+  }
+
   /// Names the transfer in Nsight. The text must outlive the calls that get this policy.
   [[nodiscard]] policy labelled(const char* label) const {
     return changed(&detail::options::label, label);

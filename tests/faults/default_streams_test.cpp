@@ -16,7 +16,7 @@ class late_writer {
       : source_(memory::pinned, far.size()) {
     fill_pattern(source_, key);
     cuda_try(cudaSetDevice(1));
-    static_cast<void>(cuferry::default_engine());  // Loads the kernels, which would end the delay.
+    load_default_kernels();  // Later, that would end the delay.
     delay_.emplace(where, 30ms);
     cuda_try(cudaMemcpyAsync(far.data(), source_.data(), far.size(), cudaMemcpyDefault, where));
     cuda_try(cudaSetDevice(0));

@@ -69,7 +69,6 @@ TEST_CASE("using only the second device leaves the first without a context") {
 TEST_CASE("memory on another device is copied after both default streams' work") {
   const buffer device = on_second_device(2_MiB);
   auto host = pattern(1, device.size());
-  static_cast<void>(cuferry::default_engine());  // Loads the kernels, which would end the delay.
   const auto staged = cuferry::default_engine(1).stats().staged_copies;
   const hold delay(cudaStreamLegacy, 20ms);
   enqueue_on_host(cudaStreamLegacy, [&] { fill_pattern(host, 2); });

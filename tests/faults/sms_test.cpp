@@ -94,25 +94,40 @@ TEST_CASE("a batch finishes if the SMs are taken in the middle of it") {
   CHECK(holds_pattern(contents(dst), 1));
 }
 
-TEST_CASE("plain copies load no kernel, and other calls do only when it is worth it and safe") {
+TEST_CASE("no number of calls with the default policy loads the kernels, which would wait") {
   cuda_try(cudaDeviceReset());
-  CHECK(round_trips(form::blocking, 8_MiB));
-  CHECK(round_trips(form::async, 8_MiB));
-  const buffer host(memory::pinned, 512_KiB);
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 64_KiB);
   const buffer device(memory::device, host.size());
-  cuferry::memcpy_batch(reversed_pieces(device.data(), host.data(), 4_KiB));
+  const stream own;
+  const held_stream waiting_for_us(20s);
+  for (int call = 0; call < 8; ++call) {
+    cuferry::memcpy_batch(reversed_pieces(device.data(), host.data(), host.size()), own);
+  }
+  check_blocking_calls(host, device, own);
+  check_blocking_calls(host, device, cuferry::on(own).urgent());
+  CHECK(cuferry::default_engine().stats().kernel_copies == 0);
+  CHECK_FALSE(model::kernels_loaded(0));
+  CHECK(waiting_for_us.holding());
+}
+
+TEST_CASE("a blocking call that may load the kernels does so if it gains and an SM is free") {
+  cuda_try(cudaDeviceReset());
+  const auto may_load = cuferry::policy().load_kernels();
+  CHECK(round_trips(form::blocking, 8_MiB, may_load));
   CHECK_FALSE(model::kernels_loaded(0));
 
+  const buffer host(memory::pinned, 64_KiB);
+  const buffer device(memory::device, host.size());
   const auto pieces = reversed_pieces(device.data(), host.data(), host.size());
   {
     const model::sm_hold held;
-    cuferry::memcpy_batch(pieces);
+    cuferry::memcpy_batch(pieces, may_load);
     cuferry::memcpy(device.data(), host.data(), 800, cuferry::policy().via(cuferry::route::kernel));
     CHECK_FALSE(model::kernels_loaded(0));
   }
   cuda_try(cudaDeviceSynchronize());
-  cuferry::memcpy_batch(pieces);
-  CHECK(model::kernels_loaded(0));
+  cuferry::memcpy_batch(pieces, may_load);
+  CHECK(cuferry::default_engine().stats().kernel_copies == 1);
 }
 
 TEST_CASE("a conversion within a device has its kernel from the first call on") {

@@ -114,6 +114,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::string way = argc > 1 ? argv[1] : "";
   if (way == "static") {
     std::thread([] { copy_into_static_buffer({}, 20ms); }).join();
+  } else if (way == "static_from_thread") {
+    copy_into_static_buffer({}, 20ms);
+    std::thread(leave).join();
   } else if (way == "many_held") {
     copy_behind_many_held_streams();
   } else if (way == "slow") {

@@ -93,22 +93,18 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   for (const buffer* host : {&pageable, &pinned}) {
     for (const auto& how : {cuferry::policy(), cuferry::on(own), cuferry::on(own).urgent()}) {
       right = right && plain_copies_arrive(*host, device, how) &&
-              (way == "one_thread" || other_calls_arrive(*host, device, how));
+              other_calls_arrive(*host, device, how);
     }
   }
   const bool in_time = cudaStreamQuery(theirs.get()) == cudaErrorNotReady;
 
-  // The kernels that were called off run now, and must do nothing. A batch that loses much without
-  // kernels has them loaded, and later calls get them.
+  // The kernels that were called off run now, and must do nothing. Later calls get kernels again.
   fill_pattern(pinned, 99);
   cuda_try(cudaDeviceSynchronize());
   right = right && holds_pattern(pinned, 99);
   const auto pieces = last_first(device.data(), pinned.data(), 64);
-  // It can take several calls to find a free SM, if another process uses the GPU.
-  bool by_kernel = false;
-  for (int call = 0; call < 100 && !by_kernel; ++call) {
-    by_kernel = cuferry::memcpy_batch_async(pieces, own).report().via == cuferry::route::kernel;
-  }
+  const auto report = cuferry::memcpy_batch_async(pieces, cuferry::on(own).load_kernels()).report();
+  const bool by_kernel = report.via == cuferry::route::kernel;
   std::printf("right: %d; in time: %d; by kernel afterwards: %d\n", right ? 1 : 0, in_time ? 1 : 0,
               by_kernel ? 1 : 0);
   return right && in_time && by_kernel ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -1,5 +1,7 @@
 #include "buffers.hpp"
 
+#include <cuferry/memcpy.hpp>
+
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -116,5 +118,13 @@ std::size_t peak_growth_during(const std::function<void()>& action) {
 }
 
 std::size_t available_bytes() { return read_kib("/proc/meminfo", "MemAvailable:"); }
+
+void load_default_kernels() {
+  const buffer device(memory::device, 1);
+  const buffer host(memory::pinned, 1);
+  cuferry::memcpy_async(device.data(), host.data(), 1,
+                        cuferry::policy().via(cuferry::route::kernel))
+      .wait();
+}
 
 }  // namespace support

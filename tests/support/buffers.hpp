@@ -80,4 +80,7 @@ std::size_t peak_growth_during(const std::function<void()>& action);
 /// What the system could give without swapping.
 std::size_t available_bytes();
 
+/// Loads the kernels into the current device's default engine, without pinning its memory.
+void load_default_kernels();
+
 }  // namespace support

@@ -73,8 +73,9 @@ void wait(address stream) {
 
 void copy(address src, const sizes& src_strides, address dst, const sizes& dst_strides,
           const sizes& extents, address stream) {
+  // A framework would load a kernel of its own for such a copy.
   cuferry::copy(strided_bytes(pointer(src), extents, src_strides),
-                strided_bytes(pointer(dst), extents, dst_strides), on(stream));
+                strided_bytes(pointer(dst), extents, dst_strides), on(stream).load_kernels());
 }
 
 void copy_batch(const piece_list& pieces, bool from_host, bool to_host, address stream) {

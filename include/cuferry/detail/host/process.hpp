@@ -93,7 +93,8 @@ class process {
   }
 
   /// Has exit let transfers finish before it destroys any static object that exists by now, on
-  /// whichever thread it runs. That takes a walk over all exit handlers, so only saves ask for it.
+  /// whichever thread it runs. That takes a walk over all exit handlers, so it is only for
+  /// work that no handle's destructor waits for in time: saves and detached copies.
   void settle_before_present_statics() {
     thread_local bool is_replacing = false;
     const auto handler = [](void* self) {

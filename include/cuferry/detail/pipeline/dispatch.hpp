@@ -66,7 +66,7 @@ class dispatch {
   CUFERRY_PER_BINARY void start(const cargo& load, bool alone) {
     if (where_.how.huge_pages && load.facts.dst == memory_kind::pageable) load.advise_huge_pages();
     if (!where_.capturing && load.facts.crosses_link() && minds_traffic(load.facts)) {
-      static_cast<void>(where_.has_kernels(dma_lag(load.facts)));
+      static_cast<void>(where_.has_kernels(true));
     }
     const decision plan = decide(where_, load, alone);
     const trace_range range("%s of %zu bytes, %s by %s", name_of(load.facts), load.facts.bytes,

@@ -43,12 +43,6 @@ class kernel_support {
     return table != nullptr && outcome_of(*table) == cudaSuccess;
   }
 
-  /// Counts time that the kernels would have saved, and tells whether loading them is worth it now.
-  bool is_worth_loading(std::chrono::nanoseconds saving) {
-    const std::chrono::nanoseconds forgone(forgone_ns_ += saving.count());
-    return saving.count() > 0 && forgone >= tuning::worth_loading_kernels;
-  }
-
   [[nodiscard]] bool calibrated() const { return calibrated_; }
 
   /// Before a calibration, the kernels are neither.
@@ -125,7 +119,6 @@ class kernel_support {
   }
 
   const context owner_;
-  std::atomic<std::chrono::nanoseconds::rep> forgone_ns_{0};
   std::atomic<const kernel_table*> loaded_{nullptr};
   std::atomic<bool> calibrated_{false};
   std::array<std::atomic<bool>, 2> fast_{};

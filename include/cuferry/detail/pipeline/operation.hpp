@@ -54,6 +54,11 @@ class operation {
   /// Whether it is no more than an event, so that any later one on its stream can stand for it.
   [[nodiscard]] bool is_plain() const { return done_ && !watch_ && !earlier_; }
 
+  /// Whether workers may yet touch the caller's memory.
+  [[nodiscard]] bool needs_workers() const {
+    return earlier_ || (staged_.work && !staged_.work->released());
+  }
+
   /// Makes this stand for `earlier` too, which may be on another stream.
   void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
 

@@ -20,6 +20,7 @@ struct options {
   bool huge_pages = false;
   bool timed = false;
   bool read_now = false;
+  bool load_kernels = false;
   const char* label = nullptr;
 };
 

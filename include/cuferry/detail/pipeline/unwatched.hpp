@@ -68,6 +68,8 @@ class unwatched {
 
   void adopt(operation&& detached, stream_place place) {
     if (detached.ended() && !detached.failed()) return;
+    // The buffer may be a static object, which another thread's `exit` would destroy first.
+    if (detached.needs_workers()) process_.settle_before_present_statics();
     const std::scoped_lock lock(mutex_);
     // The route of the next urgent copy depends on how this one went.
     if (detached.is_watched()) collect_at_ = 0;

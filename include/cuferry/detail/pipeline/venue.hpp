@@ -73,20 +73,16 @@ class venue {
 
   /// Whether a kernel may take over what DMA does badly.
   [[nodiscard]] bool may_launch(const copy_facts& copy) const {
-    return (how.wanted != route::dma || !copy.crosses_link()) && has_kernels(copy.kernel_saving);
+    return (how.wanted != route::dma || !copy.crosses_link()) &&
+           has_kernels(copy.kernel_saving.count() > 0);
   }
 
-  /// Whether the kernels are loaded. If not, they would save this call `saving`, and it loads them
-  /// once that has added up and waiting for the device looks safe.
-  [[nodiscard]] bool has_kernels(std::chrono::nanoseconds saving) const {
-    if (kernels == nullptr) return false;
-    kernel_support& support = engine->kernels;
-    if (support.loaded(kernels)) return true;
-    // A graph keeps its route for every launch.
-    if (capturing) return saving.count() > 0 && support.load(*kernels) == cudaSuccess;
-    return support.is_worth_loading(saving) &&
-           (wait != mode::async || is_idle(how.stream, engine->events)) &&
-           support.try_load(*kernels) == cudaSuccess;
+  /// Whether the kernels are loaded. A load waits for every running kernel, and one of those may be
+  /// waiting for this very copy. So even a call that `would_gain` loads them only if its policy
+  /// asks for that, or if it is captured, since a graph keeps its route for every launch.
+  [[nodiscard]] bool has_kernels(bool would_gain) const {
+    if (would_gain && (how.load_kernels || capturing)) load_kernels();
+    return engine->kernels.loaded(kernels);
   }
 
   /// For a call that wants kernels whatever they save. A blocking one needs a free SM for that.

@@ -210,8 +210,6 @@ inline constexpr std::size_t max_pending_saves = 64;
 inline constexpr std::chrono::nanoseconds dma_call_time{2000};
 inline constexpr std::chrono::nanoseconds dma_row_time{2};
 inline constexpr std::size_t unaided_conversion_bytes_per_ns = 10;
-/// Loading the kernels stalls the whole device, so it waits until they would have saved this much.
-inline constexpr std::chrono::milliseconds worth_loading_kernels{10};
 /// The driver does a copy of this size within a device by a kernel of its own.
 inline constexpr std::size_t sm_probe_bytes = 1 * mib;
 inline constexpr std::chrono::milliseconds sm_probe_patience{1};
