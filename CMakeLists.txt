@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 
-file(READ include/cuferry/core/version.hpp cuferry_version_header)
+file(READ include/cuferry/version.hpp cuferry_version_header)
 string(REGEX MATCH "MAJOR ([0-9]+).*MINOR ([0-9]+).*PATCH ([0-9]+)" _ "${cuferry_version_header}")
 # CMake can't ask a project that has enabled only CUDA for a feature of C++.
 set(cuferry_standard cxx_std_17)

@@ -5,8 +5,8 @@ set(api at_once bad_input batch caller_state capture chunks deadlock engine file
         file_locks file_order file_replace kernel large memcpy memory_kinds ordering pinned_memory
         pinned_pool policy pool_bounds random range report reset scheduling scoped_pin soak strided transfer)
 set(faults contention default_streams disk failure libraries machine pool shapes sms timing)
-set(unit cpu_budget lane ledger line_copy numa numbers overlap plan route strides system warm_pages
-         windows worker_seats)
+set(unit cpu_budget job_queue ledger line_copy numa numbers overlap plan route strides system warm_pages
+         windows worker_placement)
 foreach(folder IN ITEMS api faults unit)
   list(TRANSFORM ${folder} REPLACE ".+" "${folder}/\\0_test.cpp" OUTPUT_VARIABLE ${folder}_sources)
 endforeach()

@@ -1,9 +1,9 @@
 #include "facts.hpp"
 
-#include <cuferry/detail/host/cgroup.hpp>
-#include <cuferry/detail/host/cpu_budget.hpp>
-#include <cuferry/detail/host/numa.hpp>
-#include <cuferry/detail/host/pci.hpp>
+#include <cuferry/detail/machine/cgroup.hpp>
+#include <cuferry/detail/machine/cpu_budget.hpp>
+#include <cuferry/detail/machine/pci.hpp>
+#include <cuferry/detail/pinned/numa.hpp>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "json.hpp"
 
-#include <cuferry/core/version.hpp>
+#include <cuferry/version.hpp>
 
 #include <cmath>
 #include <iomanip>

@@ -2,13 +2,13 @@
 
 // Include it through <cuferry/cuferry.cuh>, which registers the kernels.
 
-#include <cuferry/core/numbers.hpp>
-#include <cuferry/detail/call.hpp>
-#include <cuferry/detail/host/convert_loop.hpp>
+#include <cuferry/detail/cpu/convert.hpp>
+#include <cuferry/detail/cpu/number_formats.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/front/range.hpp>
 #include <cuferry/detail/kernels/convert.cuh>
-#include <cuferry/detail/pipeline/convert_cargo.hpp>
-#include <cuferry/detail/pipeline/flat_cargo.hpp>
-#include <cuferry/detail/range.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
+#include <cuferry/detail/shapes/converted.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuferry/detail/call.hpp>
-#include <cuferry/detail/mdspan.hpp>
-#include <cuferry/detail/pipeline/flat_cargo.hpp>
-#include <cuferry/detail/pipeline/strided_cargo.hpp>
-#include <cuferry/detail/range.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/front/mdspan.hpp>
+#include <cuferry/detail/front/range.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
+#include <cuferry/detail/shapes/strided.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 

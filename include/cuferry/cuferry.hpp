@@ -3,20 +3,14 @@
 // All of cuferry but its kernels, which cuferry.cuh adds. It builds with a plain host compiler.
 
 #include <cuferry/chunks.hpp>
+#include <cuferry/config.hpp>
 #include <cuferry/copy.hpp>
-#include <cuferry/core/config.hpp>
-#include <cuferry/core/cuda_category.hpp>
-#include <cuferry/core/error.hpp>
-#include <cuferry/core/file_terms.hpp>
-#include <cuferry/core/route.hpp>
-#include <cuferry/core/segment.hpp>
-#include <cuferry/core/statistics.hpp>
-#include <cuferry/core/traits.hpp>
-#include <cuferry/core/transfer_report.hpp>
-#include <cuferry/core/version.hpp>
+#include <cuferry/cuda_category.hpp>
 #include <cuferry/engine.hpp>
+#include <cuferry/error.hpp>
 #include <cuferry/explain.hpp>
 #include <cuferry/file.hpp>
+#include <cuferry/file_types.hpp>
 #include <cuferry/kernels.hpp>
 #include <cuferry/memcpy.hpp>
 #include <cuferry/memcpy_2d.hpp>
@@ -28,5 +22,11 @@
 #include <cuferry/memory/scoped_pin.hpp>
 #include <cuferry/memory/staging_pool.hpp>
 #include <cuferry/policy.hpp>
+#include <cuferry/route.hpp>
+#include <cuferry/segment.hpp>
+#include <cuferry/statistics.hpp>
 #include <cuferry/to_host.hpp>
+#include <cuferry/traits.hpp>
 #include <cuferry/transfer.hpp>
+#include <cuferry/transfer_report.hpp>
+#include <cuferry/version.hpp>

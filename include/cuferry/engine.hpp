@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuferry/core/config.hpp>
-#include <cuferry/core/error.hpp>
-#include <cuferry/core/statistics.hpp>
-#include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/default_engine.hpp>
-#include <cuferry/detail/plan/validate.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/engine/default_engines.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/front/access.hpp>
+#include <cuferry/error.hpp>
+#include <cuferry/statistics.hpp>
 
 #include <cstddef>
 #include <memory>

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuferry/core/route.hpp>
-#include <cuferry/detail/access.hpp>
-#include <cuferry/detail/pipeline/decision.hpp>
-#include <cuferry/detail/pipeline/flat_cargo.hpp>
-#include <cuferry/detail/plan/validate.hpp>
+#include <cuferry/detail/dispatch/decision.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/front/access.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/policy.hpp>
+#include <cuferry/route.hpp>
 
 #include <cstddef>
 

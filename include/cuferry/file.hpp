@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/core/file_terms.hpp>
-#include <cuferry/detail/call.hpp>
-#include <cuferry/detail/pipeline/checkpoint.hpp>
-#include <cuferry/detail/pipeline/file_transfer.hpp>
+#include <cuferry/detail/file/blocking.hpp>
+#include <cuferry/detail/file/snapshots.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/file_types.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 

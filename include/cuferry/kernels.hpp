@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/core/version.hpp>
+#include <cuferry/version.hpp>
 
 CUFERRY_NAMESPACE_BEGIN
 

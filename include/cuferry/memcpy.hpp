@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/call.hpp>
-#include <cuferry/detail/pipeline/flat_cargo.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 

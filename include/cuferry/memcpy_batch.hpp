@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/core/segment.hpp>
-#include <cuferry/detail/call.hpp>
-#include <cuferry/detail/pipeline/batch.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/shapes/batch_sort.hpp>
 #include <cuferry/policy.hpp>
+#include <cuferry/segment.hpp>
 #include <cuferry/transfer.hpp>
 
 #include <cuda_runtime_api.h>

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuferry/core/route.hpp>
-#include <cuferry/detail/access.hpp>
-#include <cuferry/detail/cuda/stream_argument.hpp>
-#include <cuferry/detail/pipeline/options.hpp>
+#include <cuferry/detail/dispatch/call_options.hpp>
+#include <cuferry/detail/front/access.hpp>
+#include <cuferry/detail/front/stream_argument.hpp>
 #include <cuferry/engine.hpp>
+#include <cuferry/route.hpp>
 
 #include <cuda_runtime_api.h>
 

@@ -3,9 +3,9 @@
 // What needs Thrust's own types. The other calls take its vectors as they do any range.
 
 #include <cuferry/copy.hpp>
-#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/range.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/front/range.hpp>
 #include <cuferry/memory/pinned_allocator.hpp>
 #include <cuferry/policy.hpp>
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/detail/call.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
-#include <cuferry/detail/pipeline/flat_cargo.hpp>
-#include <cuferry/detail/range.hpp>
+#include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/front/range.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/memory/host_array.hpp>
 #include <cuferry/policy.hpp>
 

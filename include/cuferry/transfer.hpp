@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuferry/core/error.hpp>
-#include <cuferry/core/transfer_report.hpp>
-#include <cuferry/detail/access.hpp>
 #include <cuferry/detail/cuda/trace.hpp>
-#include <cuferry/detail/host/process.hpp>
-#include <cuferry/detail/pipeline/in_flight.hpp>
+#include <cuferry/detail/dispatch/completion.hpp>
+#include <cuferry/detail/front/access.hpp>
+#include <cuferry/detail/os/process.hpp>
+#include <cuferry/error.hpp>
+#include <cuferry/transfer_report.hpp>
 
 #include <chrono>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "scarcity.hpp"
 
-#include <cuferry/core/error.hpp>
+#include <cuferry/error.hpp>
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 // The driver calls, which cuferry finds through cuGetProcAddress.
 
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
 
 #include <algorithm>
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "memory.hpp"
 
-#include <cuferry/detail/host/mappings.hpp>
+#include <cuferry/detail/machine/mappings.hpp>
 
 #include <sys/mman.h>
 

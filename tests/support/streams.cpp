@@ -1,8 +1,8 @@
 #include "streams.hpp"
 
 #include <cuferry/detail/cuda/gate.hpp>
-#include <cuferry/detail/cuda/pinned_region.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
+#include <cuferry/detail/pinned/region.hpp>
 
 #include <array>
 #include <mutex>

@@ -1,5 +1,5 @@
-#include <cuferry/detail/host/cpu_budget.hpp>
-#include <cuferry/detail/host/threads.hpp>
+#include <cuferry/detail/machine/cpu_budget.hpp>
+#include <cuferry/detail/os/threads.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

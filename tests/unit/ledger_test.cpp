@@ -1,4 +1,4 @@
-#include <cuferry/detail/plan/staging_ledger.hpp>
+#include <cuferry/detail/engine/staging_ledger.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,4 +1,4 @@
-#include <cuferry/detail/host/line_copy.hpp>
+#include <cuferry/detail/cpu/line_copy.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

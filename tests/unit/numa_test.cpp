@@ -1,4 +1,4 @@
-#include <cuferry/detail/host/numa.hpp>
+#include <cuferry/detail/pinned/numa.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -1,6 +1,6 @@
 #include "support/numbers.hpp"
 
-#include <cuferry/detail/host/convert_loop.hpp>
+#include <cuferry/detail/cpu/convert.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,4 +1,4 @@
-#include <cuferry/detail/plan/overlap.hpp>
+#include <cuferry/detail/entry/overlap.hpp>
 
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>

@@ -1,5 +1,5 @@
-#include <cuferry/detail/plan/chunks.hpp>
-#include <cuferry/detail/plan/pace.hpp>
+#include <cuferry/detail/staging/chunk_plan.hpp>
+#include <cuferry/detail/staging/chunk_sizes.hpp>
 
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>

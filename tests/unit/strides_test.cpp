@@ -1,6 +1,6 @@
-#include <cuferry/detail/host/mappings.hpp>
-#include <cuferry/detail/plan/pieces.hpp>
-#include <cuferry/detail/plan/strides.hpp>
+#include <cuferry/detail/machine/mappings.hpp>
+#include <cuferry/detail/shapes/piece_list.hpp>
+#include <cuferry/detail/shapes/strides.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

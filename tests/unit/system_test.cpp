@@ -1,8 +1,8 @@
-#include <cuferry/detail/host/cpu_budget.hpp>
-#include <cuferry/detail/host/memory_budget.hpp>
-#include <cuferry/detail/host/numa.hpp>
-#include <cuferry/detail/host/pages.hpp>
-#include <cuferry/detail/host/pci.hpp>
+#include <cuferry/detail/machine/cpu_budget.hpp>
+#include <cuferry/detail/machine/memory_budget.hpp>
+#include <cuferry/detail/machine/pci.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/pinned/numa.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,4 +1,4 @@
-#include <cuferry/detail/host/warm_pages.hpp>
+#include <cuferry/detail/os/warm_pages.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

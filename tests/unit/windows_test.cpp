@@ -1,4 +1,4 @@
-#include <cuferry/detail/plan/windows.hpp>
+#include <cuferry/detail/file/windows.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/core/error.hpp>
-#include <cuferry/core/owned.hpp>
-#include <cuferry/core/traits.hpp>
-#include <cuferry/detail/host/warm_pages.hpp>
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/os/warm_pages.hpp>
+#include <cuferry/error.hpp>
+#include <cuferry/traits.hpp>
 
 #include <cstddef>
 #include <cstdint>

@@ -2,7 +2,7 @@
 
 // A `pinned_pool` as the standard library takes it.
 
-#include <cuferry/detail/cuda/stream_argument.hpp>
+#include <cuferry/detail/front/stream_argument.hpp>
 #include <cuferry/memory/pinned_pool.hpp>
 
 #include <cstddef>

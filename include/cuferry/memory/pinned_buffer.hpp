@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/core/config.hpp>
-#include <cuferry/detail/cuda/pinned_region.hpp>
-#include <cuferry/detail/host/process.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/os/process.hpp>
+#include <cuferry/detail/pinned/region.hpp>
 
 #include <cstddef>
 

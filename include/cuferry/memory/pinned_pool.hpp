@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/config.hpp>
-#include <cuferry/detail/cuda/deferred_frees.hpp>
-#include <cuferry/detail/cuda/pinned_heap.hpp>
-#include <cuferry/detail/cuda/stream_argument.hpp>
-#include <cuferry/detail/host/memory_budget.hpp>
-#include <cuferry/detail/host/pages.hpp>
-#include <cuferry/detail/host/process.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/front/stream_argument.hpp>
+#include <cuferry/detail/machine/memory_budget.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/os/process.hpp>
+#include <cuferry/detail/pinned/deferred_frees.hpp>
+#include <cuferry/detail/pinned/heap.hpp>
 
 #include <algorithm>
 #include <atomic>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/core/config.hpp>
-#include <cuferry/detail/cuda/registration.hpp>
-#include <cuferry/detail/range.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/front/range.hpp>
+#include <cuferry/detail/pinned/registration.hpp>
 
 #include <cstddef>
 #include <memory>

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/config.hpp>
-#include <cuferry/core/owned.hpp>
-#include <cuferry/detail/cuda/pinned_heap.hpp>
-#include <cuferry/detail/host/process.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/os/process.hpp>
+#include <cuferry/detail/pinned/heap.hpp>
 
 #include <algorithm>
 #include <atomic>

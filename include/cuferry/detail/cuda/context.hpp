@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/core/config.hpp>
-#include <cuferry/core/owned.hpp>
+#include <cuferry/config.hpp>
+#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
 #include <optional>

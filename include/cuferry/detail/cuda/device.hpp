@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/cuda/context.hpp>
-#include <cuferry/detail/host/pci.hpp>
+#include <cuferry/detail/machine/pci.hpp>
 
 #include <array>
 #include <bitset>

@@ -2,8 +2,8 @@
 
 // The driver's asynchronous copies, of a range, of rows and of a list.
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
 #include <array>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/core/cuda_category.hpp>
-#include <cuferry/core/error.hpp>
-#include <cuferry/detail/host/process.hpp>
+#include <cuferry/cuda_category.hpp>
+#include <cuferry/detail/os/process.hpp>
+#include <cuferry/error.hpp>
 
 #include <cuda.h>
 #include <cudaTypedefs.h>

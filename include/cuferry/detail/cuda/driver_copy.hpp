@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
+#include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/dma.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/host/backoff.hpp>
-#include <cuferry/detail/plan/tuning.hpp>
+#include <cuferry/detail/os/backoff.hpp>
 
 #include <algorithm>
 #include <cstddef>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/core/owned.hpp>
+#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/device.hpp>
-#include <cuferry/detail/host/spin_lock.hpp>
+#include <cuferry/detail/os/spin_lock.hpp>
 
 #include <cstddef>
 #include <memory>

@@ -6,7 +6,7 @@
 // either would break the programs that use the other. Every binary that uses NVTX 3 has its own
 // copy of the tables below, so profilers expect many copies, and their layout is fixed.
 
-#include <cuferry/core/version.hpp>
+#include <cuferry/version.hpp>
 
 #include <dlfcn.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
 #include <algorithm>

@@ -2,8 +2,8 @@
 
 // Device memory and streams of our own.
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/owned.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 
 #include <cstddef>

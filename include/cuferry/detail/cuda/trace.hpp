@@ -2,8 +2,8 @@
 
 // Ranges for Nsight, in the NVTX domain "cuferry".
 
-#include <cuferry/core/version.hpp>
 #include <cuferry/detail/cuda/nvtx_profiler.hpp>
+#include <cuferry/version.hpp>
 
 #include <array>
 #include <cstdio>

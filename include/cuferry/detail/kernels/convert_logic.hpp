@@ -2,8 +2,8 @@
 
 // The per-thread work of the kernels that convert.
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/numbers.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/cpu/number_formats.hpp>
 #include <cuferry/detail/kernels/launch_shape.hpp>
 
 #include <cstddef>

@@ -2,8 +2,8 @@
 
 // The copy kernel's layout and per-thread work. A host compiler builds it too, for tests.
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/kernels/launch_shape.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/core/arithmetic.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
 
 #include <cstddef>
 #include <cstdint>

@@ -2,8 +2,8 @@
 
 // The per-thread work of the kernel that copies between strided layouts.
 
-#include <cuferry/core/arithmetic.hpp>
-#include <cuferry/core/copy_terms.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/kernels/copy_logic.hpp>
 #include <cuferry/detail/kernels/launch_shape.hpp>
 

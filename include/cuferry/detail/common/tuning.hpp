@@ -1,0 +1,251 @@
+#pragma once
+
+// The measured constants. docs/design.md gives the reasoning behind them.
+
+#include <cuferry/detail/common/arithmetic.hpp>
+
+#include <chrono>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail::tuning {
+
+/// A smaller blocking copy is done by the driver before a sleeping worker could join in.
+inline constexpr std::size_t min_staged_upload = 512 * kib;
+inline constexpr std::size_t min_staged_download = 896 * kib;
+
+/// The same where the workers are awake, and the pieces that they then share it in.
+inline constexpr std::size_t min_low_latency_copy = 32 * kib;
+inline constexpr std::size_t low_latency_piece = 8 * kib;
+
+/// On an idle stream, an `_async` call does a smaller pageable copy itself.
+inline constexpr std::size_t max_copy_in_call = 2 * mib;
+/// Up to this size, a caller who waits anyway enqueues each chunk when it is ready, with no gates.
+inline constexpr std::size_t max_ungated_copy = 8 * mib;
+inline constexpr std::size_t min_ungated_chunk = 256 * kib;
+
+/// The driver's rates for pageable memory in bytes a second, until we have measured them.
+inline constexpr double usual_driver_upload = 7e9;
+inline constexpr double usual_driver_download = 10e9;
+/// Staging may lose this much against the driver before it stops, out of what it has gained. A loss
+/// is forgotten at these shares of the time that passes, and of the time that the driver copies.
+inline constexpr std::chrono::milliseconds max_staging_credit{8};
+inline constexpr std::chrono::milliseconds max_staging_debt{16};
+inline constexpr double debt_forgiven_in_time = 1.0 / 256;
+inline constexpr double debt_forgiven_in_copies = 1.0 / 32;
+
+/// In the time that the driver spends on each further call or row of pageable memory, it could have
+/// copied this much.
+inline constexpr std::size_t upload_call_cost = 64 * kib;
+inline constexpr std::size_t download_call_cost = 192 * kib;
+inline constexpr std::size_t driver_row_cost = 128;
+
+/// A chunk costs the stream a few microseconds, so most are large. Sizes ramp at the ends, where
+/// one stage has nothing to overlap with.
+inline constexpr std::size_t min_chunk = 512 * kib;
+inline constexpr std::size_t max_chunk = 16 * mib;
+inline constexpr std::size_t chunks_per_ring = 4;
+/// DMA is fastest between addresses that are alike modulo this.
+inline constexpr std::size_t dma_alignment = 4 * kib;
+/// A stream's queue takes about 1,020 entries: copies, gates, launches and timestamps. We learn how
+/// many of ours have left it from an event after every so many.
+inline constexpr std::size_t max_queue_entries = 980;
+inline constexpr std::size_t queue_entries_per_event = 32;
+/// It is as full after this many pieces, in a kernel's arguments or in one of the driver's batches.
+inline constexpr std::size_t kernel_pieces_per_entry = 120;
+inline constexpr std::size_t batched_copies_per_entry = 24;
+
+/// A chunk's largest size, in percent of the bytes before it and of the bytes from it on.
+struct ramp {
+  std::size_t rise;
+  std::size_t fall;
+};
+inline constexpr ramp upload_ramp{35, 100};
+inline constexpr ramp download_ramp{200, 35};
+
+/// Threads share a chunk in pieces.
+inline constexpr std::size_t min_piece = 32 * kib;
+inline constexpr std::size_t max_piece = 128 * kib;
+
+/// Page faults within this much memory contend for one page table, or one huge page.
+inline constexpr std::size_t fault_piece = 2 * mib;
+/// Pages are faulted in this much at a time, so that they are still in cache when written.
+inline constexpr std::size_t populate_step = 256 * kib;
+/// More threads than this only contend for a file system's locks, when they fill a new part of a
+/// mapped file. It pays to find that out for a destination of this size.
+inline constexpr std::size_t max_file_fault_threads = 4;
+inline constexpr std::size_t min_file_fault_bytes = 32 * mib;
+
+inline constexpr std::size_t max_threads = 16;
+/// A copy that is too short to demote gains nothing from more.
+inline constexpr std::size_t max_short_copy_threads = 12;
+inline constexpr std::chrono::seconds cpu_budget_lifetime{2};
+inline constexpr std::size_t bytes_per_thread = 128 * kib;
+
+/// A thread that gathers or scatters loses about this much copying at each piece or row.
+inline constexpr std::size_t piece_cost = 1 * kib;
+inline constexpr std::size_t row_cost = 64;
+
+/// Draining warm memory reaches the link with this many, unless they demote.
+inline constexpr std::size_t max_drain_threads = 8;
+
+/// Demoting halves a thread's speed, so it takes this many threads, and a copy this large.
+inline constexpr std::size_t min_demoting_threads = 12;
+inline constexpr std::size_t min_demoting_upload = 8 * mib;
+inline constexpr std::size_t max_demoting_download = 24 * mib;
+/// After this much more of an upload, a slot's lines have left the cores' caches by themselves.
+inline constexpr std::size_t eviction_distance = 24 * mib;
+/// A ring that is demoted to the shared cache must be fetched there first, and then stay there. So
+/// it is a small part of the transfer, within these bounds.
+inline constexpr std::size_t passes_per_demoted_ring = 5;
+inline constexpr std::size_t min_demoted_ring = 8 * mib;
+inline constexpr std::size_t max_demoted_ring = 32 * mib;
+
+/// Threads that don't demote still spare the memory bus on a long upload, by plain stores into a
+/// ring that outgrows their own caches but fits the shared one. Ranks on one node need that.
+inline constexpr std::size_t min_keeping_threads = 4;
+inline constexpr std::size_t min_keeping_upload = 128 * mib;
+inline constexpr std::size_t kept_ring = 32 * mib;
+
+/// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
+/// smaller as more streams are busy.
+inline constexpr std::size_t ring_share = 3;
+inline constexpr std::size_t min_ring = 256 * kib;
+inline constexpr std::size_t max_rings = 128;
+
+/// Staging memory and rings that only urgent copies may take.
+inline constexpr std::size_t urgent_staging = 1 * mib;
+inline constexpr std::size_t urgent_rings = 4;
+
+/// Bulk keeps a copy engine for at most this long, and at least half of it.
+inline constexpr std::chrono::microseconds normal_turn{1000};
+inline constexpr std::chrono::microseconds background_turn{120};
+/// However short a copy is, it keeps the engine for as long as this much would.
+inline constexpr std::size_t copy_overhead_bytes = 128 * kib;
+/// In bytes a second, for when the system doesn't tell: PCIe 5 x16.
+inline constexpr double usual_link_rate = 55e9;
+
+/// A copy from this size is in others' way.
+inline constexpr std::size_t min_bulk = 4 * mib;
+/// Up to this size, even a slow kernel takes less time than waiting for bulk.
+inline constexpr std::size_t max_small_copy = 256 * kib;
+
+/// The driver sends a pageable upload up to this size among the stream's commands.
+inline constexpr std::size_t max_inline_upload = 64 * kib;
+/// From this size on, that is slower than DMA from a pinned copy.
+inline constexpr std::size_t min_bounced_upload = 48 * kib;
+/// It buffers one up to this size without waiting for the stream.
+inline constexpr std::size_t max_buffered_upload = 2 * mib;
+
+/// Two blocks can reach the link, and each one takes an SM from the program.
+inline constexpr unsigned max_kernel_blocks = 4;
+/// Keeps one launch well within a display's watchdog.
+inline constexpr std::size_t max_kernel_bytes = 256 * mib;
+
+/// In the time that DMA spends on each part, it could have moved this much; less if they come in
+/// one batch. A kernel spends this much on starting, and then loses one part in so many.
+inline constexpr std::size_t dma_part_cost = 96 * kib;
+inline constexpr std::size_t batched_part_cost = 16 * kib;
+inline constexpr std::size_t kernel_start_cost = 320 * kib;
+inline constexpr std::size_t kernel_loss = 10;
+/// Pieces from this size travel apart from smaller ones, so that each kind takes its own route.
+inline constexpr std::size_t large_piece = 1 * mib;
+/// A batch starts once this many of its pieces are sorted.
+inline constexpr std::size_t first_sorted_pieces = 2048;
+/// The driver can get a small blocking batch as it is, up to this many pieces.
+inline constexpr std::size_t max_plain_batch = 16;
+/// The sizes of upload at which a batch turns slower than a loop, and then faster again.
+inline constexpr std::size_t max_batched_pageable = 8 * kib;
+inline constexpr std::size_t max_batched_inline = 4 * kib;
+inline constexpr std::size_t max_inline_pinned = 24 * kib;
+
+/// DMA is as fast as a kernel for rows of this width, or for fewer rows than this.
+inline constexpr std::size_t min_dma_row = 64;
+inline constexpr std::size_t min_kernel_rows = 2048;
+/// From this many, narrow rows of pinned memory are worth packing on the host.
+inline constexpr std::size_t min_packed_rows = 32768;
+/// The host copies rows of this width as fast in any order.
+inline constexpr std::size_t wide_row = 1 * kib;
+
+/// Scattering and converting take more threads than a plain copy. Within a device they take it all.
+inline constexpr unsigned max_reshaping_blocks = 16;
+inline constexpr unsigned max_on_device_blocks = 1024;
+/// One warp copies a piece, so longer ones are cut to a size in this range.
+inline constexpr std::size_t min_warp_piece = 4 * kib;
+inline constexpr std::size_t max_warp_piece = 32 * kib;
+
+/// Where it can't stage, a conversion takes this many elements at a time through the driver.
+inline constexpr std::size_t unstaged_elements = 256 * kib;
+
+/// A call remembers this many allocations.
+inline constexpr std::size_t max_known_regions = 1024;
+/// Reading the process's mappings pays for a batch this long, once the driver has been asked about
+/// this many pageable pieces.
+inline constexpr std::size_t min_pieces_for_mappings = 1024;
+inline constexpr std::size_t pageable_queries_before_mappings = 16;
+
+/// Slots for a disk or a callback. A transfer is cut into this many, within the sizes below.
+inline constexpr std::size_t least_slots = 16;
+inline constexpr std::size_t min_slot = 256 * kib;
+inline constexpr std::size_t max_read_slot = 2 * mib;
+inline constexpr std::size_t max_write_slot = 4 * mib;
+inline constexpr std::size_t max_callback_slot = 2 * mib;
+inline constexpr std::size_t callback_ring = 8 * mib;
+/// A gap between two entries is cheaper to move than a second system call, up to this size.
+inline constexpr std::size_t max_bridged_gap = 64 * kib;
+/// A smaller file is worth keeping in the page cache.
+inline constexpr std::size_t min_direct_io = 8 * mib;
+/// A disk needs requests in flight, however few the CPUs.
+inline constexpr std::size_t min_read_threads = 4;
+inline constexpr std::size_t direct_write_threads = 8;
+/// An asynchronous save takes and frees host memory in parts of this size, and this much beyond the
+/// budget if other saves hold that.
+inline constexpr std::size_t max_snapshot = 256 * mib;
+inline constexpr std::size_t max_overdraft = 16 * mib;
+/// Each has a thread, and up to three open files.
+inline constexpr std::size_t max_pending_saves = 64;
+
+/// Without a kernel, each of the driver's calls and rows takes about this long, and a conversion
+/// loses a nanosecond on this many bytes.
+inline constexpr std::chrono::nanoseconds dma_call_time{2000};
+inline constexpr std::chrono::nanoseconds dma_row_time{2};
+inline constexpr std::size_t unaided_conversion_bytes_per_ns = 10;
+/// The driver does a copy of this size within a device by a kernel of its own.
+inline constexpr std::size_t sm_probe_bytes = 1 * mib;
+inline constexpr std::chrono::milliseconds sm_probe_patience{1};
+/// A blocking call waits for an SM for half of what DMA would take, within these bounds.
+inline constexpr std::chrono::microseconds min_sm_patience{100};
+inline constexpr std::chrono::milliseconds max_sm_patience{100};
+/// Each launch that can be called off starts with a round trip over the link. So the chunks of such
+/// a transfer ramp up from this share of it, or from this size.
+inline constexpr std::size_t revocable_chunks = 8;
+inline constexpr std::size_t max_first_launch = 4 * mib;
+/// With this many private streams in use, callers share one rather than make another.
+inline constexpr std::size_t spare_launch_streams = 4;
+
+inline constexpr std::size_t calibration_bytes = 8 * mib;
+inline constexpr int calibration_runs = 3;
+inline constexpr int max_kernel_slowdown = 2;
+
+/// A route lags if it keeps a copy waiting for longer, beyond what its bytes may take.
+inline constexpr std::chrono::microseconds tolerable_lag{150};
+inline constexpr std::size_t slowest_bytes_per_ns = 3;
+inline constexpr std::chrono::milliseconds lag_memory{1000};
+
+/// How workers wait; `worker_habits` explains each.
+inline constexpr std::chrono::microseconds worker_spin{30};
+inline constexpr std::chrono::microseconds last_worker_spin{500};
+inline constexpr std::chrono::microseconds low_latency_spin{1000000};
+inline constexpr std::chrono::microseconds long_preemption{700};
+inline constexpr std::chrono::microseconds crowded_memory{1000000};
+inline constexpr std::chrono::microseconds crowded_nap{35};
+inline constexpr std::chrono::microseconds long_piece{40};
+inline constexpr std::chrono::microseconds worker_time_slice{100};
+inline constexpr int wake_fan_out = 6;
+/// How long a waiting caller spins before it naps.
+inline constexpr std::chrono::microseconds caller_spin{2000};
+/// A waiting caller leaves the driver alone for this long before it asks about faults.
+inline constexpr std::chrono::microseconds fault_check_delay{200};
+
+}  // namespace detail::tuning
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/os/pages.hpp>
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Tells which parts of a file the page cache holds, without reading any. Linux calls all of a file
+/// cached unless the process owns it or could write to it.
+class cache_view {
+ public:
+  cache_view(int file, std::uint64_t size) {
+    void* const pages = ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file, 0);
+    if (pages != MAP_FAILED) pages_ = mapping(static_cast<std::byte*>(pages), unmap{size});
+  }
+
+  /// True too if it can't be told.
+  [[nodiscard]] bool holds_most_of(std::uint64_t offset, std::size_t bytes) const {
+    const std::size_t lead = offset % page_size();
+    std::vector<unsigned char> pages(round_up(lead + bytes, page_size()) / page_size());
+    if (!pages_ || ::mincore(pages_.get() + offset - lead, lead + bytes, pages.data()) != 0)
+      return true;
+    const auto cached =
+        std::count_if(pages.begin(), pages.end(), [](auto page) { return page & 1; });
+    return 2 * static_cast<std::size_t>(cached) > pages.size();
+  }
+
+ private:
+  mapping pages_;  // Never touched, so a file that shrinks raises no signal.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

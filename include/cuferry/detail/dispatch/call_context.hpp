@@ -1,0 +1,155 @@
+#pragma once
+
+#include <cuferry/detail/cuda/pointer.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/dispatch/call_options.hpp>
+#include <cuferry/detail/dispatch/route.hpp>
+#include <cuferry/detail/engine/default_engines.hpp>
+#include <cuferry/detail/kernels/table.hpp>
+#include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/error.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where one call runs. While it lives, that context is current.
+class venue {
+ public:
+  /// `touched` holds the devices of the call's memory, as far as they are known yet. If it
+  /// `stays_local`, the driver can't simply do the work from another GPU's stream than the first
+  /// one's.
+  CUFERRY_PER_BINARY venue(const char* name, const options& policy, mode call_mode,
+                           const device_set& touched, bool stays_local)
+      : call(name),
+        how(policy),
+        wait(call_mode),
+        devices(touched),
+        kernels(registered_kernels()),
+        home(choose_context(touched.first(), stays_local)),
+        scope(home),
+        engine(how.engine ? checked_engine() : default_engines::instance().of(home)),
+        capturing(is_capturing(how.stream)) {
+    if (how.wanted == route::kernel) require_kernels();
+  }
+
+  [[noreturn]] void refuse_capture() const {
+    throw error(
+        cudaErrorStreamCaptureUnsupported, cuda_category(),
+        text("cuferry::%s: a graph can hold only an _async copy, and only of pinned or device"
+             " memory; a conversion needs its kernel too",
+             call));
+  }
+
+  [[nodiscard]] copy_facts facts_of(memory_kind dst, memory_kind src, std::size_t bytes) const {
+    return {dst, src, bytes, wait == mode::blocking, how.wanted, how.urgency};
+  }
+
+  /// Whether GPU memory is one allocation on the stream's device. Otherwise chunks and kernels
+  /// could run unnoticed into a neighbour, where the driver can tell. Host memory always passes.
+  [[nodiscard]] bool is_local(const memory_info& side) const {
+    if (side.kind == memory_kind::device) return side.whole() && side.device == engine->device;
+    return side.kind != memory_kind::managed || side.whole();
+  }
+
+  /// Whether a kernel on the stream can reach that side, or else its slot.
+  [[nodiscard]] bool kernel_reaches(const memory_info& side, access_right needed) const {
+    if (side.kind == memory_kind::pageable) return true;
+    if (side.kind == memory_kind::pinned)
+      return is_mapped(side.data) && is_accessible(side, needed);
+    if (!is_local(side) ||
+        (side.owner != nullptr && side.owner != home.handle && side.owner != engine->owner.handle))
+      return false;
+    return side.kind == memory_kind::managed || is_accessible(side, needed);
+  }
+
+  [[nodiscard]] bool kernel_reaches(const memory_info& dst, const memory_info& src) const {
+    return kernel_reaches(dst, access_right::write) && kernel_reaches(src, access_right::read);
+  }
+
+  /// Whether a kernel may take over what DMA does badly.
+  [[nodiscard]] bool may_launch(const copy_facts& copy) const {
+    return (how.wanted != route::dma || !copy.crosses_link()) &&
+           has_kernels(copy.kernel_saving.count() > 0);
+  }
+
+  /// Whether the kernels are loaded. A load waits for every running kernel, and one of those may be
+  /// waiting for this very copy. So even a call that `would_gain` loads them only if its policy
+  /// asks for that, or if it is captured, since a graph keeps its route for every launch.
+  [[nodiscard]] bool has_kernels(bool would_gain) const {
+    if (would_gain && (how.load_kernels || capturing)) load_kernels();
+    return engine->kernels.loaded(kernels);
+  }
+
+  /// For a call that wants kernels whatever they save. A blocking one needs a free SM for that.
+  cudaError_t load_kernels() const {  // NOLINT(modernize-use-nodiscard): a call may do without
+    if (kernels == nullptr || engine->kernels.loaded(kernels)) return cudaSuccess;
+    return wait == mode::async ? engine->kernels.load(*kernels)
+                               : engine->kernels.try_load(*kernels);
+  }
+
+  const char* const call;
+  const options& how;
+  const mode wait;
+  const device_set devices;
+  const kernel_table* kernels;    ///< Null if there are none, or the call has given up on them.
+  std::optional<context> detour;  ///< The caller's context, where that is not `home`.
+  const context home;
+  const context_scope scope;
+  const std::shared_ptr<engine_state> engine;
+  const bool capturing;
+
+ private:
+  context choose_context(int device, bool stays_local) {
+    if (!is_default_stream(how.stream)) return context_of(how.stream);
+    const auto current = context::current();
+    if (!current) {
+      // Not the runtime's choice of device 0, on which it would start a context.
+      return device < 0 && how.engine ? how.engine->owner : context::of_device(device);
+    }
+    if (device < 0 || !stays_local || device == current_context_device()) return *current;
+    detour = current;
+    return context::of_device(device);
+  }
+
+  [[nodiscard]] std::shared_ptr<engine_state> checked_engine() const {
+    if (how.engine->owner.id == home.id) return how.engine;
+    if (how.engine->owner.id == resource_owner_of(home).id) return how.engine;
+    if (!how.engine->owner.alive()) throw how.engine->reset_error();
+    reject(call, text("the engine serves device %d, but the stream belongs elsewhere",
+                      how.engine->device));
+  }
+
+  void require_kernels() const {
+    if (kernels == nullptr) {
+      reject(call,
+             "route::kernel needs the copy kernels; include <cuferry/cuferry.cuh> in a .cu file");
+    }
+    const cudaError_t status = load_kernels();
+    if (status != cudaSuccess && status != cudaErrorNotReady)
+      fail(status, "loading the copy kernels");
+  }
+};
+
+inline device_set devices_of(const memory_info& dst, const memory_info& src) {
+  device_set devices;
+  devices.add(dst.device);
+  devices.add(src.device);
+  return devices;
+}
+
+/// For work that the driver can't do, managed memory counts as the device's.
+inline memory_kind side_kind(const memory_info& side) {
+  return side.kind == memory_kind::managed ? memory_kind::device : side.kind;
+}
+
+inline bool has_pageable(const memory_info& dst, const memory_info& src) {
+  return dst.kind == memory_kind::pageable || src.kind == memory_kind::pageable;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

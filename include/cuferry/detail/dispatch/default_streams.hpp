@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/dispatch/call_context.hpp>
+
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Each GPU has default streams of its own. This orders a call on one in that stream of every other
+/// GPU that it touches, and of the caller's current one. It never waits.
+class default_stream_links {
+ public:
+  CUFERRY_PER_BINARY explicit default_stream_links(const venue& where) : where_(where) {
+    if (where.detour && !link(*where.detour)) where.refuse_capture();
+    follow(where.devices);
+  }
+
+  /// Has the call's stream wait for the work that is on those devices' default streams now.
+  CUFERRY_PER_BINARY void follow(const device_set& devices) {
+    // A graph can't depend on work outside it, and a step's call has done this already.
+    if (!is_default_stream(where_.how.stream) || where_.capturing || where_.wait == mode::step)
+      return;
+    for (int device = 0; device < driver().device_count; ++device) {
+      if (device == where_.engine->device || !devices.contains(device) ||
+          followed_.contains(device)) {
+        continue;
+      }
+      followed_.add(device);
+      link(context::of_device(device));
+    }
+  }
+
+  /// Has all the streams that it follows wait for what the call has enqueued.
+  void lead() const {
+    if (others_.empty()) return;
+    const auto done = where_.engine->events.take();
+    record(done, where_.how.stream);
+    for (const context& other : others_) {
+      const context_scope scope(other);
+      wait_for(done);
+    }
+  }
+
+ private:
+  /// Returns false instead if the stream is being captured there.
+  CUFERRY_PER_BINARY bool link(const context& other) {
+    const auto engine = default_engines::instance().of(other);
+    event_pool::event reached;
+    {
+      const context_scope scope(other);
+      if (is_capturing(where_.how.stream)) return false;
+      reached = engine->events.take();
+      record(reached, where_.how.stream);
+    }
+    wait_for(reached);
+    others_.push_back(other);
+    return true;
+  }
+
+  /// The wait is for the event as it is now, so the event may be reused at once.
+  void wait_for(const event_pool::event& event) const {
+    check(driver().stream_wait_event(where_.how.stream, event.get(), 0),
+          "ordering two GPUs' streams");
+  }
+
+  const venue& where_;
+  device_set followed_;
+  std::vector<context> others_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/engine/state.hpp>
+#include <cuferry/detail/shapes/device_stage.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
+/// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
+inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const device_stage& stage,
+                                std::size_t yield_bytes, bool capturing) {
+  const auto can_gate = [&] { return engine.rings.can_gate(stage.stream) == fallback::none; };
+  const auto enqueue_open_gate = [&] {
+    stage.make_room();
+    check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
+  };
+  const std::size_t total = load.wire_bytes();
+  std::size_t step = stage.kernels != nullptr ? tuning::max_kernel_bytes : total;
+  if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
+
+  // The driver reads a small pinned source during the call if the stream itself is idle, even while
+  // one that it follows has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
+  if (stage.kernels == nullptr && load.facts.may_be_read_early() && !capturing &&
+      may_follow_others(stage.stream, engine.events)) {
+    if (can_gate()) {
+      enqueue_open_gate();
+    } else {
+      wait_for_earlier_work(stage.stream, engine.events);
+    }
+  }
+
+  const auto move_all = [&] {
+    for (std::size_t at = 0; at < total; at += step) {
+      const std::size_t bytes = std::min(step, total - at);
+      // The copy engine stays with a stream that has a copy ready. This makes it let go.
+      if (yield_bytes != 0 && stage.usage->should_yield(bytes, yield_bytes) && can_gate()) {
+        enqueue_open_gate();
+      }
+      load.move(stage, at, nullptr, bytes);
+    }
+  };
+  // A lone copy that the driver refuses leaves nothing to wait for.
+  const bool is_lone = stage.kernels == nullptr && load.facts.driver_calls == 1 && step == total;
+  if (is_lone || capturing) {
+    move_all();
+  } else {
+    stage.drain_on_failure(move_all);
+  }
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

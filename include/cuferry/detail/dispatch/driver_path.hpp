@@ -1,0 +1,154 @@
+#pragma once
+
+// Small blocking copies that we can't improve on skip the engine: after a pause, the cache misses
+// of finding that alone would make them measurably slower than the driver's own call.
+
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/cpu/line_copy.hpp>
+#include <cuferry/detail/cuda/device.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/dispatch/call_options.hpp>
+#include <cuferry/detail/dispatch/route.hpp>
+#include <cuferry/detail/engine/default_engines.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/segment.hpp>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <mutex>
+#include <optional>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+inline constexpr std::size_t never_staged_bytes =
+    std::min(tuning::min_staged_upload, tuning::min_staged_download);
+
+/// Whether the policy and the default engines would do no more with a flat copy of `bytes` than a
+/// plain `cudaMemcpy` does.
+CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait, std::size_t bytes) {
+  if (wait != mode::blocking || how.engine) return false;
+  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
+  return bytes < tuning::min_low_latency_copy || !default_engines::low_latency();
+}
+
+/// Whether the copy would have to follow the default stream of another GPU than the current one.
+inline bool involves_other_streams(const byte_copy& copy, CUstream stream) {
+  if (driver().device_count == 1 || !is_default_stream(stream)) return false;
+  CUdevice current = 0;
+  if (driver().context_device(&current) != CUDA_SUCCESS) return true;
+  const auto is_elsewhere = [&](const void* data) {
+    const int device = allocation_at(data).device;
+    return device >= 0 && device != current;
+  };
+  return is_elsewhere(copy.dst) || is_elsewhere(copy.src);
+}
+
+/// Runs `enqueue` and waits. Returns false, for the caller to find the cause or another way, if the
+/// driver doesn't take it as it is.
+///
+/// If there may be pageable memory, the stream must be idle. On a busy one the driver would read a
+/// source too early, and hold up other threads while it waits for a download.
+template <class Enqueue>
+bool try_with_driver(CUstream stream, bool maybe_pageable, const Enqueue& enqueue) {
+  const relaxed_capture relaxed;
+  if (!is_simple(stream)) return false;
+  // The legacy stream is also quick to read a pinned source, whatever other streams have yet to do.
+  const bool must_be_idle = maybe_pageable || stream == CU_STREAM_LEGACY;
+  if (must_be_idle && driver().stream_query(stream) != CUDA_SUCCESS) return false;
+  const bool enqueued = enqueue();
+  return driver().stream_synchronize(stream) == CUDA_SUCCESS && enqueued;
+}
+
+inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
+  return driver().memcpy_async(address_of(copy.dst), address_of(copy.src), copy.bytes, stream) ==
+         CUDA_SUCCESS;
+}
+
+/// The largest uploads that the driver sends among the stream's commands go faster by DMA from a
+/// pinned copy. But DMA can wait behind bulk, so after a slow one this declines for a while.
+CUFERRY_PER_BINARY inline bool try_bounced_upload(const byte_copy& copy, CUstream stream) {
+  using clock = std::chrono::steady_clock;
+  struct bounce_buffer {
+    std::mutex mutex;
+    std::optional<pinned_region> memory;
+    clock::time_point declines_until;
+  };
+  static auto* const bounce = new bounce_buffer;
+  if (copy.bytes < tuning::min_bounced_upload || copy.bytes > tuning::max_inline_upload ||
+      allocation_at(copy.src).kind != memory_kind::pageable ||
+      allocation_at(copy.dst).kind != memory_kind::device) {
+    return false;
+  }
+  const std::unique_lock lock(bounce->mutex, std::try_to_lock);
+  auto start = clock::now();
+  if (!lock || start < bounce->declines_until) return false;
+  const bool copied = try_with_driver(stream, true, [&] {
+    try {
+      if (!bounce->memory || !bounce->memory->is_pinned()) {
+        bounce->memory.emplace(context::of_device(current_device), tuning::max_inline_upload);
+        start = clock::now();
+      }
+    } catch (const error&) {
+      bounce->declines_until = start + tuning::lag_memory;
+      return false;
+    }
+    copy_lines(caching::bypass, bounce->memory->data(), copy.src, copy.bytes);
+    finish_lines();
+    return try_enqueue({copy.dst, bounce->memory->data(), copy.bytes}, stream);
+  });
+  if (copied && clock::now() - start > tuning::tolerable_lag) {
+    bounce->declines_until = start + tuning::lag_memory;
+  }
+  return copied;
+}
+
+CUFERRY_PER_BINARY inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
+  if (involves_other_streams(copy, stream)) return false;
+  if (try_bounced_upload(copy, stream)) return true;
+  if (stream == CU_STREAM_LEGACY) return try_legacy_copy(copy);
+  return try_with_driver(stream, true, [&] { return try_enqueue(copy, stream); });
+}
+
+/// For a batch that is so short that sorting it out would cost more than it gains. It is valid.
+inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream stream) {
+  if (count > tuning::max_plain_batch) return false;
+  std::array<byte_copy, tuning::max_plain_batch> list{};
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (pieces[i].bytes == 0) return false;
+    list.at(i) = as_bytes(pieces[i]);
+    bytes += pieces[i].bytes;
+    if (bytes >= never_staged_bytes || involves_other_streams(list.at(i), stream)) return false;
+  }
+  // The first piece stands for all. Where they are tiny uploads, its source doesn't even matter.
+  const allocation dst = allocation_at(pieces->dst);
+  const bool tiny = bytes <= count * tuning::max_batched_inline && !is_default_stream(stream);
+  allocation src{{}, dst.kind == memory_kind::device ? memory_kind::pinned : memory_kind::device};
+  if (dst.kind == memory_kind::device ? !tiny : dst.kind != memory_kind::pageable)
+    src = allocation_at(pieces->src);
+  const bool all_known = std::all_of(pieces, pieces + count, [&](const segment& each) {
+    return dst.range.contains(address_of(each.dst)) && src.range.contains(address_of(each.src));
+  });
+
+  copy_facts like{dst.kind, src.kind, bytes, true};
+  like.driver_calls = count;
+  const bool batched = !is_default_stream(stream) && batch_beats_loop(like);
+  if (!batched &&
+      (like.has(memory_kind::pageable) ? may_be_staged(like) : !suits_dma(count, bytes, false))) {
+    return false;
+  }
+  return try_with_driver(stream, !all_known, [&] {
+    if (batched && batches_copies(current_context_device())) {
+      return enqueue_batch(list.data(), count, stream) == CUDA_SUCCESS;
+    }
+    return std::all_of(list.begin(), list.begin() + count,
+                       [&](const byte_copy& each) { return try_enqueue(each, stream); });
+  });
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/cuda/context.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/engine/lag_watch.hpp>
+#include <cuferry/detail/os/backoff.hpp>
+#include <cuferry/detail/workers/worker_team.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where a staged transfer's host stage runs.
+struct posted_job {
+  std::shared_ptr<job> work;
+  lane* where = nullptr;
+  crew* workers = nullptr;
+  shared_event done{};  ///< The ring keeps it too, to tell when its memory is free.
+};
+
+/// Follows one enqueued transfer to its end, after which nothing touches the caller's memory. The
+/// engine must outlive it, and one thread at a time may use it.
+class operation {
+ public:
+  using seconds = std::chrono::duration<double>;
+
+  /// One that has ended well.
+  operation() = default;
+
+  /// `done` was recorded after a transfer that has no job.
+  operation(const context& owner, event_pool::event done)
+      : owner_(owner), done_(std::move(done)), status_(CUDA_ERROR_NOT_READY) {}
+
+  operation(const context& owner, posted_job staged)
+      : owner_(owner), staged_(std::move(staged)), status_(CUDA_ERROR_NOT_READY) {}
+
+  CUFERRY_OUT_OF_LINE operation(operation&&) noexcept = default;
+  CUFERRY_OUT_OF_LINE operation& operator=(operation&&) noexcept = default;
+  CUFERRY_OUT_OF_LINE ~operation() = default;
+
+  /// Has whoever waits for the transfer measure its lag.
+  void watch(owned<lag_watch> lag) { watch_ = std::move(lag); }
+
+  [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
+
+  /// Whether it is no more than an event, so that any later one on its stream can stand for it.
+  [[nodiscard]] bool is_plain() const { return done_ && !watch_ && !earlier_; }
+
+  /// Whether workers may yet touch the caller's memory.
+  [[nodiscard]] bool needs_workers() const {
+    return earlier_ || (staged_.work && !staged_.work->released());
+  }
+
+  /// Makes this stand for `earlier` too, which may be on another stream.
+  void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
+
+  [[nodiscard]] bool ended() const { return !earlier_ && status_ != CUDA_ERROR_NOT_READY; }
+
+  /// Whether it has ended by now, well or not.
+  bool poll() { return look(true); }
+
+  /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
+  bool wait_for(seconds limit = seconds::max()) {
+    return wait_until(limit, [] { return false; });
+  }
+
+  /// Waits until the workers have let go of the caller's memory, while the stream may go on.
+  void wait_for_host_stage() {
+    wait_until(seconds::max(), [this] { return !staged_.work || staged_.work->released(); });
+  }
+
+  /// Makes the workers let go while the process exits, with no CUDA call.
+  void abandon() const {
+    for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
+      if (each->staged_.work && !each->staged_.work->released()) each->staged_.where->close();
+    }
+  }
+
+  /// These are for an operation that has ended.
+  [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
+
+  /// A device reset takes along the event that alone could tell how the last DMA went.
+  [[nodiscard]] bool surely_failed() const {
+    return failed() && (status_ != CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+                        (staged_.work && staged_.work->cut_short()));
+  }
+
+  [[nodiscard]] CUFERRY_COLD error failure() const {
+    return process::surely([&] { return cuda_error(status_, "a transfer did not complete"); });
+  }
+
+ private:
+  template <class Enough>
+  bool wait_until(seconds limit, const Enough& enough) {
+    if (ended()) return true;
+    const bool limited = limit != seconds::max();
+    const auto start = limited ? backoff::clock::now() : backoff::clock::time_point();
+    backoff idle(tuning::caller_spin);
+    while (!enough()) {
+      const seconds left = limited ? limit - seconds(backoff::clock::now() - start) : limit;
+      const bool last_look = left <= seconds::zero();
+      // A GPU fault shows only in a CUDA call. Flags just stop coming.
+      if (look(last_look || idle.waited() >= tuning::fault_check_delay)) return true;
+      if (last_look) return false;
+      if (help()) {
+        idle.reset();
+      } else if (!idle.spin()) {
+        std::this_thread::sleep_for(std::min<seconds>(idle.nap_time(), left));
+      } else if (staged_.work && !staged_.work->released()) {
+        staged_.workers->lend_cpu();
+      }
+    }
+    return true;
+  }
+
+  /// Runs a piece of any of the jobs, if one is ready.
+  [[nodiscard]] bool help() const {
+    for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
+      const posted_job& staged = each->staged_;
+      if (staged.work && !staged.work->released() && staged.workers->help(*staged.where))
+        return true;
+    }
+    return false;
+  }
+
+  /// The earliest operations are looked at first, and dropped once they have ended.
+  bool look(bool for_faults) {
+    while (earlier_) {
+      operation* follower = this;
+      while (follower->earlier_->earlier_) follower = follower->earlier_.get();
+      operation& earliest = *follower->earlier_;
+      if (!earliest.look_alone(for_faults)) return false;
+      follower->earlier_status_ = earliest.status_;
+      follower->earlier_.reset();
+    }
+    return look_alone(for_faults);
+  }
+
+  bool look_alone(bool for_faults) {
+    if (status_ == CUDA_ERROR_NOT_READY) {
+      const auto now = watch_ ? backoff::clock::now() : backoff::clock::time_point();
+      const job* const work = staged_.work.get();
+      const bool released = work == nullptr || work->released();
+      // A download is over once the workers are done, which they tell without a CUDA call.
+      if (work != nullptr && released && work->way == direction::download && !work->cut_short()) {
+        status_ = CUDA_SUCCESS;
+      } else if (released || for_faults) {
+        check_event();
+      }
+      const bool running = status_ == CUDA_ERROR_NOT_READY;
+      if (watch_ && owner_.alive()) running ? watch_->seen_running(now) : watch_->report();
+      if (running) return false;
+    }
+    if (status_ == CUDA_SUCCESS) status_ = earlier_status_;
+    return true;
+  }
+
+  void check_event() {
+    CUresult status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (owner_.alive()) {
+      // An event knows its context, so that need not be current.
+      const relaxed_capture relaxed;
+      status = driver().event_query(staged_.work ? staged_.done.get() : done_.get());
+    }
+    if (status == CUDA_ERROR_NOT_READY) return;
+    if (staged_.work) {
+      // The stream may be done with a download that its caller has yet to drain.
+      if (status == CUDA_SUCCESS && !staged_.work->released()) return;
+      if (status != CUDA_SUCCESS) staged_.where->cancel(*staged_.work);
+      // Only the process's exit cuts a job short while its stream is sound.
+      if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
+    }
+    status_ = status;
+  }
+
+  context owner_;
+  event_pool::event done_;
+  posted_job staged_;
+  owned<lag_watch> watch_;
+  owned<operation> earlier_;
+  CUresult status_ = CUDA_SUCCESS;
+  CUresult earlier_status_ = CUDA_SUCCESS;  // Of the earlier operations that have been dropped.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/route.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+struct copy_facts {
+  memory_kind dst;
+  memory_kind src;
+  std::size_t bytes;
+  bool blocking;
+  route wanted = route::automatic;
+  priority urgency = priority::normal;
+  bool needs_kernel = false;  ///< Its shape calls for a kernel, and there is one that reaches it.
+  bool needs_host = false;    ///< The CPU reshapes it, even if no side is pageable.
+  std::size_t driver_calls = 1;  ///< What the driver would make of it.
+  std::size_t driver_rows = 0;
+  std::chrono::nanoseconds kernel_saving{};  ///< About what its shape would lose without a kernel.
+
+  /// Whether it is one plain call for the driver.
+  [[nodiscard]] bool is_flat() const {
+    return driver_calls == 1 && driver_rows == 0 && !needs_kernel && !needs_host;
+  }
+
+  /// The size from which a blocking flat copy is staged.
+  [[nodiscard]] std::size_t least_staged(bool workers_awake) const {
+    if (workers_awake) return tuning::min_low_latency_copy;
+    return way() == direction::upload ? tuning::min_staged_upload : tuning::min_staged_download;
+  }
+
+  [[nodiscard]] bool has(memory_kind kind) const { return dst == kind || src == kind; }
+
+  [[nodiscard]] bool passes_through_cpu() const { return needs_host || has(memory_kind::pageable); }
+
+  [[nodiscard]] bool crosses_link() const {
+    return has(memory_kind::device) && (has(memory_kind::pageable) || has(memory_kind::pinned));
+  }
+
+  /// Whether the driver's own copy passes bulk, needing neither a copy engine's turn nor an SM.
+  [[nodiscard]] bool passes_inline() const {
+    return blocking && src == memory_kind::pageable && bytes <= tuning::max_inline_upload &&
+           driver_calls == 1 && driver_rows == 0;
+  }
+
+  /// Whether the driver might send a pinned source among the stream's commands.
+  [[nodiscard]] bool may_be_read_early() const {
+    return src == memory_kind::pinned && (bytes <= tuning::max_inline_upload || driver_calls > 1);
+  }
+
+  /// For a copy that crosses the link.
+  [[nodiscard]] direction way() const {
+    return dst == memory_kind::device ? direction::upload : direction::download;
+  }
+};
+
+/// What an engine knows, for one direction.
+struct engine_facts {
+  bool has_kernels = false;
+  bool reachable = true;        ///< A kernel could reach all of this copy's memory.
+  bool kernel_is_fast = false;  ///< As calibrated.
+  bool own_bulk_ahead = false;  ///< On another stream, and on the copy engine that this would use.
+  bool kernel_lags = false;     ///< Lately.
+  route favourite = route::kernel;  ///< Whichever has lately kept urgent copies waiting less.
+};
+
+/// Whether DMA moves `bytes` in that many parts about as fast as a kernel would. They are `batched`
+/// if one call takes them all.
+inline bool suits_dma(std::size_t parts, std::size_t bytes, bool batched) {
+  return parts <= (tuning::kernel_start_cost + bytes / tuning::kernel_loss) /
+                      (batched ? tuning::batched_part_cost : tuning::dma_part_cost);
+}
+
+/// About how long DMA takes for that many calls and rows, beyond the time of their bytes.
+inline std::chrono::nanoseconds dma_overhead(std::size_t calls, std::size_t rows) {
+  constexpr std::size_t most = std::size_t{1} << 32;  // Far beyond any patience, and no overflow.
+  return tuning::dma_call_time * static_cast<long>(std::min(calls, most)) +
+         tuning::dma_row_time * static_cast<long>(std::min(rows, most));
+}
+
+/// How a side counts beside the `other`. Managed memory takes staged copies as the device's does.
+inline memory_kind kind_beside(memory_kind other, memory_kind own) {
+  return own == memory_kind::managed && other == memory_kind::pageable ? memory_kind::device : own;
+}
+
+/// Whether the driver does its calls sooner as one batch. There it sends every small upload among
+/// the stream's commands, which takes long unless they are tiny.
+inline bool batch_beats_loop(const copy_facts& copy) {
+  const std::size_t each = copy.bytes / copy.driver_calls;
+  if (copy.dst != memory_kind::device) return copy.dst != memory_kind::pageable;
+  if (copy.src == memory_kind::pageable) return each <= tuning::max_batched_pageable;
+  return copy.src != memory_kind::pinned || each <= tuning::max_batched_inline ||
+         each > tuning::max_inline_pinned;
+}
+
+struct route_choice {
+  route via;
+  const char* reason;
+};
+
+/// Whether `choose_route` looks at the traffic, which takes CUDA calls to find out.
+inline bool minds_traffic(const copy_facts& copy) {
+  return copy.urgency == priority::urgent && copy.wanted == route::automatic &&
+         !copy.passes_inline();
+}
+
+inline route_choice choose_route(const copy_facts& copy, const engine_facts& engine) {
+  if (copy.needs_kernel) return {route::kernel, "DMA can't scatter or convert this"};
+  if (!copy.crosses_link())
+    return {route::dma, "only the driver copies between these kinds of memory"};
+  if (copy.wanted == route::dma) return {route::dma, "the policy asks for DMA"};
+  if (copy.wanted == route::automatic && copy.passes_inline()) {
+    return {route::dma, "the driver sends a small pageable upload inline, which passes bulk"};
+  }
+  if (copy.wanted == route::automatic && !minds_traffic(copy)) {
+    return {route::dma, "DMA is the default, because it leaves the SMs to other work"};
+  }
+  if (!engine.has_kernels) {
+    return {route::dma,
+            "no copy kernels are loaded; include <cuferry/cuferry.cuh> in a .cu file, and call "
+            "prepare()"};
+  }
+  if (!engine.reachable) return {route::dma, "a kernel on this stream can't reach the memory"};
+  if (copy.wanted == route::kernel) return {route::kernel, "the policy asks for a kernel"};
+  if (copy.bytes > tuning::max_small_copy && !engine.kernel_is_fast) {
+    return {route::dma, "the copy is large, and prepare() has not found the kernels fast here"};
+  }
+  if (engine.own_bulk_ahead && !engine.kernel_lags) {
+    return {route::kernel, "DMA would wait behind this engine's bulk"};
+  }
+  if (engine.favourite == route::dma) return {route::dma, "kernels have lately waited for an SM"};
+  return {route::kernel, "a kernel passes other copies, and has lately waited no longer than DMA"};
+}
+
+enum class path {
+  direct,        ///< Straight between the two buffers, in stream order.
+  after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory early.
+  at_once,       ///< Give the driver a pageable source that is ready, without waiting for anything.
+  staged,        ///< Through the pipeline.
+};
+
+/// `staging_pays()` tells whether staging can beat one blocking driver call now. It is asked only
+/// if that matters.
+template <class Pays>
+path choose_path(const copy_facts& copy, route via, bool workers_awake, const Pays& staging_pays) {
+  if (!copy.passes_through_cpu()) return path::direct;
+  if (!copy.crosses_link()) return path::after_stream;
+  if (!copy.blocking || via == route::kernel) return path::staged;
+  if (copy.urgency == priority::urgent)
+    return copy.passes_inline() ? path::after_stream : path::staged;
+  const bool upload = copy.way() == direction::upload;
+  const std::size_t overhead =
+      (copy.driver_calls - 1) * (upload ? tuning::upload_call_cost : tuning::download_call_cost) +
+      copy.driver_rows * tuning::driver_row_cost;
+  if (copy.bytes + overhead < copy.least_staged(workers_awake)) return path::after_stream;
+  return overhead > copy.bytes || staging_pays() ? path::staged : path::after_stream;
+}
+
+/// Whether an engine with the default settings may stage a blocking copy.
+inline bool may_be_staged(const copy_facts& copy) {
+  return choose_path(copy, route::dma, false, [] { return true; }) == path::staged;
+}
+
+/// The bytes of DMA after which a copy's stream lets other streams' through; zero for never.
+/// `link_rate` is in bytes a second.
+inline std::size_t yield_bytes(const copy_facts& copy, route via, double link_rate) {
+  if (!copy.crosses_link() || via != route::dma || copy.urgency == priority::urgent) return 0;
+  const std::chrono::duration<double> turn =
+      copy.urgency == priority::background ? tuning::background_turn : tuning::normal_turn;
+  return std::max(tuning::min_chunk,
+                  floor_power_of_two(static_cast<std::size_t>(link_rate * turn.count())));
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

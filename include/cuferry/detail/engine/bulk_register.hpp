@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cuferry/detail/common/copy_types.hpp>
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/engine/lag_history.hpp>
+#include <cuferry/detail/os/spin_lock.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <list>
+#include <mutex>
+#include <optional>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// An engine's own bulk that may still be running. Its context must be current in every call.
+class bulk_register {
+  struct entry {
+    unsigned long long stream_id;
+    direction way;
+    route via;
+    event_pool::event end;
+    bool enqueued;
+  };
+
+  struct mark_end {
+    bulk_register* owner;
+    CUstream stream;
+    void operator()(entry* bulk) const {
+      // If this fails the bulk counts as over, which costs a small copy only time.
+      driver().event_record(bulk->end.get(), stream);
+      const std::scoped_lock lock(owner->mutex_);
+      bulk->enqueued = true;
+    }
+  };
+
+ public:
+  /// Hold it while enqueuing. The bulk ends where the stream is when it is destroyed.
+  using ticket = owned<entry, mark_end>;
+
+  ticket add(direction way, route via, CUstream stream, event_pool& events) {
+    entry bulk{id_of(stream), way, via, events.take(), false};
+    const std::scoped_lock lock(mutex_);
+    // Earlier bulk on the same stream ends sooner, so this entry stands for it too.
+    entries_.remove_if([&](const entry& each) {
+      const bool same = each.stream_id == bulk.stream_id && each.way == way && each.via == via;
+      return (same && each.enqueued) || has_ended(each);
+    });
+    return {&entries_.emplace_back(std::move(bulk)), mark_end{this, stream}};
+  }
+
+  bool any() {
+    return any_that([](const entry&) { return true; });
+  }
+
+  /// Whether DMA is going `way`, or either way for `nullopt`, on another stream than `beside`.
+  bool any_dma(std::optional<direction> way, unsigned long long beside) {
+    return any_that([&](const entry& each) {
+      return each.via == route::dma && each.stream_id != beside &&
+             each.way == way.value_or(each.way);
+    });
+  }
+
+ private:
+  template <class Predicate>
+  bool any_that(const Predicate& matches) {
+    const std::scoped_lock lock(mutex_);
+    entries_.remove_if(has_ended);
+    return std::any_of(entries_.begin(), entries_.end(), matches);
+  }
+
+  static bool has_ended(const entry& bulk) { return bulk.enqueued && is_over(bulk.end.get()); }
+
+  std::mutex mutex_;
+  std::list<entry> entries_;
+};
+
+/// A `lag_history` for each direction that threads can share.
+class lag_record {
+ public:
+  void note(direction way, route via, lag_history::clock::duration lag) {
+    const auto now = lag_history::clock::now();
+    const std::scoped_lock lock(lock_);
+    histories_.at(static_cast<std::size_t>(way)).note(via, lag, now);
+  }
+
+  lag_history of(direction way) {
+    const std::scoped_lock lock(lock_);
+    return histories_.at(static_cast<std::size_t>(way));
+  }
+
+ private:
+  spin_lock lock_;
+  std::array<lag_history, 2> histories_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,196 @@
+#pragma once
+
+// How a blocking call uses kernels without depending on a free SM.
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/cuda/scratch.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/kernels/permit.hpp>
+#include <cuferry/detail/os/backoff.hpp>
+#include <cuferry/detail/pinned/region.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <list>
+#include <mutex>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Thrown when a blocking call gives up on a kernel. Nothing of that launch or any earlier one
+/// still touches memory, so the call can start over by DMA.
+struct no_free_sm : std::exception {};
+
+/// A private stream whose kernels either start soon or are called off. One thread at a time uses
+/// it.
+///
+/// Anything that is enqueued behind a kernel which waits for an SM blocks a hardware queue that
+/// other streams share. So a launch returns only once all of its blocks have entered, and a kernel
+/// that is called off stays alone on the stream until it has had its turn.
+class launch_stream {
+ public:
+  using clock = backoff::clock;
+
+  CUFERRY_COLD explicit launch_stream(const context& owner)
+      : memory_(owner, sizeof(launch_board)),
+        board_(*reinterpret_cast<launch_board*>(memory_.data())),
+        alias_(reinterpret_cast<launch_board*>(device_alias(memory_.data()))),
+        stream_(create_private_stream(owner)) {}
+
+  [[nodiscard]] CUstream get() const { return stream_.get(); }
+
+  /// Calls `enqueue(permit)`, which launches a kernel of that many `blocks`.
+  /// @throws no_free_sm if no further block could start for as long as `patience`.
+  template <class Enqueue>
+  void launch(unsigned blocks, const Enqueue& enqueue) {
+    const launch_record next{last_.ticket + 2, blocks};
+    enqueue(launch_permit{alias_, next.ticket});
+    wait_until_none_is_inside(std::exchange(last_, next));
+
+    const auto runnable = clock::now();
+    auto progressed = runnable;
+    for (unsigned entered = 0; entered < blocks;) {
+      // The clock is read first, so that this thread's own preemption never revokes a launch.
+      const auto now = clock::now();
+      const unsigned before = entered;
+      while (entered < blocks && observe(board_.blocks[entered]) - next.ticket < 2) ++entered;
+      if (entered > before) progressed = now;
+      longest_wait = std::max(longest_wait, progressed - runnable);
+      if (now - progressed > patience) revoke(runnable);
+    }
+  }
+
+  /// Whether the last kernel has run, with or without doing its work.
+  [[nodiscard]] bool has_finished() const {
+    return std::all_of(
+        board_.blocks, board_.blocks + last_.blocks,
+        [&](const std::uint32_t& block) { return observe(block) == last_.ticket + 1; });
+  }
+
+  /// For how long a kernel that was called off has been waiting for an SM. Zero if none is.
+  [[nodiscard]] clock::duration stuck_for(clock::time_point now) const {
+    return last_.revoked && !has_finished() ? now - last_.runnable : clock::duration::zero();
+  }
+
+  clock::duration patience{};
+  clock::duration longest_wait{};  ///< For an SM, since the user last set it.
+
+ private:
+  struct launch_record {
+    std::uint32_t ticket = 0;
+    unsigned blocks = 0;
+    bool revoked = false;
+    clock::time_point runnable{};  ///< Set only if it was revoked.
+  };
+
+  [[noreturn]] void revoke(clock::time_point runnable) {
+    publish(board_.revoked, last_.ticket);
+    last_.revoked = true;
+    last_.runnable = runnable;
+    longest_wait = clock::now() - runnable;
+    wait_until_none_is_inside(last_);
+    throw no_free_sm();
+  }
+
+  /// A block that has entered leaves without anybody's help, unless the GPU faults.
+  void wait_until_none_is_inside(const launch_record& awaited) const {
+    backoff wait(tuning::caller_spin);
+    for (unsigned block = 0; block < awaited.blocks; ++block) {
+      for (; observe(board_.blocks[block]) == awaited.ticket; wait.pause()) {
+        if (wait.waited() >= tuning::fault_check_delay) check_for_fault(get());
+      }
+    }
+  }
+
+  pinned_region memory_;
+  launch_board& board_;
+  launch_board* alias_;
+  private_stream stream_;
+  launch_record last_;
+};
+
+/// An engine's launch streams, made on first need. Thread-safe.
+class launch_stream_pool {
+  struct entry {
+    explicit entry(const context& owner) : stream(owner) {}
+
+    launch_stream stream;
+    bool taken = true;
+  };
+
+  struct give_back {
+    launch_stream_pool* pool;
+    bool* taken;
+    void operator()(launch_stream*) const {
+      const std::scoped_lock lock(pool->mutex_);
+      *taken = false;
+    }
+  };
+
+ public:
+  /// It may go while the stream's last kernel is still running.
+  using lease = owned<launch_stream, give_back>;
+
+  explicit launch_stream_pool(const context& owner) : owner_(owner) {}
+
+  /// A stream that waits for an SM for `patience`.
+  /// @throws no_free_sm if an earlier kernel has waited for longer already, or none can be had.
+  lease take(launch_stream::clock::duration patience) {
+    entry* chosen = choose(patience);
+    if (chosen == nullptr) chosen = &add();
+    chosen->stream.patience = patience;
+    chosen->stream.longest_wait = {};
+    return {&chosen->stream, {this, &chosen->taken}};
+  }
+
+  /// Makes the first stream now. If that fails, the first call that needs one tries again.
+  void prepare() {
+    try {
+      take(launch_stream::clock::duration::max());
+    } catch (const no_free_sm&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+ private:
+  /// Null if a new stream is better than any that is free.
+  entry* choose(launch_stream::clock::duration patience) {
+    const std::scoped_lock lock(mutex_);
+    const auto now = launch_stream::clock::now();
+    entry* chosen = nullptr;
+    std::size_t stuck = 0;
+    for (entry& each : entries_) {
+      if (each.taken) continue;
+      const auto waited = each.stream.stuck_for(now);
+      stuck += waited.count() > 0 ? 1U : 0U;
+      if (waited > patience || stuck == tuning::spare_launch_streams) throw no_free_sm();
+      if (waited.count() > 0 || (chosen != nullptr && chosen->stream.has_finished())) continue;
+      if (each.stream.has_finished() || entries_.size() >= tuning::spare_launch_streams)
+        chosen = &each;
+    }
+    if (chosen != nullptr) chosen->taken = true;
+    return chosen;
+  }
+
+  CUFERRY_COLD entry& add() {
+    std::list<entry> added;
+    try {
+      added.emplace_back(owner_);
+    } catch (const error&) {
+      throw no_free_sm();  // The system may refuse to pin, which DMA can do without.
+    }
+    const std::scoped_lock lock(mutex_);
+    entries_.splice(entries_.end(), added);
+    return entries_.back();
+  }
+
+  const context owner_;
+  std::mutex mutex_;
+  std::list<entry> entries_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cuferry/detail/entry/overlap.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/shapes/strides.hpp>
+#include <cuferry/error.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+[[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
+                                          const std::string& cause) {
+  reject(call, text("dimension %zu: %s", index, cause.c_str()));
+}
+
+[[noreturn]] inline void reject_overlapping_elements(const char* call) {
+  reject(call, "the destination's strides make its elements overlap");
+}
+
+/// Adds `count * size` to `total`, and tells whether that can still be addressed.
+inline bool add_within_reach(std::size_t& total, std::size_t count, std::size_t size) {
+  std::size_t product = 0;
+  return !__builtin_mul_overflow(count, size, &product) &&
+         !__builtin_add_overflow(total, product, &total) && total <= PTRDIFF_MAX;
+}
+
+/// The shape of a 2D copy.
+inline strides pitched(const char* call, std::size_t width, const dimension& rows) {
+  for (const stride_of side : {dst_side, src_side}) {
+    const char* const name = side == dst_side ? "destination" : "source";
+    std::size_t span = width;
+    if (width > rows.*side) {
+      reject(call,
+             text("the width is %zu, but the %s's pitch is only %zu", width, name, rows.*side));
+    }
+    if (width != 0 && rows.extent != 0 && !add_within_reach(span, rows.extent - 1, rows.*side)) {
+      reject(call, text("the height, %zu, times the %s's pitch, %zu, overflows", rows.extent, name,
+                        rows.*side));
+    }
+  }
+  return {width, {rows}};
+}
+
+/// Takes any numbers, with the dimensions in the caller's order. Tells whether there is anything to
+/// copy.
+inline bool validate_strides(const char* call, const strides& shape) {
+  const auto is_empty = [](const dimension& each) { return each.extent == 0; };
+  if (shape.width == 0 || std::any_of(shape.dims.begin(), shape.dims.end(), is_empty)) return false;
+  std::size_t bytes = shape.width;
+  std::size_t dst_span = shape.width;
+  std::size_t src_span = shape.width;
+  for (std::size_t i = 0; i < shape.dims.size(); ++i) {
+    const auto [extent, dst_stride, src_stride] = shape.dims[i];
+    if (!add_within_reach(dst_span, extent - 1, dst_stride) ||
+        !add_within_reach(src_span, extent - 1, src_stride) ||
+        !add_within_reach(bytes, extent - 1, bytes)) {
+      reject_dimension(call, i, text("the extent, %zu, times a stride overflows", extent));
+    }
+    if (extent > 1 && dst_stride == 0) {
+      reject_dimension(call, i, "the destination's stride is zero, so its elements overlap");
+    }
+  }
+  if (bytes > dst_span) reject_overlapping_elements(call);
+  return true;
+}
+
+/// For a valid shape, whose dimensions are in the order of the destination's strides.
+inline void validate_no_overlap(const char* call, const void* dst, const void* src,
+                                const strides& shape) {
+  if (destination_overlaps_itself(shape)) reject_overlapping_elements(call);
+  if (sides_overlap(address_of(dst), address_of(src), shape)) {
+    reject(call,
+           text("the two sides overlap: they start %zu bytes apart, and their rows share bytes;"
+                " copy through a separate buffer",
+                distance_between(dst, src)));
+  }
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

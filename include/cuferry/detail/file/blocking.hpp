@@ -1,0 +1,174 @@
+#pragma once
+
+// The blocking file calls.
+
+#include <cuferry/detail/disk/atomic_replace.hpp>
+#include <cuferry/detail/disk/cache_view.hpp>
+#include <cuferry/detail/disk/file_order.hpp>
+#include <cuferry/detail/disk/open_file.hpp>
+#include <cuferry/detail/file/io_threads.hpp>
+#include <cuferry/detail/file/layout.hpp>
+#include <cuferry/detail/file/windows.hpp>
+#include <cuferry/detail/file/writer.hpp>
+#include <cuferry/detail/staging/pumped_path.hpp>
+#include <cuferry/file_types.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A file's entries on their way through slots, a window in each.
+class staged_windows {
+ public:
+  CUFERRY_PER_BINARY staged_windows(const char* call, const options& how, const file_layout& layout,
+                                    std::size_t max_slot, std::size_t bridged)
+      : call_(call),
+        how_(how),
+        layout_(layout),
+        ring_(call, how, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
+              page_size()),
+        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
+
+  /// Runs `move(buffer, window)` for each window on up to `threads` threads. That comes before the
+  /// link in an upload, and after it in a download.
+  template <class Move>
+  CUFERRY_PER_BINARY void run(direction way, std::size_t threads, const file_options& settings,
+                              const Move& move) const {
+    const bool upload = way == direction::upload;
+    link_stage link(call_, how_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
+      layout_.list(windows_[i], buffer(i), way, false, pieces);
+    });
+    threads = std::min({threads, ring_.count(), windows_.size()});
+    io_team disk(windows_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
+      if (upload) move(buffer(i), windows_[i]);
+      copy_host_parts(i, way);
+      if (!upload) move(buffer(i), windows_[i]);
+    });
+    std::uint64_t done = 0;
+    const auto report = [&](std::size_t i) {
+      if (settings.progress)
+        call_back(settings.progress, done += windows_[i].payload, layout_.bytes);
+    };
+    if (upload) {
+      drive(windows_.size(), ring_.count(), disk, link, report);
+    } else {
+      drive(windows_.size(), ring_.count(), link, disk, report);
+    }
+    if (windows_.empty() && settings.progress) call_back(settings.progress, done, done);
+  }
+
+  [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.power().threads; }
+
+ private:
+  [[nodiscard]] std::byte* buffer(std::size_t i) const {
+    return ring_[i] + windows_[i].offset % page_size();
+  }
+
+  /// In a download it clears the gaps too, which still hold other transfers' bytes.
+  void copy_host_parts(std::size_t i, direction way) const {
+    if (way == direction::download) layout_.clear_gaps(windows_[i], buffer(i));
+    for_each_part(layout_.entries, windows_[i], [&](const file_part& part) {
+      std::byte* const staged = buffer(i) + (part.offset - windows_[i].offset);
+      if (!part.on_host) return;
+      if (way == direction::upload) {
+        std::memcpy(part.data, staged, part.bytes);
+      } else {
+        std::memcpy(staged, part.data, part.bytes);
+      }
+    });
+  }
+
+  const char* call_;
+  const options& how_;
+  const file_layout& layout_;
+  slot_ring ring_;
+  std::vector<window> windows_;
+};
+
+inline file_ranges ranges_of(const file_layout& layout) {
+  file_ranges ranges;
+  for (const file_part& entry : layout.entries) ranges.add(entry.offset, entry.end());
+  return ranges;
+}
+
+/// A load's place behind the saves that are replacing the file at its path. Null for a descriptor,
+/// which keeps its file whatever happens to the name.
+inline std::unique_ptr<file_turn> turn_at_path(const file_label& label, const file_ref& name) {
+  if (name.path() == nullptr) return nullptr;
+  auto region = replacement::region_of(label, *name.path());
+  if (!region) return nullptr;
+  return std::make_unique<file_turn>(label, std::move(*region), file_access::load);
+}
+
+CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
+                                    const file_layout& layout, const options& how,
+                                    const file_options& settings) {
+  const file_label label = label_of(call, name);
+  const std::unique_ptr<file_turn> at_path = turn_at_path(label, name);
+  // This waits for the stream, whose earlier work may be what writes the file.
+  std::optional<staged_windows> staged(std::in_place, call, how, layout, tuning::max_read_slot,
+                                       tuning::max_bridged_gap);
+  const auto wait_for = [&](const file_turn& turn) {
+    // A save can take long, and may itself need the staging memory.
+    if (!turn.has_come()) staged.reset();
+    turn.wait();
+  };
+  if (at_path) wait_for(*at_path);
+  open_file file = open_file::of(label, name, O_RDONLY);
+  const file_turn in_file(label, {file.status(), ranges_of(layout)}, file_access::load);
+  wait_for(in_file);
+  if (!staged) staged.emplace(call, how, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+
+  const std::uint64_t size = file.size();
+  if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
+
+  if (settings.direct_io && layout.bytes >= tuning::min_direct_io) file.allow_direct();
+  std::optional<cache_view> cache;
+  if (file.is_direct()) cache.emplace(file.get(), layout.end);
+  staged->run(direction::upload, std::max(staged->cpus() - 1, tuning::min_read_threads), settings,
+              [&](std::byte* buffer, const window& part) {
+                file.read(buffer, part.offset, part.bytes,
+                          cache && !cache->holds_most_of(part.offset, part.bytes));
+              });
+}
+
+inline save_terms terms_of(const file_layout& layout, const file_options& settings, mode wait) {
+  // Without a sync, the page cache takes the bytes sooner than the disk would.
+  const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
+  return {ranges_of(layout), layout.end, layout.bytes,
+          settings.sync,     direct,     wait == mode::blocking};
+}
+
+/// Writes through the page cache take turns on one file.
+inline std::size_t write_threads(const file_writer& file) {
+  return file.is_direct() ? tuning::direct_write_threads : 2;
+}
+
+inline std::size_t bridged_gap(const file_writer& file) {
+  return file.replaces() ? tuning::max_bridged_gap : 0;
+}
+
+CUFERRY_PER_BINARY inline void save(const char* call, const file_ref& name,
+                                    const file_layout& layout, const options& how,
+                                    const file_options& settings) {
+  file_writer file(label_of(call, name), name, terms_of(layout, settings, mode::blocking));
+  // This can wait for an earlier save, so it comes before taking any staging memory.
+  file.begin();
+  staged_windows(call, how, layout, tuning::max_write_slot, bridged_gap(file))
+      .run(direction::download, write_threads(file), settings,
+           [&](const std::byte* buffer, const window& part) {
+             file.write(buffer, part.offset, part.bytes);
+           });
+  file.commit();
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

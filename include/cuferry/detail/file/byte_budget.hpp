@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/version.hpp>
+
+#include <atomic>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Counts bytes against a limit. Thread-safe, and it must outlive its shares.
+class byte_budget {
+  struct give_back {
+    std::size_t bytes;
+    void operator()(byte_budget* budget) const { budget->used_ -= bytes; }
+  };
+
+ public:
+  using share = owned<byte_budget, give_back>;
+
+  explicit byte_budget(std::size_t bytes) : limit(bytes) {}
+
+  /// Null if too little is left.
+  share try_take(std::size_t bytes) {
+    std::size_t used = used_;
+    while (bytes <= limit - used) {
+      if (used_.compare_exchange_weak(used, used + bytes)) return {this, give_back{bytes}};
+    }
+    return {};
+  }
+
+  const std::size_t limit;
+
+ private:
+  std::atomic<std::size_t> used_{0};
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

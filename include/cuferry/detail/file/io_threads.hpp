@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cuferry/detail/os/threads.hpp>
+
+#include <condition_variable>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// The threads of one file transfer, so that a slow disk holds up nothing else. They run tasks that
+/// are numbered from zero, of which at most `depth` are started and not yet waited for.
+///
+/// Destruction drops the tasks that no thread has taken, and waits for the others.
+class io_team {
+ public:
+  /// With no threads, or if none can be started, `start` runs the task itself.
+  io_team(std::size_t threads, std::size_t depth, std::function<void(std::size_t)> task)
+      : task_(std::move(task)), done_(depth) {
+    threads_.start(threads, [this] { serve(); });
+  }
+
+  io_team(const io_team&) = delete;
+  io_team& operator=(const io_team&) = delete;
+
+  ~io_team() {
+    {
+      const std::scoped_lock lock(mutex_);
+      stopping_ = true;
+    }
+    posted_.notify_all();
+  }
+
+  [[nodiscard]] bool runs_inline() const { return threads_.size() == 0; }
+
+  /// Takes the numbers in order.
+  void start(std::size_t number) {
+    if (runs_inline()) task_(number);
+    {
+      const std::scoped_lock lock(mutex_);
+      done_[number % done_.size()] = runs_inline();
+      started_ = number + 1;
+    }
+    posted_.notify_one();
+  }
+
+  [[nodiscard]] bool ready(std::size_t number) {
+    const std::scoped_lock lock(mutex_);
+    return has_ended(number);
+  }
+
+  /// Throws the first failure of any task.
+  void wait(std::size_t number) {
+    std::unique_lock lock(mutex_);
+    awaited_ = number;
+    ended_.wait(lock, [&] { return has_ended(number); });
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  [[nodiscard]] bool has_ended(std::size_t number) const {
+    return failure_ || done_[number % done_.size()];
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      posted_.wait(lock, [&] { return stopping_ || taken_ < started_; });
+      if (stopping_ || failure_) return;
+      const std::size_t number = taken_++;
+      lock.unlock();
+      std::exception_ptr thrown;
+      try {
+        task_(number);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      lock.lock();
+      done_[number % done_.size()] = true;
+      if (!failure_) failure_ = std::move(thrown);
+      if (number == awaited_ || failure_) ended_.notify_one();
+    }
+  }
+
+  const std::function<void(std::size_t)> task_;
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable ended_;
+  std::vector<bool> done_;
+  std::size_t started_ = 0;
+  std::size_t taken_ = 0;
+  std::size_t awaited_ = 0;
+  bool stopping_ = false;
+  std::exception_ptr failure_;
+  thread_group threads_;  // Last, because they use the rest.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/file/windows.hpp>
+#include <cuferry/detail/staging/pumped_path.hpp>
+#include <cuferry/file_types.hpp>
+#include <cuferry/segment.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A file call's entries, checked, looked up and in order of offset.
+struct file_layout {
+  /// In a download, they are written to the file and must not overlap there.
+  template <class Void>
+  CUFERRY_PER_BINARY file_layout(const char* call, const basic_file_entry<Void>* given,
+                                 std::size_t count, direction way) {
+    process::refuse_forked_child();
+    entries.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (given[i].bytes == 0) continue;
+      add(call, count > 1 ? "memory of entry " + std::to_string(i) : "memory", given[i].data,
+          given[i].offset, given[i].bytes);
+    }
+    std::sort(entries.begin(), entries.end(),
+              [](const file_part& a, const file_part& b) { return a.offset < b.offset; });
+    for (std::size_t i = 1; way == direction::download && i < entries.size(); ++i) {
+      if (entries[i].offset >= entries[i - 1].end()) continue;
+      reject(call, "the entries at offsets " + std::to_string(entries[i - 1].offset) + " and " +
+                       std::to_string(entries[i].offset) + " overlap in the file");
+    }
+  }
+
+  /// Adds the copies between a window's `buffer` and its parts that are `on_host`, or that aren't.
+  void list(const window& stretch, std::byte* buffer, direction way, bool on_host,
+            std::vector<segment>& pieces) const {
+    for_each_part(entries, stretch, [&](const file_part& part) {
+      if (part.on_host != on_host) return;
+      std::byte* const staged = buffer + (part.offset - stretch.offset);
+      pieces.push_back(way == direction::upload ? segment{part.data, staged, part.bytes}
+                                                : segment{staged, part.data, part.bytes});
+    });
+  }
+
+  /// Zeroes what lies between the entries in a window's `buffer`, which may hold other bytes.
+  void clear_gaps(const window& stretch, std::byte* buffer) const {
+    std::uint64_t next = stretch.offset;
+    for_each_part(entries, stretch, [&](const file_part& part) {
+      std::fill_n(buffer + (next - stretch.offset), part.offset - next, std::byte{});
+      next = part.end();
+    });
+  }
+
+  std::vector<file_part> entries;
+  std::uint64_t bytes = 0;
+  std::uint64_t end = 0;  ///< Of the last one in the file.
+  device_set devices;
+
+ private:
+  void add(const char* call, const std::string& name, const void* data, std::uint64_t offset,
+           std::size_t size) {
+    validate_side(call, name.c_str(), data, size);
+    bytes += size;
+    if (offset > INT64_MAX - size || bytes > INT64_MAX) {
+      reject(call, "the " + name + ", at offset " + std::to_string(offset) +
+                       ", ends past the largest possible file");
+    }
+    const memory_info found = inspect_whole(call, "the " + name, data, size);
+    devices.add(found.device);
+    end = std::max(end, offset + size);
+    entries.push_back(
+        {pointer_to(address_of(data)), offset, size, side_kind(found) != memory_kind::device});
+  }
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

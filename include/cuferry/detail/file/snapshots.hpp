@@ -1,0 +1,96 @@
+#pragma once
+
+// The caller's part in an asynchronous save: it enqueues the snapshots, within the engine's budget.
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/file/async_save.hpp>
+#include <cuferry/detail/file/layout.hpp>
+#include <cuferry/detail/file/windows.hpp>
+#include <cuferry/detail/shapes/batch_sort.hpp>
+#include <cuferry/detail/shapes/host_pieces.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Windows that share a snapshot, each as far past a page boundary as it is in the file.
+struct snapshot_plan {
+  /// Takes as many as fit `most` bytes, and at least one.
+  snapshot_plan(const std::vector<window>& windows, std::size_t first, std::size_t most) {
+    for (std::size_t i = first; i < windows.size(); ++i) {
+      const std::size_t start = bytes + (windows[i].offset - bytes) % page_size();
+      if (i > first && start + windows[i].bytes > most) break;
+      starts.push_back(start);
+      bytes = start + windows[i].bytes;
+    }
+  }
+
+  std::vector<std::size_t> starts;
+  std::size_t bytes = 0;
+};
+
+/// Maps the memory for `taken`, and enqueues the copies into it.
+CUFERRY_PER_BINARY inline void take_snapshot(venue& where, const file_layout& layout,
+                                             const window* windows, const snapshot_plan& plan,
+                                             snapshot& taken) {
+  taken.pages = warm_pages::take(plan.bytes, false);
+  std::vector<segment> from_device;
+  std::vector<segment> from_host;
+  for (std::size_t i = 0; i < plan.starts.size(); ++i) {
+    std::byte* const buffer = taken.pages.get() + plan.starts[i];
+    layout.clear_gaps(windows[i], buffer);
+    taken.windows.push_back({windows[i], buffer});
+    layout.list(windows[i], buffer, direction::download, false, from_device);
+    layout.list(windows[i], buffer, direction::download, true, from_host);
+  }
+  taken.copies.reserve(2);
+  if (!from_host.empty()) taken.copies.emplace_back(carry<host_cargo>(where, from_host));
+  if (from_device.empty()) return;
+  taken.copies.emplace_back(
+      carry_batch(where, from_device.data(), from_device.size(), {claim::host, claim::none}));
+}
+
+CUFERRY_PER_BINARY inline owned<in_flight> start_save(const char* call, const file_ref& name,
+                                                      const file_layout& layout, const options& how,
+                                                      const file_options& settings) {
+  if (settings.progress) reject(call, "only the blocking calls report progress");
+  venue where(call, how, mode::async, layout.devices, true);
+  if (where.capturing) where.refuse_capture();
+  byte_budget& budget = where.engine->host->file_buffers;
+  auto flight = owned<in_flight>(new in_flight(where.engine));
+  auto save = share(new background_save(*where.engine, label_of(call, name), name,
+                                        terms_of(layout, settings, mode::async), how.timed));
+
+  const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
+  const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);
+  const auto windows = plan_windows(layout.entries, window_size, save->bridged_gap());
+  for (std::size_t next = 0; next < windows.size();) {
+    snapshot_plan plan(windows, next, most);
+    std::list<snapshot> taken(1);
+    const std::size_t unwritten = save->unwritten();
+    taken.front().share = budget.try_take(round_up(plan.bytes, page_size()));
+    const bool overdrawn = !taken.front().share;
+    if (overdrawn && unwritten > 0) {
+      save->wait_for_disk(unwritten - 1);
+      continue;
+    }
+    // Other saves hold the budget, and their streams may be held up. This one gets by with a little
+    // more, for which its caller waits.
+    if (overdrawn) plan = snapshot_plan(windows, next, std::min(most, tuning::max_overdraft));
+    take_snapshot(where, layout, &windows[next], plan, taken.front());
+    save->add(std::move(taken));
+    next += plan.starts.size();
+    if (overdrawn) save->wait_for_disk(0);
+  }
+  save->close();
+  flight->rest = std::move(save);
+  return flight;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

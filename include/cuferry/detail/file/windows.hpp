@@ -1,0 +1,78 @@
+#pragma once
+
+// The geometry of a file transfer.
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// An entry that is not empty, or a part of one.
+struct file_part {
+  std::byte* data;
+  std::uint64_t offset;
+  std::size_t bytes;
+  bool on_host;
+
+  [[nodiscard]] std::uint64_t end() const { return offset + bytes; }
+};
+
+/// A stretch of the file that one read or write moves.
+struct window {
+  std::uint64_t offset;
+  std::size_t bytes;
+  std::size_t first;    ///< The entries from here,
+  std::size_t last;     ///< up to and including this one, have a part in it.
+  std::size_t payload;  ///< The bytes of those parts.
+
+  [[nodiscard]] std::uint64_t end() const { return offset + bytes; }
+};
+
+/// Covers entries that are in order of offset with windows, which cross no multiple of `size`.
+/// Entries share one across gaps of up to `bridged` bytes, but not if they overlap.
+inline std::vector<window> plan_windows(const std::vector<file_part>& entries, std::size_t size,
+                                        std::size_t bridged) {
+  std::vector<window> windows;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    for (std::uint64_t at = entries[i].offset; at < entries[i].end();) {
+      const bool joins = !windows.empty() && at >= windows.back().end() &&
+                         at - windows.back().end() <= bridged &&
+                         at / size == windows.back().offset / size;
+      window& open = joins ? windows.back() : windows.emplace_back(window{at, 0, i, i, 0});
+      const std::size_t bytes = std::min(entries[i].end() - at, size - at % size);
+      at += bytes;
+      open.bytes = at - open.offset;
+      open.last = i;
+      open.payload += bytes;
+    }
+  }
+  return windows;
+}
+
+/// Calls `visit(part)` for what lies of each entry in the window.
+template <class Visit>
+void for_each_part(const std::vector<file_part>& entries, const window& stretch,
+                   const Visit& visit) {
+  for (std::size_t i = stretch.first; i <= stretch.last; ++i) {
+    const file_part& entry = entries[i];
+    const std::uint64_t start = std::max(entry.offset, stretch.offset);
+    visit(file_part{entry.data + (start - entry.offset), start,
+                    std::min(entry.end(), stretch.end()) - start, entry.on_host});
+  }
+}
+
+/// The size of the slots for `bytes`, up to `most`. A short transfer gets enough of them to
+/// overlap.
+inline std::size_t slot_bytes(std::uint64_t bytes, std::size_t most) {
+  return std::clamp(floor_power_of_two(bytes / tuning::least_slots), tuning::min_slot, most);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cuferry/detail/disk/atomic_replace.hpp>
+#include <cuferry/detail/disk/file_order.hpp>
+#include <cuferry/detail/disk/file_region.hpp>
+#include <cuferry/detail/disk/open_file.hpp>
+#include <cuferry/file_types.hpp>
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+struct save_terms {
+  file_ranges ranges;   ///< Where the entries lie in the file.
+  std::uint64_t end;    ///< Of the last one.
+  std::uint64_t bytes;  ///< In all of them.
+  bool sync;
+  bool direct;
+  bool blocking;
+};
+
+/// One save. It replaces a path's file, and writes to a descriptor or a device in place.
+class file_writer {
+ public:
+  /// Throws what can be known now, and changes no file yet.
+  file_writer(const file_label& label, const file_ref& file, const save_terms& terms)
+      : terms_(terms),
+        replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
+        file_(replaced_ ? open_file(label, replaced_->create(), O_WRONLY)
+                        : open_file::of(label, file, O_WRONLY)),
+        turn_(std::make_shared<file_turn>(
+            label, region(),
+            terms.blocking ? file_access::blocking_save : file_access::async_save)) {
+    if (!terms.blocking) file_.outlive_callers_descriptor();
+    // Writing past the limit would raise a signal.
+    rlimit limit{};
+    if (file_.is_regular() && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+        terms.end > limit.rlim_cur) {
+      label.fail("writing " + std::to_string(terms.end) + " bytes, above the file-size limit, to",
+                 EFBIG);
+    }
+    if (terms.direct && replaced_) file_.allow_direct();
+  }
+
+  file_writer(const file_writer&) = delete;
+  file_writer& operator=(const file_writer&) = delete;
+
+  ~file_writer() { turn_->end_save(committed_); }
+
+  /// If an asynchronous save fails, loads of its file fail for as long as somebody keeps this.
+  [[nodiscard]] std::shared_ptr<const file_turn> turn() const { return turn_; }
+
+  /// Whether it makes a new file, in which the bytes between the entries are zeros.
+  [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
+
+  [[nodiscard]] bool is_direct() const { return file_.is_direct(); }
+
+  /// `begin` does this if it writes in place, when it also waits for earlier loads. Otherwise
+  /// `commit` does.
+  void wait_for_earlier_saves() const { turn_->wait(); }
+
+  /// Comes before the first write.
+  void begin() const {
+    if (!replaced_) {
+      wait_for_earlier_saves();
+    } else if (is_direct()) {
+      // Direct writes run side by side only within the file's size.
+      const auto size = static_cast<off_t>(terms_.end);
+      const int status = uninterrupted([&] {
+        return terms_.bytes >= terms_.end / 2 ? ::fallocate(file_.get(), 0, 0, size)
+                                              : ::ftruncate(file_.get(), size);
+      });
+      file_.label.check(status == 0 || (errno != ENOSPC && errno != EDQUOT), "making room for");
+    }
+  }
+
+  /// Thread-safe. `buffer` is as `open_file` needs it.
+  void write(const std::byte* buffer, std::uint64_t offset, std::size_t bytes) const {
+    file_.write(buffer, offset, bytes);
+    if (terms_.sync && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
+  }
+
+  void commit() {
+    if (replaced_) {
+      wait_for_earlier_saves();
+      replaced_->commit(file_, terms_.sync);
+    } else if (terms_.sync) {
+      file_.sync();
+    }
+    committed_ = true;
+  }
+
+ private:
+  [[nodiscard]] file_region region() const {
+    return replaced_ ? replaced_->region() : file_region(file_.status(), terms_.ranges);
+  }
+
+  save_terms terms_;
+  std::unique_ptr<replacement> replaced_;
+  open_file file_;
+  std::shared_ptr<file_turn> turn_;
+  bool committed_ = false;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,100 @@
+#pragma once
+
+// Reads any `mdspan` by its members, so that no mdspan header has to be compiled for it.
+
+#include <cuferry/detail/entry/validate_strides.hpp>
+#include <cuferry/detail/front/range.hpp>
+#include <cuferry/traits.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <type_traits>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// One side of a strided copy. This is for a range, which has one dimension.
+template <class Range, bool = is_mdspan<std::remove_cv_t<Range>>>
+struct strided_view {
+  using element = access_t<Range>;
+  static constexpr std::size_t rank = 1;
+
+  [[nodiscard]] element* data() const { return static_cast<element*>(data_of(viewed)); }
+  [[nodiscard]] std::size_t extent(std::size_t) const { return std::size(viewed); }
+  [[nodiscard]] std::size_t stride(std::size_t) const { return 1; }
+
+  Range& viewed;
+};
+
+template <class Span>
+struct strided_view<Span, true> {
+  using element = typename Span::element_type;
+  static constexpr std::size_t rank = Span::rank();
+  static_assert(Span::is_always_strided(), "cuferry: the mdspan's layout has no strides");
+  static_assert(std::is_convertible_v<typename Span::data_handle_type, element*> &&
+                    std::is_same_v<typename Span::reference, element&>,
+                "cuferry: the mdspan's accessor does more than point at the elements");
+
+  /// For one that is not empty.
+  [[nodiscard]] element* data() const { return first(std::make_index_sequence<rank>()); }
+
+  /// A negative number becomes one that overflows.
+  [[nodiscard]] std::size_t extent(std::size_t r) const {
+    return static_cast<std::size_t>(viewed.extent(r));
+  }
+
+  [[nodiscard]] std::size_t stride(std::size_t r) const {
+    return static_cast<std::size_t>(viewed.stride(r));
+  }
+
+  template <std::size_t... Zero>
+  [[nodiscard]] element* first(std::index_sequence<Zero...>) const {
+    if (viewed.data_handle() == nullptr) return nullptr;
+    return viewed.data_handle() + viewed.mapping()(typename Span::index_type{Zero * 0}...);
+  }
+
+  Span& viewed;
+};
+
+inline std::size_t byte_stride(const char* call, std::size_t index, std::size_t extent,
+                               std::size_t stride, std::size_t element) {
+  std::size_t bytes = 0;
+  if (extent <= 1 || add_within_reach(bytes, stride, element)) return bytes;
+  reject_dimension(call, index, "a stride is negative, or overflows in bytes");
+}
+
+struct strided_copy {
+  void* dst;
+  const void* src;
+  strides shape;
+};
+
+/// The copy between two mdspans, or between one and a range. Their extents must match.
+template <class Src, class Dst>
+strided_copy between(const char* call, const Src& src, Dst& dst) {
+  using from_view = strided_view<const Src>;
+  using to_view = strided_view<Dst>;
+  require_copyable<typename from_view::element, typename to_view::element>();
+  static_assert(from_view::rank == to_view::rank,
+                "cuferry: the source and the destination have different ranks");
+  const from_view from{src};
+  const to_view to{dst};
+  strides shape{sizeof(typename to_view::element), {}};
+  if constexpr (to_view::rank > 0) {
+    for (std::size_t r = 0; r < to_view::rank; ++r) {
+      const std::size_t extent = to.extent(r);
+      if (from.extent(r) != extent) {
+        reject_dimension(call, r, size_mismatch(from.extent(r), extent));
+      }
+      shape.dims.push_back({extent, byte_stride(call, r, extent, to.stride(r), shape.width),
+                            byte_stride(call, r, extent, from.stride(r), shape.width)});
+    }
+  }
+  if (shape.rows() == 0) return {nullptr, nullptr, std::move(shape)};
+  return {to.data(), from.data(), std::move(shape)};
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,49 @@
+#pragma once
+
+// Reads the text files of /proc and /sys.
+
+#include <cuferry/detail/common/owned.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Empty if the file is missing.
+CUFERRY_COLD inline std::string read_text(const std::string& path) {
+  const owned<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  std::string contents;
+  std::array<char, 4096> block;
+  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
+    contents.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
+  }
+  return contents;
+}
+
+/// The number that a file starts with, or the one after it. -1 if there is none.
+CUFERRY_COLD inline long long read_number(const std::string& path, bool second = false) {
+  std::string contents = read_text(path);
+  char* start = contents.data();
+  if (second) std::strtoll(start, &start, 10);
+  char* end = nullptr;
+  const long long value = std::strtoll(start, &end, 10);
+  return end != start ? value : -1;
+}
+
+/// Calls `use(line)` for each line of a file, as a C string that it may change.
+template <class Use>
+void for_each_line(const std::string& path, const Use& use) {
+  std::string contents = read_text(path);
+  for (std::size_t at = 0, end = 0; (end = contents.find('\n', at)) != std::string::npos;
+       at = end + 1) {
+    contents[end] = '\0';
+    use(&contents[at]);
+  }
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

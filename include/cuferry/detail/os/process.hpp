@@ -1,0 +1,269 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/error.hpp>
+
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+enum class process_phase { running, exiting, forked };
+
+/// The longest that exit waits while no copy makes progress.
+inline constexpr std::chrono::seconds exit_patience{1};
+
+/// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
+CUFERRY_PER_BINARY inline void keep_binary_loaded() {
+  static const char inside = 0;
+  Dl_info binary{};
+  if (::dladdr(&inside, &binary) == 0) return;
+  ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  // An executable is not found, and needs no such care.
+  ::dlerror();  // NOLINT(concurrency-mt-unsafe)
+}
+
+/// Follows the process through `exit` and `fork`, after which CUDA and our threads are gone.
+/// Binaries that share their inline functions share this too.
+class process {
+ public:
+  /// How some work stands as the process exits.
+  struct exit_state {
+    bool pending = false;
+    bool awaited = false;        ///< Exit waits for it however long it takes.
+    std::uint64_t progress = 0;  ///< Any number that changes as the work gets on.
+  };
+
+  struct exit_actions {
+    /// Tells of the work that there was at the last call with `first` set.
+    std::function<exit_state(bool first)> look;
+    std::function<void()> stop;
+  };
+
+  struct hook_entry {
+    exit_actions actions;
+    process* owner;
+    bool is_awaited = false;  ///< It was there when the exit began to wait.
+    bool has_stopped = false;
+  };
+  using exit_hook = std::list<hook_entry>::iterator;
+
+  /// Comes before anything that a child could inherit half done, such as starting CUDA.
+  CUFERRY_COLD static void watch_forks() {
+    if (shared().watches_forks) return;
+    require(::pthread_atfork(nullptr, nullptr, [] { shared().phase = process_phase::forked; }));
+    shared().watches_forks = true;
+  }
+
+  /// Starts following. Call it once CUDA has started, so that our exit handler runs before CUDA's.
+  static process& watch() {
+    static auto* const instance = new process;
+    return *instance;
+  }
+
+  /// Static buffers that are younger than the exit handler die before it runs. But the exiting
+  /// thread's own variables die before them, which gives transfers a chance to finish first. Each
+  /// `Site` adds such a variable.
+  template <class Site>
+  static bool watch_main_thread() {
+    struct sentinel {
+      ~sentinel() {
+        process* const watched = shared().instance;
+        if (watched == nullptr || !running() || ::syscall(SYS_gettid) != ::getpid()) return;
+        watched->settle_or_stop();
+      }
+    };
+    thread_local const sentinel instance;
+    return true;
+  }
+
+  /// Has exit let transfers finish before it destroys any static object that exists by now, on
+  /// whichever thread it runs. That takes a walk over all exit handlers, so it is only for
+  /// work that no handle's destructor waits for in time: saves and detached copies.
+  void settle_before_present_statics() {
+    thread_local bool is_replacing = false;
+    const auto handler = [](void* self) {
+      if (!is_replacing && running()) static_cast<process*>(self)->settle_or_stop();
+    };
+    // Handlers run latest first. The last argument names ours, so that only it is run and removed.
+    is_replacing = true;
+    abi::__cxa_finalize(this);
+    is_replacing = false;
+    require(abi::__cxa_atexit(handler, this, this));
+  }
+
+  /// While this is above zero, an exit with status 0 becomes one with `EXIT_FAILURE`.
+  std::atomic<int> lost_saves{0};
+
+  static process_phase phase() { return shared().phase; }
+  static bool running() { return phase() == process_phase::running; }
+
+  static void refuse_forked_child(process_phase now = phase()) {
+    if (now == process_phase::forked) fail_as_child();
+  }
+
+  /// `phase()` as the binary that made this sees it. Another may never have started following.
+  [[nodiscard]] process_phase own_phase() const { return own_phase_; }
+
+  /// Returns the error that `make()` does, or a general one if there is no memory for that.
+  template <class Make>
+  static error surely(const Make& make) {
+    try {
+      return make();
+    } catch (const std::bad_alloc&) {
+      return watch().spare_error_;
+    }
+  }
+
+  /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
+  CUFERRY_COLD exit_hook add_exit_hook(exit_actions actions) {
+    const std::scoped_lock lock(hooks_.mutex);
+    return hooks_.all.insert(hooks_.all.end(), {std::move(actions), this});
+  }
+
+  void remove_exit_hook(exit_hook hook) {
+    const std::scoped_lock lock(hooks_.mutex);
+    hooks_.all.erase(hook);
+  }
+
+ private:
+  [[noreturn]] CUFERRY_COLD static void fail_as_child() {
+    throw error(std::make_error_code(std::errc::operation_not_permitted),
+                "cuferry: a forked child can't use its parent's GPU; exec or spawn instead");
+  }
+
+  static void require(int status) {
+    if (status != 0) throw std::bad_alloc();
+  }
+
+  CUFERRY_COLD process() {
+    const auto handler = [](int status, void* argument) {
+      auto& self = *static_cast<process*>(argument);
+      if (running()) self.stop(!self.settle());
+      // glibc goes on with the remaining handlers, and then takes the later status.
+      if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked) {
+        std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
+      }
+    };
+    require(::on_exit(handler, this));
+    shared().instance = this;
+  }
+
+  /// Waits until no work is pending, or none has made progress for `exit_patience`. Tells which.
+  CUFERRY_COLD bool settle() {
+    using clock = std::chrono::steady_clock;
+    auto deadline = clock::now() + exit_patience;
+    std::uint64_t seen = 0;
+    for (bool first = true;; first = false) {
+      const exit_state all = look_at_all(first);
+      if (!all.pending) return true;
+      if (std::exchange(seen, all.progress) != all.progress || all.awaited) {
+        deadline = clock::now() + exit_patience;
+      }
+      if (clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  }
+
+  /// Other threads may add and remove hooks between two looks, on their way to releasing a stream.
+  CUFERRY_COLD exit_state look_at_all(bool first) {
+    const std::scoped_lock lock(hooks_.mutex);
+    exit_state all;
+    for (hook_entry& hook : hooks_.all) {
+      hook.is_awaited = hook.is_awaited || first;
+      if (!hook.is_awaited || hook.has_stopped) continue;
+      const exit_state each = hook.actions.look(first);
+      all = {all.pending || each.pending, all.awaited || each.awaited,
+             all.progress + each.progress};
+    }
+    return all;
+  }
+
+  /// Work that can't finish must let go of static buffers before they are destroyed.
+  CUFERRY_COLD void settle_or_stop() {
+    if (!settle()) stop(true);
+  }
+
+  /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to
+  /// save. So whoever gives up stops `every_binary`.
+  CUFERRY_COLD void stop(bool every_binary) {
+    own_phase_ = process_phase::exiting;
+    const std::scoped_lock lock(hooks_.mutex);
+    for (const hook_entry& hook : hooks_.all) {
+      if (every_binary) hook.owner->own_phase_ = process_phase::exiting;
+    }
+    for (hook_entry& hook : hooks_.all) {
+      if ((every_binary || hook.owner == this) && !std::exchange(hook.has_stopped, true)) {
+        hook.actions.stop();
+      }
+    }
+  }
+
+  /// All binaries share these, because the work of one can be behind another's on a stream.
+  struct exit_hooks {
+    std::recursive_mutex mutex;  // A hook can get to `config::on_error`, which may call cuferry.
+    std::list<hook_entry> all;
+  };
+
+  CUFERRY_PER_PROCESS static exit_hooks& shared_hooks() {
+    static auto* const hooks = new exit_hooks;
+    return *hooks;
+  }
+
+  /// It needs no initialisation at run time, and so no guard that a fork could leave locked.
+  struct globals {
+    std::atomic<process_phase> phase{process_phase::running};
+    std::atomic<bool> watches_forks{false};
+    std::atomic<process*> instance{nullptr};
+  };
+
+  static globals& shared() {
+    static globals all;
+    return all;
+  }
+
+  std::atomic<process_phase>& own_phase_ = shared().phase;
+  const error spare_error_{std::make_error_code(std::errc::not_enough_memory),
+                           "cuferry: a transfer failed, and there was no memory to tell why"};
+  exit_hooks& hooks_ = shared_hooks();
+};
+
+/// For a main thread that leaves all the copying to others.
+inline const bool main_thread_watched = process::watch_main_thread<process>();
+
+/// Deletes an object whose destructor needs CUDA or our threads, and leaks it once they are gone.
+struct delete_while_running {
+  template <class T>
+  void operator()(T* object) const {
+    if (allowed && process::running()) delete object;
+  }
+
+  bool allowed = true;  ///< False where the binary that made the object knows better.
+};
+
+template <class T>
+using live_ptr = owned<T, delete_while_running>;
+
+/// `call` names the public constructor in errors.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_live(const char* call, const Arguments&... arguments) {
+  return with_errors_only(call, [&] { return share<delete_while_running>(new T(arguments...)); });
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

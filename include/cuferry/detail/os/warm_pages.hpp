@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/os/process.hpp>
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <mutex>
+#include <new>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Keeps large mappings that have been freed for the next allocation, because filling new pages
+/// takes more than twice as long as filling used ones. Thread-safe.
+///
+/// What it keeps and what is in use together never exceed the most that was in use at once. Linux
+/// may take kept pages back whenever it is short of memory, and they then read as zeros.
+class warm_pages {
+  struct give_back {
+    warm_pages* cache;
+    std::size_t bytes;
+    void operator()(std::byte* data) const { cache->keep(mapping(data, unmap{bytes})); }
+  };
+
+ public:
+  using block = owned<std::byte, give_back>;
+
+  /// At least `bytes`, with any contents. A forked child gets them only if they are `inherited`.
+  CUFERRY_PER_BINARY static block take(std::size_t bytes, bool inherited) {
+    process::watch_forks();
+    static auto* const cache = new warm_pages;
+    mapping pages = cache->find(round_up(std::min<std::size_t>(bytes, PTRDIFF_MAX), page_size()));
+    const std::size_t length = pages.releaser().bytes;
+    ::madvise(pages.get(), length, inherited ? MADV_DOFORK : MADV_DONTFORK);
+    return {pages.release(), give_back{cache, length}};
+  }
+
+ private:
+  /// A forked child has none of the kept pages, and may have inherited the lock as held.
+  static bool is_usable() { return process::phase() != process_phase::forked; }
+
+  mapping find(std::size_t bytes) {
+    if (!is_usable()) return map_pages(bytes);
+    std::list<mapping> evicted;  // Unmapped once the lock is free.
+    const std::scoped_lock lock(mutex_);
+    mapping pages = take_best_fit(bytes);
+    if (!pages) pages = map_pages(bytes);
+    in_use_ += pages.releaser().bytes;
+    peak_ = std::max(peak_, in_use_);
+    while (in_use_ + kept_bytes_ > peak_) {
+      kept_bytes_ -= kept_.front().releaser().bytes;
+      evicted.splice(evicted.end(), kept_, kept_.begin());
+    }
+    return pages;
+  }
+
+  /// Null if no kept mapping is large enough. Whole huge pages beyond `bytes` stay kept.
+  mapping take_best_fit(std::size_t bytes) {
+    auto best = kept_.end();
+    for (auto each = kept_.begin(); each != kept_.end(); ++each) {
+      const std::size_t length = each->releaser().bytes;
+      if (length >= bytes && (best == kept_.end() || length < best->releaser().bytes)) best = each;
+    }
+    if (best == kept_.end()) return {};
+    const std::size_t length = best->releaser().bytes;
+    const std::size_t taken = std::min(length, round_up(bytes, huge_page));
+    std::byte* const data = best->release();
+    if (taken < length) {
+      *best = mapping(data + taken, unmap{length - taken});
+    } else {
+      kept_.erase(best);
+    }
+    kept_bytes_ -= taken;
+    return {data, unmap{taken}};
+  }
+
+  void keep(mapping pages) noexcept {
+    if (!is_usable()) return;
+    const std::size_t bytes = pages.releaser().bytes;
+    // Linux refuses the first for locked memory, which it then couldn't take back.
+    const bool keeps = bytes >= huge_page && ::madvise(pages.get(), bytes, MADV_FREE) == 0 &&
+                       ::madvise(pages.get(), bytes, MADV_DONTFORK) == 0;
+    const std::scoped_lock lock(mutex_);
+    in_use_ -= bytes;
+    if (!keeps) return;
+    try {
+      join_neighbours(kept_.emplace_back(std::move(pages)));
+      kept_bytes_ += bytes;
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the pages are unmapped
+    }
+  }
+
+  /// Makes a mapping whole again that was cut for a smaller allocation.
+  void join_neighbours(mapping& freed) {
+    const auto end_of = [](const mapping& pages) { return pages.get() + pages.releaser().bytes; };
+    kept_.remove_if([&](mapping& each) {
+      if (end_of(each) != freed.get() && each.get() != end_of(freed)) return false;
+      const unmap both{each.releaser().bytes + freed.releaser().bytes};
+      freed = mapping(std::min(each.release(), freed.release()), both);
+      return true;
+    });
+  }
+
+  std::mutex mutex_;
+  std::list<mapping> kept_;  // The oldest comes first.
+  std::size_t kept_bytes_ = 0;
+  std::size_t in_use_ = 0;
+  std::size_t peak_ = 0;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/os/process.hpp>
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <new>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Calls `visit` for each part of `block` that the program is using.
+using parts_in_use =
+    std::function<void(address_range block, const std::function<void(address_range)>& visit)>;
+
+inline void all_of_block(address_range block, const std::function<void(address_range)>& visit) {
+  visit(block);
+}
+
+/// While it lives, a forked child gets a copy of a block from `map_unshared_pages`.
+///
+/// Linux leaves such a block out of the child, because copy-on-write could part the parent from the
+/// pages that the device has. So the parent copies the parts that are in use just before it forks,
+/// and the child moves that copy to the block's address.
+class fork_copy {
+ public:
+  fork_copy(address_range block, parts_in_use parts) {
+    const std::scoped_lock lock(all_.mutex);
+    own_ = all_.blocks.insert(all_.blocks.end(), {block, std::move(parts), {}});
+  }
+
+  fork_copy(const fork_copy&) = delete;
+  fork_copy& operator=(const fork_copy&) = delete;
+
+  ~fork_copy() {
+    const std::scoped_lock lock(all_.mutex);
+    all_.blocks.erase(own_);
+  }
+
+ private:
+  struct entry {
+    address_range block;
+    parts_in_use parts;
+    mapping copy;  ///< Only during a fork.
+  };
+
+  struct registry {
+    std::mutex mutex;  ///< Held throughout a fork, so that no block is unmapped meanwhile.
+    std::list<entry> blocks;
+  };
+
+  static registry& all_blocks() {
+    static registry* const all = [] {
+      owned<registry> made(new registry);
+      if (::pthread_atfork(before_fork, in_parent, in_child) != 0) throw std::bad_alloc();
+      return made.release();
+    }();
+    return *all;
+  }
+
+  static void before_fork() noexcept {
+    all_blocks().mutex.lock();
+    for (entry& each : all_blocks().blocks) {
+      try {
+        each.copy = map_pages(each.block.end - each.block.start);
+        each.parts(each.block, [&](address_range part) {
+          std::memcpy(each.copy.get() + (part.start - each.block.start), pointer_to(part.start),
+                      part.end - part.start);
+        });
+      } catch (const std::exception&) {
+        each.copy.reset();  // The child then faults on the block, rather than read wrong bytes.
+      }
+    }
+  }
+
+  static void in_parent() noexcept {
+    for (entry& each : all_blocks().blocks) each.copy.reset();
+    all_blocks().mutex.unlock();
+  }
+
+  static void in_child() noexcept {
+    for (entry& each : all_blocks().blocks) {
+      if (!each.copy) continue;
+      const std::size_t bytes = each.copy.releaser().bytes;
+      ::mremap(each.copy.release(), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+               pointer_to(each.block.start));
+    }
+    // The blocks are ordinary memory now, which the child's own children inherit. A child never
+    // destroys pinned memory, so nothing uses the entries again.
+    all_blocks().blocks.clear();
+    all_blocks().mutex.unlock();
+  }
+
+  registry& all_ = all_blocks();  // Kept, since another binary may destroy this.
+  std::list<entry>::iterator own_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

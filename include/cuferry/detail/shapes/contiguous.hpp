@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/dispatch/dispatch.hpp>
+#include <cuferry/detail/dispatch/driver_path.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/shapes/plain_stage.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// One contiguous range.
+class flat_cargo final : public cargo {
+ public:
+  flat_cargo(const venue& where, const memory_info& dst, const memory_info& src)
+      : cargo(this,
+              where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
+                             dst.bytes),
+              where.is_local(dst) && where.is_local(src), dst.range()),
+        where_(where),
+        dst_(dst),
+        src_(src),
+        copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {
+    if (src.kind == memory_kind::pageable && src.whole()) plain_source = src.range();
+  }
+
+  [[nodiscard]] bool do_kernel_reaches() const { return where_.kernel_reaches(dst_, src_); }
+
+  void do_advise_huge_pages() const { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& host) const {
+    return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
+                            dma_lead(device_side()), 1, host);
+  }
+
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
+    if (slot != nullptr) {
+      stage(device_side() + offset, slot, bytes);
+    } else {
+      stage({copy_.dst + offset, copy_.src + offset, bytes});
+    }
+  }
+
+  void do_copy_without_staging(CUstream stream) const {
+    enqueue_driver_copy(copy_, dst_, src_, stream);
+  }
+
+ private:
+  [[nodiscard]] const std::byte* device_side() const { return is_upload() ? copy_.dst : copy_.src; }
+
+  const venue& where_;
+  memory_info dst_;
+  memory_info src_;
+  byte_copy copy_;
+};
+
+/// What every contiguous copy comes down to. `call` names it in errors.
+CUFERRY_PER_BINARY inline owned<in_flight> submit(const char* call, void* dst, const void* src,
+                                                  std::size_t bytes, const options& how,
+                                                  mode wait) {
+  if (bytes == 0) return nullptr;
+  const byte_copy copy = validated(call, {dst, src, bytes});
+  const bool plain = bytes < tuning::min_bulk && is_plain(how, wait, bytes);
+  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, how.stream)) return nullptr;
+
+  const memory_info to = inspect(dst, bytes);
+  const memory_info from = inspect(src, bytes);
+  if (plain && bytes >= never_staged_bytes && !how.huge_pages &&
+      !may_be_staged(
+          {kind_beside(from.kind, to.kind), kind_beside(to.kind, from.kind), bytes, true}) &&
+      try_plain_copy(copy, how.stream)) {
+    return nullptr;
+  }
+  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<flat_cargo>(where, to, from);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,172 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/cpu/line_copy.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/dispatch/dispatch.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/kernels/convert_logic.hpp>
+#include <cuferry/detail/shapes/plain_stage.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// From one element type to another, on either side.
+struct conversion {
+  std::size_t dst_size;
+  std::size_t src_size;
+  void (*on_host)(std::byte* dst, const std::byte* src, std::size_t count);
+  launcher<kernel_conversion> on_device;
+};
+
+/// A range that changes its element type, at whichever end has the wider one.
+class convert_cargo final : public cargo {
+ public:
+  convert_cargo(const venue& where, const memory_info& dst, const memory_info& src,
+                const conversion& types)
+      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), 0),
+              where.is_local(dst) && where.is_local(src), dst.range()),
+        dst_(pointer_to(address_of(dst.data))),
+        src_(pointer_to(address_of(src.data))),
+        count_(dst.bytes / types.dst_size),
+        types_(types),
+        reachable_(where.kernel_reaches(dst, src)) {
+    facts.kernel_saving =
+        std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
+    // Within a device there is no DMA to do instead, so this loads as any kernel's first launch
+    // does.
+    if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
+      where.load_kernels();
+    }
+    facts.needs_kernel = reachable_ && is_better_on_device(where) && where.may_launch(facts);
+    facts.needs_host = !facts.needs_kernel;
+    facts.bytes = count_ * wire_size();
+  }
+
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+
+  void do_advise_huge_pages() const { detail::advise_huge_pages(dst_, count_ * types_.dst_size); }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+    if (facts.needs_kernel) {
+      // So that a group of elements is aligned in the slot where it is on the device.
+      const std::size_t lead = address_of(device()) / device_size() % link_line * host_size();
+      return plan_plain_stage(facts.way(), host(), facts.bytes, lead, host_size(), power);
+    }
+    const std::size_t host_bytes = count_ * host_size();
+    const bool untouched = !is_upload() && needs_populating(dst_, host_bytes);
+    const pace how = with_effort(choose_pace(facts.way(), facts.bytes, untouched, power),
+                                 facts.bytes + host_bytes, power);
+    return {how, round_down(dma_lead(device()), device_size()),
+            [types = types_, host = host(), upload = is_upload(), untouched](
+                caching lines, std::size_t offset, std::byte* slot, std::size_t bytes) {
+              const std::size_t wire_size = upload ? types.dst_size : types.src_size;
+              const std::size_t first = offset / wire_size;
+              std::byte* const to = upload ? slot : host + first * types.dst_size;
+              const std::byte* const from = upload ? host + first * types.src_size : slot;
+              convert_lines(lines, untouched, types,
+                            {to, from, bytes / wire_size * types.dst_size});
+            }};
+  }
+
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
+    if (!facts.needs_kernel) {
+      stage(device() + offset, slot, bytes);
+      return;
+    }
+    const std::size_t first = offset / wire_size();
+    kernel_conversion work{
+        dst_ + first * types_.dst_size, src_ + first * types_.src_size, bytes / wire_size(), 0, {}};
+    const std::byte* near = is_upload() ? work.src : work.dst;
+    if (facts.crosses_link()) {
+      std::byte* const alias = device_alias(slot != nullptr ? slot : near);
+      near = is_upload() ? work.src = alias : work.dst = alias;
+    }
+    work.head = std::min(work.count, (0 - address_of(near)) % link_line / host_size());
+    work.shape = reshaping_launch(work.count / 4);
+    stage.launch(types_.on_device, work);
+  }
+
+  void do_copy_without_staging(CUstream stream) const {
+    const bool fetches = facts.src == memory_kind::device;
+    const bool sends = facts.dst == memory_kind::device;
+    const std::size_t most = std::min(count_, tuning::unstaged_elements);
+    std::vector<std::byte> before(fetches ? most * types_.src_size : 0);
+    std::vector<std::byte> after(sends ? most * types_.dst_size : 0);
+    const auto copy_now = [&](const byte_copy& part) {
+      enqueue_driver_copy(part, stream);
+      synchronize(stream);
+    };
+    for (std::size_t at = 0; at < count_; at += most) {
+      const std::size_t count = std::min(most, count_ - at);
+      std::byte* const to = dst_ + at * types_.dst_size;
+      const std::byte* const from = src_ + at * types_.src_size;
+      if (fetches) copy_now({before.data(), from, count * types_.src_size});
+      types_.on_host(sends ? after.data() : to, fetches ? before.data() : from, count);
+      if (sends) copy_now({to, after.data(), count * types_.dst_size});
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_better_on_device(const venue& where) const {
+    if (!facts.crosses_link()) return facts.has(memory_kind::device);
+    if (where.capturing) return true;
+    if (host_size() == device_size()) return facts.has(memory_kind::pinned);
+    const bool lags = facts.wanted == route::automatic && where.engine->kernels.slow(facts.way());
+    return host_size() < device_size() && !lags;
+  }
+
+  /// `part.bytes` are the destination's.
+  static void convert_lines(caching lines, bool untouched, const conversion& types,
+                            const byte_copy& part) {
+    write_in_steps(untouched, part.dst, part.bytes, [&](std::size_t start, std::size_t step) {
+      produce_lines(lines, part.dst + start, step, [&](auto at, std::byte* buffer, auto bytes) {
+        const std::size_t first = (start + at) / types.dst_size;
+        types.on_host(buffer, part.src + first * types.src_size, bytes / types.dst_size);
+      });
+    });
+  }
+
+  [[nodiscard]] std::byte* host() const { return is_upload() ? src_ : dst_; }
+  [[nodiscard]] std::byte* device() const { return is_upload() ? dst_ : src_; }
+  [[nodiscard]] std::size_t host_size() const {
+    return is_upload() ? types_.src_size : types_.dst_size;
+  }
+  [[nodiscard]] std::size_t device_size() const {
+    return is_upload() ? types_.dst_size : types_.src_size;
+  }
+  [[nodiscard]] std::size_t wire_size() const {
+    return facts.needs_kernel ? host_size() : device_size();
+  }
+
+  std::byte* dst_;
+  std::byte* src_;
+  std::size_t count_;
+  conversion types_;
+  bool reachable_;
+};
+
+CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(const char* call, void* dst,
+                                                             std::size_t dst_bytes, const void* src,
+                                                             std::size_t src_bytes,
+                                                             const conversion& types,
+                                                             const options& how, mode wait) {
+  if (dst_bytes == 0) return nullptr;
+  validate_side(call, "destination", dst, dst_bytes);
+  validate_side(call, "source", src, src_bytes);
+  validate_apart(call, dst, dst_bytes, src, src_bytes);
+  const memory_info to = inspect(dst, dst_bytes);
+  const memory_info from = inspect(src, src_bytes);
+  venue where(call, how, wait, devices_of(to, from), true);
+  return carry<convert_cargo>(where, to, from, types);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuferry/detail/dispatch/dispatch.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/shapes/piece_list.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+#include <cuferry/segment.hpp>
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Pieces that the workers copy from host to host, in stream order. The driver would make the
+/// caller wait for the stream. They pass the gates of an upload, of which no slot is filled or
+/// moved.
+class host_cargo final : public cargo {
+ public:
+  host_cargo(const venue& where, const std::vector<segment>& pieces)
+      : cargo(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
+    const side_class host{memory_kind::pageable, reach::driver};
+    piece_list list({host, host});
+    for (const segment& piece : pieces) list.add(as_bytes(piece));
+    facts.bytes = list.bytes();
+    facts.wanted = route::dma;
+    pieces_ = share(new piece_list(std::move(list)));
+  }
+
+  [[nodiscard]] static bool do_kernel_reaches() { return false; }
+
+  static void do_advise_huge_pages() {}
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+    return {choose_pace(direction::upload, facts.bytes, false, power), 0,
+            [list = pieces_](caching, std::size_t offset, std::byte*, std::size_t bytes) {
+              copy(*list, offset, bytes);
+            }};
+  }
+
+  static void do_move(const device_stage&, std::size_t, std::byte*, std::size_t) {}
+
+  void do_copy_without_staging(CUstream) const { copy(*pieces_, 0, facts.bytes); }
+
+ private:
+  static void copy(const piece_list& list, std::size_t offset, std::size_t bytes) {
+    list.for_each_part(offset, bytes, [](const byte_copy& part, std::size_t, const byte_copy*) {
+      std::memcpy(part.dst, part.src, part.bytes);
+    });
+  }
+
+  std::shared_ptr<const piece_list> pieces_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <cuferry/detail/cpu/row_copy.hpp>
+#include <cuferry/detail/cuda/dma.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/dispatch/call_context.hpp>
+#include <cuferry/detail/shapes/piece_list.hpp>
+#include <cuferry/detail/shapes/plain_stage.hpp>
+#include <cuferry/detail/shapes/pointer_cache.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Pieces of one class.
+class piece_cargo final : public cargo {
+ public:
+  piece_cargo(const venue& where, memory_map& memory, piece_list list)
+      : cargo(this, where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
+              list.sort().by() != reach::driver, list.dst_span()),
+        memory_(memory),
+        reachable_(list.sort().by() == reach::kernel && facts.has(memory_kind::device)),
+        pieces_(share(new piece_list(std::move(list)))) {
+    padding = pieces_->wire_bytes() - facts.bytes;
+    facts.driver_calls = pieces_->size();
+    copy_facts as_moved = facts;
+    as_moved.driver_calls = pieces_->runs();
+    for (memory_kind* side : {&as_moved.dst, &as_moved.src}) {
+      if (*side == memory_kind::pageable) *side = memory_kind::pinned;  // Its slot is.
+    }
+    batched_ = where.engine->batches && reachable_ && !where.capturing &&
+               !is_default_stream(where.how.stream) && batch_beats_loop(as_moved);
+    facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
+    facts.needs_kernel =
+        reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
+  }
+
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+
+  void do_advise_huge_pages() const {
+    for (std::size_t i = 0; pieces_->sort().large() && i < pieces_->size(); ++i) {
+      detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
+    }
+  }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+    const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
+    const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
+    pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
+    if (!pieces_->sort().large()) {
+      how = with_effort(how, facts.bytes + pieces_->size() * tuning::piece_cost, power);
+    }
+    if (is_upload()) {
+      return {how, 0, [list = pieces_](caching lines, auto offset, std::byte* slot, auto bytes) {
+                list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
+                  if (next != nullptr) prefetch_start(next->src, next->bytes);
+                  copy_lines(lines, slot + at, part.src, part.bytes);
+                });
+              }};
+    }
+    return {how, 0,
+            [list = pieces_, untouched](caching lines, auto offset, std::byte* slot, auto bytes) {
+              list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
+                // Only the lines at a piece's ends are read before they are written.
+                if (next != nullptr) __builtin_prefetch(next->dst, 1);
+                if (next != nullptr) __builtin_prefetch(next->dst + next->bytes - 1, 1);
+                drain_lines(lines, untouched, {part.dst, slot + at, part.bytes});
+              });
+            }};
+  }
+
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
+    parts_.clear();
+    if (stage.kernels != nullptr) {
+      move_by_kernel(stage, offset, slot, bytes);
+      return;
+    }
+    list_parts(offset, slot, bytes, [&](const byte_copy& part) { parts_.push_back(part); });
+    if (batched_ && parts_.size() > 1) {
+      stage.copy_batch(parts_.data(), parts_.size());
+    } else {
+      for (const byte_copy& part : parts_) stage(part);
+    }
+  }
+
+  void do_copy_without_staging(CUstream stream) const {
+    for (std::size_t i = 0; i < pieces_->size(); ++i) enqueue_driver_copy((*pieces_)[i], stream);
+  }
+
+ private:
+  /// Calls `take` for each part, with `slot` as the host side unless that is null. There, parts
+  /// that are neighbours in one device allocation become one.
+  template <class Take>
+  void list_parts(std::size_t offset, std::byte* slot, std::size_t bytes, const Take& take) const {
+    byte_copy run{};
+    memory_map::region device{};
+    pieces_->for_each_part(offset, bytes, [&](byte_copy part, std::size_t at, const byte_copy*) {
+      if (slot != nullptr && is_upload()) part.src = slot + at;
+      if (slot != nullptr && !is_upload()) part.dst = slot + at;
+      if (slot != nullptr && continues(run, part)) {
+        memory_.find(device, is_upload() ? run.dst : run.src, run.bytes);
+        if (device.starts.contains(address_of(is_upload() ? part.dst : part.src))) {
+          run.bytes += part.bytes;
+          return;
+        }
+      }
+      if (run.bytes != 0) take(run);
+      assign(run, part);
+    });
+    if (run.bytes != 0) take(run);
+  }
+
+  void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
+                      std::size_t bytes) const {
+    const std::size_t most = warp_piece(bytes, reshaping_launch(bytes).size() / warp_size);
+    const bool has_pinned_side = slot == nullptr && facts.crosses_link();
+    const bool upload = is_upload();
+    memory_map::region host{};
+    list_parts(
+        offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
+          if (has_pinned_side) memory_.find(host, upload ? part.src : part.dst, SIZE_MAX);
+          std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : host.alias_shift));
+          const std::byte* const src =
+              pointer_to(address_of(part.src) + (upload ? host.alias_shift : 0));
+          for (std::size_t at = 0; at < part.bytes; at += most) {
+            assign(parts_.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
+            // The first launches run while the rest is listed.
+            if (parts_.size() == stage.kernels->max_pieces) launch_parts(stage);
+          }
+        });
+    launch_parts(stage);
+  }
+
+  void launch_parts(const device_stage& stage) const {
+    if (parts_.empty()) return;
+    stage.launch(stage.kernels->pieces,
+                 kernel_pieces{parts_.data(), parts_.size(), stage.way,
+                               reshaping_launch(parts_.size() * warp_size)},
+                 1 + parts_.size() / tuning::kernel_pieces_per_entry);
+    parts_.clear();
+  }
+
+  memory_map& memory_;
+  bool reachable_;
+  bool batched_ = false;
+  std::shared_ptr<const piece_list> pieces_;
+  mutable std::vector<byte_copy> parts_;  // Only to keep its memory from one move to the next.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,65 @@
+#pragma once
+
+// The host stage that copies bytes as they are.
+
+#include <cuferry/detail/cpu/line_copy.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+#include <cuferry/detail/staging/chunk_sizes.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Whether a download should fault in its destination as it goes.
+inline bool needs_populating(std::byte* dst, std::size_t bytes) {
+  return bytes >= tuning::populate_step && looks_untouched(dst, bytes);
+}
+
+/// Calls `write(offset, size)` for each step of a range, after faulting it in if it is `untouched`.
+template <class Write>
+void write_in_steps(bool untouched, std::byte* dst, std::size_t bytes, const Write& write) {
+  for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
+    const std::size_t step = std::min(tuning::populate_step, bytes - at);
+    if (untouched) populate(dst + at, step);
+    write(at, step);
+  }
+}
+
+inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
+  write_in_steps(untouched, part.dst, part.bytes, [&](std::size_t at, std::size_t step) {
+    copy_lines(lines, part.dst + at, part.src + at, step);
+  });
+}
+
+/// For a wire that is the `bytes` at `host`. Its lead is a multiple of `grain`, and is `lead`
+/// unless page faults want whole pieces of the host's pages.
+inline host_plan plan_plain_stage(direction way, const std::byte* host, std::size_t bytes,
+                                  std::size_t lead, std::size_t grain, const host_power& power) {
+  if (way == direction::upload) {
+    return {choose_pace(way, bytes, false, power), round_down(lead, grain),
+            [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
+              copy_lines(lines, slot, host + offset, size);
+            }};
+  }
+  auto* const dst = const_cast<std::byte*>(host);
+  const bool untouched = needs_populating(dst, bytes);
+  pace how = choose_pace(way, bytes, untouched, power);
+  if (untouched && bytes >= tuning::min_file_fault_bytes && is_file_page(dst)) {
+    how.threads = std::min(how.threads, tuning::max_file_fault_threads);
+  }
+  return {how, round_down(untouched ? address_of(dst) % how.min_chunk : lead, grain),
+          [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
+            drain_lines(lines, untouched, {dst + offset, slot, size});
+          }};
+}
+
+/// The lead with which DMA finds a slot and contiguous device memory aligned alike.
+inline std::size_t dma_lead(const std::byte* device) {
+  return address_of(device) % tuning::dma_alignment;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/cuda/pointer.hpp>
+#include <cuferry/detail/dispatch/call_context.hpp>
+#include <cuferry/detail/machine/mappings.hpp>
+#include <cuferry/detail/os/pages.hpp>
+#include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/detail/shapes/piece_list.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// What one call has learnt about the memory of its many pieces.
+///
+/// The driver tells the bounds of the memory that it knows, but not of pageable memory. There the
+/// answer holds for the whole mapping, in that all of it is the CPU's to copy. A small piece that
+/// is pinned within it just gets staged like the rest.
+class memory_map {
+ public:
+  struct region {
+    address_range starts;              ///< It describes the pieces that start here,
+    std::uintptr_t end = UINTPTR_MAX;  ///< and they overrun it if they end after this.
+    side_class sort{memory_kind::pageable, reach::kernel};
+    std::uintptr_t alias_shift = 0;    ///< From the host's addresses to the device's.
+    std::uintptr_t unchecked_end = 0;  ///< Of the allocation, if `end` is only that of a mapping.
+
+    [[nodiscard]] bool is_pageable() const { return sort.kind == memory_kind::pageable; }
+
+    [[nodiscard]] side_class sort_of(const void* data, std::size_t bytes) const {
+      if (bytes <= end - address_of(data)) return sort;
+      if (sort.kind == memory_kind::pinned) return {memory_kind::pageable, reach::kernel};
+      return {sort.kind, reach::driver};
+    }
+  };
+
+  memory_map(const venue& where, std::size_t pieces)
+      : where_(where), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
+
+  /// Makes `last` the region of a piece, unless it is already. `on_host` is the caller's word for
+  /// all that it will look up with `last`.
+  void find(region& last, const void* data, std::size_t bytes, bool on_host = false) {
+    // A large piece is worth a query, in case it is pinned.
+    const bool small = bytes < tuning::large_piece;
+    if (!last.starts.contains(address_of(data)) || (!small && last.is_pageable())) {
+      move_to(last, data, small, on_host);
+    }
+    if (last.end < last.unchecked_end && bytes > last.end - address_of(data)) {
+      extend(last, data, bytes);
+    }
+  }
+
+  /// Those that hold any of the memory that it has looked up.
+  [[nodiscard]] const device_set& devices() const { return devices_; }
+
+ private:
+  /// Regions in order of address, and not too many.
+  class region_set {
+   public:
+    [[nodiscard]] const region* find(std::uintptr_t address) const {
+      const auto found = first_ending_after(address);
+      return found != regions_.end() && found->starts.contains(address) ? &*found : nullptr;
+    }
+
+    void add(const region& learnt) {
+      if (regions_.size() == tuning::max_known_regions) return;
+      regions_.insert(first_ending_after(learnt.starts.start), learnt);
+    }
+
+   private:
+    [[nodiscard]] std::vector<region>::const_iterator first_ending_after(
+        std::uintptr_t address) const {
+      return std::partition_point(regions_.begin(), regions_.end(),
+                                  [&](const region& each) { return each.starts.end <= address; });
+    }
+
+    std::vector<region> regions_;
+  };
+
+  /// Out of line, so that `find` is small enough to be inlined.
+  CUFERRY_OUT_OF_LINE void move_to(region& last, const void* data, bool small, bool on_host) {
+    last = search(data, small);
+    if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
+  }
+
+  /// For a piece that runs on into the allocation's next mappings.
+  CUFERRY_OUT_OF_LINE static void extend(region& last, const void* data, std::size_t bytes) {
+    const std::uintptr_t end =
+        address_of(data) + std::min(bytes, last.unchecked_end - address_of(data));
+    last.end = std::min(last.unchecked_end, accessible_until({last.end, end}, access_right::write));
+  }
+
+  region search(const void* data, bool small) {
+    const std::uintptr_t address = address_of(data);
+    if (const region* const known = known_.find(address)) return *known;
+    const region* const pageable = pageable_.find(address);
+    if (small && pageable != nullptr) return *pageable;
+
+    const allocation found = allocation_at(data);
+    if (found.kind != memory_kind::pageable) return learn(found, data);
+    return pageable != nullptr ? *pageable : learn_pageable(address);
+  }
+
+  region learn(const allocation& found, const void* data) {
+    const memory_info side = found.describe(data, 1);
+    devices_.add(found.device);
+    region learnt{found.range, found.range.end, {found.kind, reach::driver}};
+    if (where_.is_local(side)) {
+      const bool reachable =
+          found.kind != memory_kind::managed && where_.kernel_reaches(side, access_right::write);
+      learnt.sort.by = reachable ? reach::kernel : reach::dma;
+    }
+    if (found.kind == memory_kind::pinned && learnt.sort.by == reach::kernel) {
+      learnt.alias_shift = address_of(device_alias(data)) - address_of(data);
+    }
+    if (found.kind == memory_kind::device ||
+        (found.kind == memory_kind::pinned && found.owner == nullptr)) {
+      const address_range backing = backing_at(data);
+      learnt.starts = {std::max(found.range.start, backing.start),
+                       std::min(found.range.end, backing.end)};
+      if (learnt.sort.by != reach::driver && backing.contains(address_of(data))) {
+        learnt.unchecked_end = std::exchange(learnt.end, learnt.starts.end);
+      }
+    }
+    if (address_of(data) < learnt.starts.start || address_of(data) >= learnt.starts.end) {
+      // The driver gave no bounds, so the answer is for this piece alone.
+      if (!found.range.contains(address_of(data))) learnt.end = UINTPTR_MAX;
+      learnt.starts = {};
+    } else {
+      known_.add(learnt);
+    }
+    return learnt;
+  }
+
+  region learn_pageable(std::uintptr_t address) {
+    if (++pageable_queries_ == tuning::pageable_queries_before_mappings && reads_mappings_) {
+      mappings_ = readable_mappings();
+    }
+    const auto around =
+        std::partition_point(mappings_.begin(), mappings_.end(),
+                             [&](const address_range& each) { return each.end <= address; });
+    if (around == mappings_.end() || !around->contains(address)) {
+      const std::uintptr_t page = round_down(address, page_size());
+      return {{page, page + page_size()}};
+    }
+    pageable_.add({*around});
+    return {*around};
+  }
+
+  const venue& where_;
+  device_set devices_;
+  bool reads_mappings_;
+  std::size_t pageable_queries_ = 0;
+  std::vector<address_range> mappings_;
+  region_set known_;     // To the driver.
+  region_set pageable_;  // The mappings in which it has found pageable memory.
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

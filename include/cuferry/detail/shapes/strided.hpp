@@ -1,0 +1,167 @@
+#pragma once
+
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/cpu/row_copy.hpp>
+#include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/dispatch/dispatch.hpp>
+#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/entry/validate_strides.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
+#include <cuferry/detail/shapes/plain_stage.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
+#include <cuferry/detail/shapes/strides.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Rows at any strides. Staged, they are packed on the wire, and each stage sees only its own
+/// side's strides.
+class strided_cargo final : public cargo {
+ public:
+  /// `dst` and `src` describe each side's span.
+  strided_cargo(const venue& where, const memory_info& dst, const memory_info& src,
+                const strides& shape)
+      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), shape.bytes()),
+              where.is_local(dst) && where.is_local(src), dst.range()),
+        dst_(address_of(dst.data)),
+        src_(address_of(src.data)),
+        reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {
+    whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, shape);
+    if (!suits_dma(whole_)) {
+      facts.kernel_saving = dma_overhead(longest_first(whole_).dma_calls(), whole_.rows());
+    }
+    const bool may_launch = reachable_ && where.may_launch(facts);
+    if (facts.crosses_link() && local && !where.capturing) {
+      // The link carries a narrow row no sooner than a wide one.
+      const strides on_link = may_launch ? with_wire_as(device_side(), whole_) : whole_;
+      facts.needs_host =
+          on_link.width < tuning::min_dma_row && on_link.rows() >= tuning::min_packed_rows;
+    }
+    const bool stageable = facts.crosses_link() && facts.passes_through_cpu();
+    if (stageable) {
+      const strides wire = wire_order(whole_, host_side(), device_side(), may_launch);
+      host_half_ = with_wire_as(device_side(), wire);
+      device_half_ = with_wire_as(host_side(), wire);
+    }
+    facts.needs_kernel = may_launch && !suits_dma(stageable ? device_half_ : whole_);
+    const bool by_driver = facts.has(memory_kind::device) || !facts.passes_through_cpu();
+    if (by_driver && !facts.needs_kernel) whole_ = longest_first(whole_);
+    facts.driver_calls = whole_.dma_calls();
+    facts.driver_rows = whole_.rows();
+  }
+
+  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+
+  void do_advise_huge_pages() const {
+    detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
+  }
+
+  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+    const std::uintptr_t host = is_upload() ? src_ : dst_;
+    const std::size_t lead =
+        device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
+    if (host_half_.dims.empty()) {
+      // A cut inside a kernel's unit would make it fall back on smaller ones.
+      const std::size_t grain = device_half_.dims.empty() ? 1 : link_line;
+      return plan_plain_stage(facts.way(), pointer_to(host), facts.bytes, lead, grain, power);
+    }
+    const pace how = with_effort(choose_pace(facts.way(), facts.bytes, false, power),
+                                 facts.bytes + host_half_.rows() * tuning::row_cost, power);
+    return {how, lead,
+            [shape = host_half_, host, upload = is_upload()](caching lines, std::size_t offset,
+                                                             std::byte* slot, std::size_t bytes) {
+              if (!upload) {
+                copy_on_host(lines, shape, host, address_of(slot) - offset, offset, bytes);
+              } else if (shape.width >= min_line_copy) {
+                copy_on_host(lines, shape, address_of(slot) - offset, host, offset, bytes);
+              } else {
+                produce_lines(lines, slot, bytes, [&](auto at, std::byte* buffer, auto size) {
+                  const std::size_t from = offset + at;
+                  copy_on_host(caching::keep, shape, address_of(buffer) - from, host, from, size);
+                });
+              }
+            }};
+  }
+
+  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
+               std::size_t bytes) const {
+    const bool by_kernel = stage.kernels != nullptr;
+    if (slot != nullptr && device_half_.dims.empty()) {
+      stage(pointer_to((is_upload() ? dst_ : src_) + offset), slot, bytes);
+      return;
+    }
+    std::uintptr_t dst = dst_;
+    std::uintptr_t src = src_;
+    std::uintptr_t& host = is_upload() ? src : dst;
+    if (slot != nullptr) {
+      host = address_of(by_kernel ? device_alias(slot) : slot) - offset;
+    } else if (by_kernel && facts.crosses_link()) {
+      host = address_of(device_alias(pointer_to(host)));
+    }
+    const strides& shape = slot != nullptr ? device_half_ : whole_;
+    if (by_kernel) {
+      kernel_rows rows = lay_out_kernel_rows(dst, src, shape.width, shape.dims, offset, bytes);
+      rows.shape = reshaping_launch(rows.count);
+      stage.launch(stage.kernels->rows, rows);
+    } else {
+      for_each_block(shape, dst, src, offset, bytes,
+                     [&](const row_copy& block) { stage.copy_rows(block); });
+    }
+  }
+
+  void do_copy_without_staging(CUstream stream) const {
+    if (!facts.has(memory_kind::device)) {
+      copy_on_host(caching::keep, whole_, dst_, src_, 0, facts.bytes);
+      return;
+    }
+    for_each_block(longest_first(whole_), dst_, src_, 0, facts.bytes,
+                   [&](const row_copy& block) { enqueue_driver_copy(block, stream); });
+  }
+
+ private:
+  static void copy_on_host(caching lines, const strides& shape, std::uintptr_t dst,
+                           std::uintptr_t src, std::size_t offset, std::size_t bytes) {
+    for_each_block(shape, dst, src, offset, bytes,
+                   [&](const row_copy& block) { copy_rows(lines, block); });
+  }
+
+  [[nodiscard]] stride_of host_side() const { return is_upload() ? src_side : dst_side; }
+  [[nodiscard]] stride_of device_side() const { return is_upload() ? dst_side : src_side; }
+
+  std::uintptr_t dst_;
+  std::uintptr_t src_;
+  bool reachable_;
+  strides whole_{};
+  strides host_half_{};  // These two are set if it could be staged.
+  strides device_half_{};
+};
+
+/// Copies elements of `width` bytes along `dims`, which may come in any order.
+CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void* dst,
+                                                          const void* src, strides shape,
+                                                          const options& how, mode wait) {
+  if (!validate_strides(call, shape)) return nullptr;
+  shape = in_order_of(dst_side, std::move(shape));
+  if (shape.dims.empty()) return submit(call, dst, src, shape.width, how, wait);
+  validate_side(call, "destination", dst, shape.span(dst_side));
+  validate_side(call, "source", src, shape.span(src_side));
+  validate_no_overlap(call, dst, src, shape);
+
+  const memory_info to = inspect(dst, shape.span(dst_side));
+  const memory_info from = inspect(src, shape.span(src_side));
+  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<strided_cargo>(where, to, from, shape);
+}
+
+CUFERRY_PER_BINARY inline owned<in_flight> submit_2d(const char* call, void* dst, const void* src,
+                                                     std::size_t width, const dimension& rows,
+                                                     const options& how, mode wait) {
+  return submit_strided(call, dst, src, pitched(call, width, rows), how, wait);
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/staging/chunk_sizes.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// A contiguous part of a ring.
+struct ring_part {
+  std::byte* data;
+  std::size_t bytes;
+};
+
+inline std::size_t size_of(const std::vector<ring_part>& ring) {
+  std::size_t bytes = 0;
+  for (const ring_part& part : ring) bytes += part.bytes;
+  return bytes;
+}
+
+/// What one DMA moves.
+struct chunk {
+  std::size_t offset;  ///< In the transfer.
+  std::size_t bytes;
+  std::byte* slot;
+  std::size_t piece;  ///< The most that a thread takes at a time.
+  std::size_t phase;  ///< How far past a multiple of `piece` the chunk starts.
+  std::size_t after;  ///< The slot is free once this many chunks have passed through the ring.
+};
+
+/// Cuts a transfer into chunks, and lays them end to end around the ring.
+///
+/// The first chunk starts `lead` bytes into the ring, and the others at round positions, so that a
+/// buffer which starts `lead` bytes past a round address is cut at round addresses.
+inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const pace& how,
+                                      const std::vector<ring_part>& ring) {
+  const std::size_t capacity = size_of(ring);
+  // A transfer that fits the ring reuses no slot, so it needs no room to spare.
+  const std::size_t share = lead + bytes <= capacity ? 1 : how.chunks_per_ring;
+  const std::size_t largest = std::min(how.max_chunk, floor_power_of_two(capacity / share));
+  const std::size_t smallest = std::min(how.min_chunk, largest);
+
+  std::vector<chunk> chunks;
+  std::size_t part = 0;
+  std::size_t in_part = lead;
+  std::size_t after = 0;
+  for (std::size_t offset = 0; offset < bytes;) {
+    while (in_part >= ring[part].bytes) {
+      in_part -= ring[part].bytes;
+      part = (part + 1) % ring.size();
+    }
+    const std::size_t left = bytes - offset;
+    const std::size_t ramped = std::min(offset * how.ramp.rise, left * how.ramp.fall) / 100;
+    const std::size_t position = lead + offset;
+    std::size_t size = std::clamp(ramped, smallest, largest);
+    size = round_down(position + size, smallest) - position;
+    // A sliver at the end is not worth a chunk of its own.
+    if (left < size + smallest / 2) size = left;
+    size = std::min(size, ring[part].bytes - in_part);
+
+    while (after < chunks.size() && chunks[after].offset + capacity < offset + size) ++after;
+    const std::size_t piece =
+        std::clamp(floor_power_of_two(size / how.threads), how.min_piece, how.max_piece);
+    chunks.push_back({offset, size, ring[part].data + in_part, piece, position % piece, after});
+    offset += size;
+    in_part += size;
+  }
+  return chunks;
+}
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/os/spin_lock.hpp>
+#include <cuferry/detail/workers/job.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// The pageable memory that the `_async` downloads of any engine have yet to write. Thread-safe.
+class pending_downloads {
+ public:
+  CUFERRY_PER_PROCESS static pending_downloads& instance() {
+    static auto* const all = new pending_downloads;
+    return *all;
+  }
+
+  void add(const std::shared_ptr<job>& work, address_range destination) {
+    std::list<entry> added{{work, destination}};
+    const std::scoped_lock lock(lock_);
+    if (entries_.size() >= tidy_at_) {
+      entries_.remove_if(has_ended);
+      tidy_at_ = 2 * entries_.size() + 1;
+    }
+    entries_.splice(entries_.end(), added);
+  }
+
+  [[nodiscard]] bool may_write(address_range memory) {
+    const std::scoped_lock lock(lock_);
+    while (!entries_.empty() && has_ended(entries_.front())) entries_.pop_front();
+    return std::any_of(entries_.begin(), entries_.end(), [&](const entry& each) {
+      return each.destination.overlaps(memory) && !has_ended(each);
+    });
+  }
+
+ private:
+  struct entry {
+    std::weak_ptr<job> work;
+    address_range destination;
+  };
+
+  static bool has_ended(const entry& each) {
+    const auto work = each.work.lock();
+    return !work || work->released();
+  }
+
+  spin_lock lock_;
+  std::list<entry> entries_;
+  std::size_t tidy_at_ = 0;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,196 @@
+#pragma once
+
+#include <cuferry/config.hpp>
+#include <cuferry/detail/common/owned.hpp>
+#include <cuferry/detail/cuda/gate.hpp>
+#include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/detail/staging/engine_queues.hpp>
+#include <cuferry/detail/staging/ring.hpp>
+#include <cuferry/memory/staging_pool.hpp>
+#include <cuferry/statistics.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+struct leave_ring {
+  void operator()(ring* left) const {
+    left->enqueuing.unlock();
+    --left->callers;
+  }
+};
+
+/// A caller's sole right to enqueue on a ring, or why it has none.
+struct ring_turn {
+  fallback refusal = fallback::none;
+  owned<ring, leave_ring> held{};
+  std::vector<ring_part> parts{};
+};
+
+/// Gives each busy stream a ring of its own, and owns the memory behind them. It pins
+/// none until a ring is first wanted. The engine's context must be current in every call.
+class ring_table {
+ public:
+  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings, crew& workers,
+                          std::function<void()> on_cut)
+      : owner_(owner),
+        stream_limit_(settings.stream_staging_bytes),
+        crew_(workers),
+        lanes_(workers, std::move(on_cut)),
+        urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner, device),
+        pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
+              staging_pool::default_block_bytes, owner, device) {}
+
+  /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
+  fallback can_gate(CUstream stream) {
+    if (!try_pin_flags()) return fallback::pinning_refused;
+    if (gate_support_ == support::unknown) {
+      const CUresult status = enqueue_open_gate(stream);
+      if (status != CUDA_ERROR_NOT_SUPPORTED) check(status, "enqueuing a gate");
+      gate_support_ = status == CUDA_SUCCESS ? support::yes : support::no;
+    }
+    return gate_support_ == support::yes ? fallback::none : fallback::no_wait_values;
+  }
+
+  /// Enqueues a wait that is satisfied already. The flags must be pinned.
+  CUresult enqueue_open_gate(CUstream stream) {
+    gate satisfied;
+    satisfied.wait(flags_alias_ + engine_lanes::zero_offset, 0);
+    return satisfied.enqueue(stream);
+  }
+
+  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes.
+  ring_turn enter(CUstream stream, std::size_t wanted, bool urgent) {
+    if (const fallback reason = can_gate(stream); reason != fallback::none) return {reason};
+    if (!crew_.start()) return {fallback::no_threads};
+    ring* const found = join(id_of(stream), urgent);
+    if (found == nullptr) return {fallback::pool_exhausted};
+
+    found->enqueuing.lock();
+    ring_turn turn{fallback::none, {found, leave_ring{}}, {}};
+    // A small urgent copy doesn't even wait for the shared pool to grow.
+    if (urgent && wanted <= tuning::min_ring) turn.parts = found->reserve_urgent(urgent_pool_);
+    if (turn.parts.empty()) turn.parts = found->reserve(pool_, wanted, stream_limit_);
+    if (turn.parts.empty() && urgent) turn.parts = found->reserve_urgent(urgent_pool_);
+    if (turn.parts.empty()) return {why_no_memory()};
+    return turn;
+  }
+
+  [[nodiscard]] fallback why_no_memory() const {
+    return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
+  }
+
+  /// As much memory as a stream's ring would get, for a transfer that needs no gates. May be none.
+  std::vector<staging_pool::lease> lend(std::size_t wanted) {
+    idle();
+    std::vector<staging_pool::lease> memory;
+    grow(memory, pool_, wanted, stream_limit_);
+    return memory;
+  }
+
+  void prepare() {
+    pin_flags();
+    urgent_pool_.reserve();
+    pool_.reserve();
+    if (!crew_.start()) {
+      fail(std::errc::resource_unavailable_try_again, "engine::prepare", "starting the workers");
+    }
+  }
+
+  bool idle() {
+    const std::scoped_lock lock(mutex_);
+    return reclaim() == 0;
+  }
+
+  staging_pool& pool() { return pool_; }
+
+  [[nodiscard]] std::size_t pinned_bytes() const {
+    return (flags_alias_ != 0 ? flag_bytes : 0) + urgent_pool_.pinned() + pool_.pinned();
+  }
+
+ private:
+  static constexpr std::size_t flag_bytes = engine_lanes::flag_bytes;
+
+  static std::size_t urgent_bytes(const config& settings) {
+    return std::clamp(round_down(settings.staging_bytes / 16, tuning::min_ring), tuning::min_ring,
+                      tuning::urgent_staging);
+  }
+
+  CUFERRY_COLD void pin_flags() {
+    const std::scoped_lock lock(mutex_);
+    if (!pinned_flags_) pinned_flags_.emplace(owner_, lanes_.flag_memory(), flag_bytes);
+    flags_alias_ = address_of(device_alias(lanes_.flag_memory()));
+  }
+
+  bool try_pin_flags() {
+    try {
+      if (flags_alias_ == 0) pin_flags();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  /// Returns the memory of drained rings to the pools, and counts the other rings. The one that is
+  /// `spared` keeps its memory.
+  std::size_t reclaim(const ring* spared = nullptr) {
+    std::size_t busy = 0;
+    for (ring& each : rings_) busy += &each != spared && each.reclaim() ? 0U : 1U;
+    return busy;
+  }
+
+  /// Counts the caller in on its stream's ring. Null if other streams have all that it may take.
+  ring* join(unsigned long long stream_id, bool urgent) {
+    const std::scoped_lock lock(mutex_);
+    ring* own = find(stream_id);
+    // The urgent memory is scarce, so a ring that has some must be looked at.
+    const bool keeps = own != nullptr && (urgent || own->callers > 0 || !own->urgent_memory);
+    const std::size_t busy = reclaim(keeps ? own : nullptr);
+    if (own == nullptr || !own->stream_id) {
+      if (busy >= tuning::max_rings - (urgent ? 0 : tuning::urgent_rings)) return nullptr;
+      own = busy < rings_.size() ? find(std::nullopt) : add_ring();
+      own->stream_id = stream_id;
+    }
+    ++own->callers;
+    return own;
+  }
+
+  ring* find(std::optional<unsigned long long> stream_id) {
+    const auto found = std::find_if(rings_.begin(), rings_.end(),
+                                    [&](const ring& each) { return each.stream_id == stream_id; });
+    return found != rings_.end() ? &*found : nullptr;
+  }
+
+  CUFERRY_COLD ring* add_ring() {
+    return &rings_.emplace_back(lanes_, flags_alias_ + rings_.size() * sizeof(flags));
+  }
+
+  enum class support { unknown, yes, no };
+
+  const context owner_;
+  const std::size_t stream_limit_;
+  crew& crew_;
+  engine_lanes lanes_;
+  staging_pool urgent_pool_;
+  staging_pool pool_;
+  std::atomic<CUdeviceptr> flags_alias_{0};
+  std::atomic<support> gate_support_{support::unknown};
+
+  std::mutex mutex_;
+  std::optional<pinned_range> pinned_flags_;
+  std::list<ring> rings_;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/copy_types.hpp>
+#include <cuferry/detail/staging/chunk_plan.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+CUFERRY_NAMESPACE_BEGIN
+namespace detail {
+
+/// Fills or drains part of a slot, `offset` bytes into the transfer. It runs on several threads at
+/// once, and must not throw, call CUDA or wait for anything that does.
+using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes)>;
+
+/// One transfer's passage through a ring.
+///
+/// The stream and the workers each tell their progress in a flag: `step(n)` once they have finished
+/// `n` chunks. The stream of an upload writes `step(0)` when it gets to the job, and then only the
+/// steps that free a slot for a later chunk.
+class job {
+ public:
+  job(direction towards, std::vector<chunk> plan, host_stage stage, int thread_count,
+      std::uint32_t first_step, bool is_urgent = false)
+      : way(towards),
+        chunks(std::move(plan)),
+        threads(thread_count),
+        urgent(is_urgent),
+        stage_(std::move(stage)),
+        first_step_(first_step),
+        unfinished_(chunks.size()) {
+    first_piece_.reserve(chunks.size() + 1);
+    first_piece_.push_back(0);
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      const chunk& c = chunks[i];
+      const auto pieces =
+          static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.piece) / c.piece);
+      unfinished_[i].pieces.store(pieces, std::memory_order_relaxed);
+      first_piece_.push_back(first_piece_.back() + pieces);
+    }
+  }
+
+  const direction way;
+  const std::vector<chunk> chunks;
+  const int threads;  ///< How many it can keep busy.
+  const bool urgent;  ///< Workers take its pieces before any others.
+
+  [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
+    return first_step_ + static_cast<std::uint32_t>(chunks_done);
+  }
+
+  [[nodiscard]] std::uint32_t last_step() const { return step(chunks.size()); }
+
+  /// Whether the workers have let go of the caller's memory for good.
+  [[nodiscard]] bool released() const { return outcome_ != outcome::open; }
+
+  /// Whether they were called off before they had finished.
+  [[nodiscard]] bool cut_short() const { return outcome_ == outcome::cut_short; }
+
+ private:
+  friend class lane;
+
+  enum class outcome { open, complete, cut_short };
+
+  struct alignas(cache_line) counter {
+    std::atomic<std::uint32_t> pieces;
+  };
+
+  void release(outcome how) { outcome_ = how; }
+
+  /// The step of the stream that lets the workers start on a chunk.
+  [[nodiscard]] std::uint32_t step_before(std::size_t index) const {
+    return step(way == direction::upload ? chunks[index].after : index + 1);
+  }
+
+  /// Runs one of the pieces, which are numbered across chunks. Returns whether that finished its
+  /// chunk. The job may be gone by then.
+  bool run(std::uint32_t piece) {
+    const auto index =
+        static_cast<std::size_t>(std::upper_bound(first_piece_.begin(), first_piece_.end(), piece) -
+                                 first_piece_.begin() - 1);
+    const chunk& c = chunks[index];
+    const std::size_t nth = piece - first_piece_[index];
+    const std::size_t begin = std::max(nth * c.piece, c.phase) - c.phase;
+    const std::size_t end = std::min((nth + 1) * c.piece - c.phase, c.bytes);
+    stage_(c.offset + begin, c.slot + begin, end - begin);
+    return unfinished_[index].pieces.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
+
+  /// Counts the pieces from `piece` on as done, without running them.
+  void skip_from(std::uint32_t piece) {
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      if (first_piece_[i + 1] <= piece) continue;
+      unfinished_[i].pieces -= first_piece_[i + 1] - std::max(piece, first_piece_[i]);
+      skipped_ = true;
+    }
+    offered_chunks_ = chunks.size();
+  }
+
+  const host_stage stage_;
+  const std::uint32_t first_step_;
+  std::vector<std::uint32_t> first_piece_;  // Of each chunk, and then the total.
+  std::vector<counter> unfinished_;         // For each chunk.
+
+  // Written under the lock of the job's lane.
+  alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
+  std::size_t offered_chunks_ = 0;
+  std::size_t finished_chunks_ = 0;
+  bool skipped_ = false;
+};
+
+}  // namespace detail
+CUFERRY_NAMESPACE_END
