@@ -20,7 +20,7 @@ template <class Src, class Sink>
 CUFERRY_PER_BINARY void download_chunks(const Src& src, Sink&& sink, const policy& how = {}) {
   using element = detail::element_t<const Src>;
   const char* const call = "download_chunks";
-  detail::call_blocking(call, how, detail::drive_chunks, detail::direction::download,
+  detail::call_blocking(call, how, detail::pump_chunks, detail::direction::download,
                         detail::data_of(src), detail::size_in_bytes(call, src), sizeof(element),
                         [&](const std::byte* slot, std::size_t count) {
                           detail::call_back(sink, reinterpret_cast<const element*>(slot), count);
@@ -34,7 +34,7 @@ CUFERRY_PER_BINARY void upload_chunks(Source&& source, Dst&& dst, const policy& 
   using element = detail::element_t<Dst>;
   detail::require_writable<detail::access_t<Dst>>();
   const char* const call = "upload_chunks";
-  detail::call_blocking(call, how, detail::drive_chunks, detail::direction::upload,
+  detail::call_blocking(call, how, detail::pump_chunks, detail::direction::upload,
                         detail::data_of(dst), detail::size_in_bytes(call, dst), sizeof(element),
                         [&](std::byte* slot, std::size_t count) {
                           detail::call_back(source, reinterpret_cast<element*>(slot), count);

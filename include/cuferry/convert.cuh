@@ -20,7 +20,7 @@ namespace detail {
 
 template <class Src, class Dst>
 CUFERRY_PER_BINARY owned<in_flight> submit_convert(const char* call, const Src& src, Dst& dst,
-                                                   const options& how, mode wait) {
+                                                   const call_options& how, mode wait) {
   using from = element_t<const Src>;
   using to = element_t<Dst>;
   static_assert(is_number<from> && is_number<to>,

@@ -17,10 +17,10 @@ namespace detail {
 
 template <class Src, class Dst>
 CUFERRY_PER_BINARY owned<in_flight> submit_copy(const char* call, const Src& src, Dst& dst,
-                                                const options& how, mode wait) {
+                                                const call_options& how, mode wait) {
   if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
     strided_copy copy = between(call, src, dst);
-    return submit_strided(call, copy.dst, copy.src, std::move(copy.shape), how, wait);
+    return submit_strided(call, copy.dst, copy.src, std::move(copy.layout), how, wait);
   } else {
     require_copyable<element_t<const Src>, access_t<Dst>>();
     require_same_size(call, src, dst);

@@ -14,15 +14,15 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 CUFERRY_PER_BINARY inline explanation explain_copy(const char* call, const segment& copy,
-                                                   const options& how) {
+                                                   const call_options& how) {
   if (copy.bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
   validated(call, copy);
   const memory_info to = inspect(copy.dst, copy.bytes);
   const memory_info from = inspect(copy.src, copy.bytes);
-  const venue where(call, how, mode::blocking, devices_of(to, from), has_pageable(to, from));
-  const flat_cargo load(where, to, from);
-  const decision plan = decide(where, load, true);
-  return {plan.via, plan.way_there == path::staged && load.local,
+  const call_context where(call, how, mode::blocking, devices_of(to, from), has_pageable(to, from));
+  const contiguous_shape what(where, to, from);
+  const decision plan = decide(where, what, true);
+  return {plan.via, plan.method == copy_method::staged && what.local,
           copy.bytes > plan.yield_bytes ? plan.yield_bytes : 0, plan.reason};
 }
 

@@ -23,19 +23,19 @@ using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0
 template <class Entries>
 CUFERRY_PER_BINARY owned<in_flight> submit_write(const char* call, const file_ref& file,
                                                  const Entries& entries,
-                                                 const file_options& settings, const options& how,
-                                                 mode wait) {
+                                                 const file_options& settings,
+                                                 const call_options& how, mode wait) {
   const file_layout layout(call, std::data(entries), std::size(entries), direction::download);
   if (wait == mode::async) return start_save(call, file, layout, how, settings);
-  save(call, file, layout, how, settings);
+  write_entries(call, file, layout, how, settings);
   return nullptr;
 }
 
 template <class Entries>
 CUFERRY_PER_BINARY void submit_read(const char* call, const file_ref& file, const Entries& entries,
-                                    const file_options& settings, const options& how, mode) {
-  load(call, file, {call, std::data(entries), std::size(entries), direction::upload}, how,
-       settings);
+                                    const file_options& settings, const call_options& how, mode) {
+  read_entries(call, file, {call, std::data(entries), std::size(entries), direction::upload}, how,
+               settings);
 }
 
 }  // namespace detail

@@ -24,46 +24,50 @@ class policy {
   /// memory of its own and goes first with the workers. With kernels, it takes whichever route has
   /// lately waited less. It still follows earlier work on its own stream.
   [[nodiscard]] policy urgent() const {
-    return changed(&detail::options::urgency, detail::priority::urgent);
+    return changed(&detail::call_options::urgency, detail::priority::urgent);
   }
 
   /// For bulk that should let other streams' copies through about every 100 microseconds, instead
   /// of every millisecond. It costs a few percent of its speed.
   [[nodiscard]] policy background() const {
-    return changed(&detail::options::urgency, detail::priority::background);
+    return changed(&detail::call_options::urgency, detail::priority::background);
   }
 
   /// Forces the route between host and device memory. A copy with `route::kernel` throws in a
   /// program that doesn't include `<cuferry/cuferry.cuh>`.
-  [[nodiscard]] policy via(route wanted) const { return changed(&detail::options::wanted, wanted); }
+  [[nodiscard]] policy via(route wanted) const {
+    return changed(&detail::call_options::wanted, wanted);
+  }
 
   /// Uses `owner` instead of the default engine. It must serve the stream's device.
   [[nodiscard]] policy with(const engine& owner) const {
-    return changed(&detail::options::engine, detail::access::inner(owner));
+    return changed(&detail::call_options::engine, detail::access::inner(owner));
   }
 
   /// Lets a download ask for huge pages for its destination, which fills untouched memory faster.
   /// The advice stays on that memory, and can't be taken back.
-  [[nodiscard]] policy huge_pages() const { return changed(&detail::options::huge_pages, true); }
+  [[nodiscard]] policy huge_pages() const {
+    return changed(&detail::call_options::huge_pages, true);
+  }
 
   /// Puts a timestamp on each side of an `_async` call's work, so that `transfer::report` has a
   /// time. That costs some microseconds, and each timestamp can wait for a copy engine.
-  [[nodiscard]] policy timed() const { return changed(&detail::options::timed, true); }
+  [[nodiscard]] policy timed() const { return changed(&detail::call_options::timed, true); }
 
   /// Has an `_async` upload finish with its pageable source before the call returns, as
   /// `cudaMemcpyAsync` does. The source must hold its bytes at the call, and is free on return. A
   /// long copy may wait for its stream.
-  [[nodiscard]] policy read_now() const { return changed(&detail::options::read_now, true); }
+  [[nodiscard]] policy read_now() const { return changed(&detail::call_options::read_now, true); }
 
   /// Lets the call load the kernels if it could use them, instead of going by DMA until
   /// `prepare()`. A load waits for the device, as any kernel's first launch can.
   [[nodiscard]] policy load_kernels() const {
-    return changed(&detail::options::load_kernels, true);
+    return changed(&detail::call_options::load_kernels, true);
   }
 
   /// Names the transfer in Nsight. The text must outlive the calls that get this policy.
   [[nodiscard]] policy labelled(const char* label) const {
-    return changed(&detail::options::label, label);
+    return changed(&detail::call_options::label, label);
   }
 
  private:
@@ -74,13 +78,13 @@ class policy {
   }
 
   template <class T>
-  [[nodiscard]] policy changed(T detail::options::* setting, const T& value) const {
+  [[nodiscard]] policy changed(T detail::call_options::* setting, const T& value) const {
     policy result = *this;
     result.inner_.*setting = value;
     return result;
   }
 
-  detail::options inner_;
+  detail::call_options inner_;
 };
 
 /// Starts a policy from a stream: `on(stream).with(my_engine)`.

@@ -35,14 +35,12 @@ struct unfilled_vector : thrust::device_vector<T> {
 };
 
 template <class Src>
-CUFERRY_PER_BINARY thrust::device_vector<element_t<const Src>> submit_to_device(const char* call,
-                                                                                const Src& src,
-                                                                                const options& how,
-                                                                                mode wait) {
+CUFERRY_PER_BINARY thrust::device_vector<element_t<const Src>> submit_to_device(
+    const char* call, const Src& src, const call_options& how, mode wait) {
   const std::size_t bytes = size_in_bytes(call, src);
   if (bytes == 0) return {};
   validate_side(call, "source", data_of(src), bytes);
-  const venue where(call, how, wait, {}, false);
+  const call_context where(call, how, wait, {}, false);
   if (where.capturing) where.refuse_capture();
   unfilled_vector<element_t<const Src>> result;
   result.allocate(call, std::size(src));

@@ -15,7 +15,8 @@ namespace detail {
 
 template <class Src>
 CUFERRY_PER_BINARY host_array<element_t<const Src>> submit_to_host(const char* call, const Src& src,
-                                                                   const options& how, mode wait) {
+                                                                   const call_options& how,
+                                                                   mode wait) {
   const std::size_t bytes = size_in_bytes(call, src);
   if (bytes == 0) return {};
   validate_side(call, "source", data_of(src), bytes);

@@ -57,7 +57,7 @@ bool arrives(shape kind, const buffer& dst, const buffer& src, const cuferry::po
   return contents(dst) == result_of(kind);
 }
 
-/// Small pieces both ways, pinned and pageable, which travel as four cargoes.
+/// Small pieces both ways, pinned and pageable, which travel as four shapes.
 struct mixed_batch {
   mixed_batch() {
     for (std::size_t at = 0; at < 120_KiB; at += 4_KiB) {

@@ -45,7 +45,7 @@ bool translate(std::byte*& dst, std::size_t dst_bytes, const std::byte*& src,
 
 /// Enqueues `run(index)` for each thread.
 template <class Run>
-cudaError_t launch(call& api, cuferry::detail::launch_shape shape, launch_permit permit,
+cudaError_t launch(call& api, cuferry::detail::launch_grid grid, launch_permit permit,
                    cudaStream_t stream, Run run) {
   if (api.is_to_fail("cudaLaunchKernel")) return cudaErrorUnknown;
   const CUctx_st& context = *this_thread().contexts.back();
@@ -54,13 +54,13 @@ cudaError_t launch(call& api, cuferry::detail::launch_shape shape, launch_permit
   permit.board = reinterpret_cast<cuferry::detail::launch_board*>(
       pointer_to(address_of(permit.board) & ~alias_bit));
   const auto delay = settings().kernel_delay;
-  const CUresult status = api.enqueue(stream, [shape, permit, each = std::move(run), delay] {
+  const CUresult status = api.enqueue(stream, [grid, permit, each = std::move(run), delay] {
     std::this_thread::sleep_for(delay);
-    for (unsigned block = 0; block < shape.blocks; ++block) {
+    for (unsigned block = 0; block < grid.blocks; ++block) {
       take_sm();
       const bool permitted = permit.board == nullptr || enter_block(permit, block);
-      for (unsigned thread = 0; permitted && thread < shape.threads; ++thread) {
-        each(block * shape.threads + thread);
+      for (unsigned thread = 0; permitted && thread < grid.threads; ++thread) {
+        each(block * grid.threads + thread);
       }
       if (permit.board != nullptr) leave_block(permit, block);
     }
@@ -89,7 +89,7 @@ cudaError_t launch_copy(const cuferry::detail::kernel_copy& given, launch_permit
   if (!translate(copy.dst, copy.bytes, copy.src, copy.bytes)) return cudaErrorIllegalAddress;
   const auto run = copy.shift != 0 ? cuferry::detail::copy_as_thread<true>
                                    : cuferry::detail::copy_as_thread<false>;
-  return launch(api, copy.shape, permit, stream, [=](unsigned index) { run(copy, index); });
+  return launch(api, copy.grid, permit, stream, [=](unsigned index) { run(copy, index); });
 }
 
 cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, launch_permit permit,
@@ -99,10 +99,10 @@ cudaError_t launch_pieces(const cuferry::detail::kernel_pieces& given, launch_pe
   for (auto& piece : list) {
     if (!translate(piece.dst, piece.bytes, piece.src, piece.bytes)) return cudaErrorIllegalAddress;
   }
-  return launch(api, given.shape, permit, stream, [list, given](unsigned index) {
+  return launch(api, given.grid, permit, stream, [list, given](unsigned index) {
     cuferry::detail::copy_pieces_as_thread(list.data(), static_cast<unsigned>(list.size()),
                                            given.way, index,
-                                           static_cast<unsigned>(given.shape.size()));
+                                           static_cast<unsigned>(given.grid.size()));
   });
 }
 
@@ -130,7 +130,7 @@ cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, launch_permit
       !translate_side(rows.src, &cuferry::detail::dimension::src_stride)) {
     return cudaErrorIllegalAddress;
   }
-  return launch(api, rows.shape, permit, stream,
+  return launch(api, rows.grid, permit, stream,
                 [rows](unsigned index) { cuferry::detail::copy_rows_as_thread(rows, index); });
 }
 
@@ -147,7 +147,7 @@ cudaError_t launch_conversion(const cuferry::detail::kernel_conversion& given, s
   if (!translate(work.dst, work.count * dst_size, work.src, work.count * src_size)) {
     return cudaErrorIllegalAddress;
   }
-  return launch(api, work.shape, permit, stream, [=](unsigned index) { run(work, index); });
+  return launch(api, work.grid, permit, stream, [=](unsigned index) { run(work, index); });
 }
 
 }  // namespace model

@@ -19,7 +19,7 @@ namespace {
 struct bare_lane {
   bare_lane() { jobs.attach(shared); }
 
-  /// Three chunks of two pieces through two slots.
+  /// Three chunks of two slices through two slots.
   std::shared_ptr<job> post(direction way, std::uint32_t first_step) {
     const std::vector<chunk> chunks{
         {0, 2, slots.data(), 1, 0, 0}, {2, 2, &slots[2], 1, 0, 0}, {4, 2, slots.data(), 1, 0, 1}};
@@ -30,21 +30,21 @@ struct bare_lane {
   }
 
   std::vector<std::uint32_t> claim_all() {
-    std::vector<std::uint32_t> pieces;
+    std::vector<std::uint32_t> slices;
     jobs.renew_offer();
-    while (const auto piece = jobs.claim()) pieces.push_back(*piece);
-    return pieces;
+    while (const auto slice = jobs.claim()) slices.push_back(*slice);
+    return slices;
   }
 
   std::size_t run_all() {
-    const auto pieces = claim_all();
-    for (const auto piece : pieces) jobs.run(piece);
-    return pieces.size();
+    const auto slices = claim_all();
+    for (const auto slice : slices) jobs.run(slice);
+    return slices.size();
   }
 
   std::array<std::byte, 4> slots{};
   flags shared;
-  lane jobs;
+  job_queue jobs;
 };
 
 }  // namespace
@@ -64,11 +64,11 @@ TEST_CASE_METHOD(bare_lane, "an upload waits for the stream, and for each slot, 
 TEST_CASE_METHOD(bare_lane, "a chunk is announced only when it and all before it are whole") {
   const auto work = post(direction::download, initial_step + 1);
   shared.stream = work->step(2);
-  const auto pieces = claim_all();
-  REQUIRE(pieces.size() == 4);
-  for (const std::size_t i : {3U, 2U, 1U}) jobs.run(pieces[i]);
+  const auto slices = claim_all();
+  REQUIRE(slices.size() == 4);
+  for (const std::size_t i : {3U, 2U, 1U}) jobs.run(slices[i]);
   CHECK(shared.host == initial_step);
-  jobs.run(pieces[0]);
+  jobs.run(slices[0]);
   CHECK(shared.host == work->step(2));
 }
 
@@ -87,7 +87,7 @@ TEST_CASE_METHOD(bare_lane, "a cancelled job opens its own gates, in its turn, a
 }
 
 TEST_CASE_METHOD(bare_lane,
-                 "a job that is cancelled midway is let go once its running piece ends") {
+                 "a job that is cancelled midway is let go once its running slice ends") {
   const auto work = post(direction::upload, initial_step + 1);
   shared.stream = work->step(0);
   REQUIRE(jobs.renew_offer());
@@ -104,7 +104,7 @@ TEST_CASE_METHOD(bare_lane,
   CHECK(shared.host == work->last_step());
 }
 
-TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing") {
+TEST_CASE_METHOD(bare_lane, "a closed queue opens every gate and copies nothing") {
   const auto before = post(direction::upload, initial_step + 1);
   jobs.close();
   const auto after = post(direction::upload, before->last_step() + 1);
@@ -115,31 +115,31 @@ TEST_CASE_METHOD(bare_lane, "a closed lane opens every gate and copies nothing")
   CHECK(steps_between(shared.host, after->last_step()) == 0);
 }
 
-TEST_CASE_METHOD(bare_lane, "closing opens the gates even if a piece never ends, and for good") {
+TEST_CASE_METHOD(bare_lane, "closing opens the gates even if a slice never ends, and for good") {
   const auto work = post(direction::download, initial_step + 1);
   shared.stream = work->step(1);
-  const auto pieces = claim_all();
+  const auto slices = claim_all();
   jobs.close();
   const std::uint32_t opened = shared.host;
   CHECK(steps_between(opened, work->last_step()) == 0);
-  for (const auto piece : pieces) jobs.run(piece);
+  for (const auto slice : slices) jobs.run(slice);
   CHECK(shared.host == opened);
   CHECK(work->cut_short());
 }
 
-TEST_CASE("workers that are stuck in one lane's pieces leave another lane attended") {
+TEST_CASE("workers that are stuck in one queue's slices leave another queue attended") {
   std::promise<void> unstick;
   const auto unstuck = unstick.get_future().share();
   std::atomic<int> stuck{0};
   std::array<flags, 2> shared;
   std::array<std::byte, 2> slots{};
-  crew workers(3, false);
+  worker_team workers(3, false);
   REQUIRE(workers.start());
-  const auto post = [&](flags& words, std::size_t pieces, const host_stage& stage) {
+  const auto post = [&](flags& words, std::size_t slices, const host_stage& stage) {
     auto work = std::make_shared<job>(direction::upload,
-                                      std::vector<chunk>{{0, pieces, slots.data(), 1, 0, 0}}, stage,
+                                      std::vector<chunk>{{0, slices, slots.data(), 1, 0, 0}}, stage,
                                       2, initial_step + 1);
-    workers.post(workers.open_lane(words), work);
+    workers.post(workers.open_queue(words), work);
     return work;
   };
   const auto slow = post(shared[0], 2, [&](std::size_t, std::byte*, std::size_t) {
@@ -160,13 +160,13 @@ TEST_CASE("workers that are stuck in one lane's pieces leave another lane attend
   unstick.set_value();
 }
 
-TEST_CASE("a worker serves busy lanes in turn, and an urgent one first") {
-  constexpr std::size_t pieces = 4;
+TEST_CASE("a worker serves busy queues in turn, and an urgent one first") {
+  constexpr std::size_t slices = 4;
   std::array<flags, 4> shared;
-  std::array<std::byte, pieces> slots{};
+  std::array<std::byte, slices> slots{};
   std::promise<void> go;
   std::string order;
-  crew workers(1, false);
+  worker_team workers(1, false);
   REQUIRE(workers.start());
   std::vector<std::shared_ptr<job>> jobs;
   const auto post = [&](std::size_t count, bool urgent, const host_stage& stage) {
@@ -175,7 +175,7 @@ TEST_CASE("a worker serves busy lanes in turn, and an urgent one first") {
     jobs.push_back(std::make_shared<job>(direction::upload,
                                          std::vector<chunk>{{0, count, slots.data(), 1, 0, 0}},
                                          stage, 1, initial_step + 1, urgent));
-    workers.post(workers.open_lane(words), jobs.back());
+    workers.post(workers.open_queue(words), jobs.back());
   };
   const auto noting = [&](char name) {
     return [&order, name](std::size_t, std::byte*, std::size_t) { order += name; };
@@ -187,9 +187,9 @@ TEST_CASE("a worker serves busy lanes in turn, and an urgent one first") {
     gone.wait();
   });
   while (!kept) std::this_thread::yield();
-  post(pieces, false, noting('a'));
-  post(pieces, false, noting('b'));
-  post(pieces, true, noting('!'));
+  post(slices, false, noting('a'));
+  post(slices, false, noting('b'));
+  post(slices, true, noting('!'));
   go.set_value();
   for (const auto& each : jobs) {
     while (!each->released()) std::this_thread::yield();

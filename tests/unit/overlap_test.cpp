@@ -13,11 +13,11 @@ using namespace cuferry::detail;
 namespace {
 
 /// The address of every byte on one side, in order, as often as the side holds it.
-std::vector<std::size_t> every_address(std::size_t start, const strides& shape, stride_of side) {
+std::vector<std::size_t> every_address(std::size_t start, const strides& layout, stride_of side) {
   std::vector<std::size_t> addresses;
-  addresses.reserve(shape.bytes());
-  for (std::size_t column = 0; column < shape.width; ++column) addresses.push_back(start + column);
-  for (const dimension& each : shape.dims) {
+  addresses.reserve(layout.bytes());
+  for (std::size_t column = 0; column < layout.width; ++column) addresses.push_back(start + column);
+  for (const dimension& each : layout.dims) {
     const std::size_t inner = addresses.size();
     for (std::size_t i = 0; i < inner * (each.extent - 1); ++i) {
       addresses.push_back(addresses[i] + each.*side);
@@ -31,12 +31,12 @@ std::vector<std::size_t> every_address(std::size_t start, const strides& shape, 
 strides random_strides(std::mt19937& random) {
   const bool equal = random() % 2 == 0;
   const std::size_t factor = 1 + random() % 6;
-  strides shape{1 + random() % 4, std::vector<dimension>(1 + random() % 4)};
-  for (dimension& each : shape.dims) {
+  strides layout{1 + random() % 4, std::vector<dimension>(1 + random() % 4)};
+  for (dimension& each : layout.dims) {
     const std::size_t stride = factor * (1 + random() % 60);
     each = {1 + random() % 5, stride, equal ? stride : factor * (random() % 60)};
   }
-  return in_order_of(dst_side, shape);
+  return in_order_of(dst_side, layout);
 }
 
 }  // namespace
@@ -46,19 +46,19 @@ TEST_CASE("the overlap tests agree with a look at every byte") {
   int overlapping = 0;
   int interleaved = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
-    const strides shape = random_strides(random);
+    const strides layout = random_strides(random);
     const std::size_t src = 10'000;
-    const std::size_t reach = shape.span(dst_side) + shape.span(src_side) + 1;
-    const std::size_t dst = src - shape.span(dst_side) + random() % reach;
-    const auto written = every_address(dst, shape, dst_side);
-    const auto read = every_address(src, shape, src_side);
+    const std::size_t reach = layout.span(dst_side) + layout.span(src_side) + 1;
+    const std::size_t dst = src - layout.span(dst_side) + random() % reach;
+    const auto written = every_address(dst, layout, dst_side);
+    const auto read = every_address(src, layout, src_side);
     const bool shared = std::any_of(written.begin(), written.end(), [&](std::size_t address) {
       return std::binary_search(read.begin(), read.end(), address);
     });
     const bool repeated = std::adjacent_find(written.begin(), written.end()) != written.end();
     CAPTURE(trial);
-    REQUIRE(sides_overlap(dst, src, shape) == shared);
-    REQUIRE(destination_overlaps_itself(shape) == repeated);
+    REQUIRE(sides_overlap(dst, src, layout) == shared);
+    REQUIRE(destination_overlaps_itself(layout) == repeated);
     ++(shared ? overlapping : interleaved);
   }
   CHECK(overlapping > 4000);

@@ -25,7 +25,7 @@ std::vector<chunk> plan_in_full_ring(direction way, std::size_t bytes) {
                                     {arena() + 32 * mib, 16 * mib},
                                     {arena() + 64 * mib, 16 * mib},
                                     {arena() + 96 * mib, 16 * mib}};
-  return plan_chunks(bytes, 0, choose_pace(way, bytes, false, {16, true}), ring);
+  return plan_chunks(bytes, 0, choose_chunk_sizes(way, bytes, false, {16, true}), ring);
 }
 
 bool is_sound(const std::vector<chunk>& chunks, std::size_t bytes,
@@ -36,7 +36,7 @@ bool is_sound(const std::vector<chunk>& chunks, std::size_t bytes,
     const auto holds = [&](const ring_part& part) {
       return part.data <= c.slot && c.slot + c.bytes <= part.data + part.bytes;
     };
-    if (c.offset != offset || c.bytes == 0 || c.phase >= c.piece) return false;
+    if (c.offset != offset || c.bytes == 0 || c.phase >= c.slice) return false;
     if (c.after > i || (i > 0 && c.after < chunks[i - 1].after)) return false;
     if (std::none_of(ring.begin(), ring.end(), holds)) return false;
     for (std::size_t live = c.after; live < i; ++live) {
@@ -59,11 +59,11 @@ TEST_CASE("chunks cover a transfer, stay in the ring, and never share a slot tha
     }
     const std::size_t bytes = 1 + random() % (512 * mib >> random() % 28);
     const auto way = random() % 2 == 0 ? direction::upload : direction::download;
-    const pace how =
-        choose_pace(way, bytes, random() % 2 == 0, {1 + random() % 16, random() % 2 == 0});
-    const std::size_t lead = random() % how.min_chunk;
+    const chunk_sizes sizes =
+        choose_chunk_sizes(way, bytes, random() % 2 == 0, {1 + random() % 16, random() % 2 == 0});
+    const std::size_t lead = random() % sizes.min_chunk;
     CAPTURE(trial, bytes, lead);
-    REQUIRE(is_sound(plan_chunks(bytes, lead, how, ring), bytes, ring));
+    REQUIRE(is_sound(plan_chunks(bytes, lead, sizes, ring), bytes, ring));
   }
 }
 
@@ -79,24 +79,28 @@ TEST_CASE("chunk sizes ramp up, and a download's ramp down again") {
 TEST_CASE("untouched memory is cut at the boundaries of its page tables") {
   const std::size_t bytes = 500 * mib;
   const std::size_t lead = 1 * mib + 16;
-  const pace how = choose_pace(direction::download, bytes, true, {16, true});
-  for (const chunk& c : plan_chunks(bytes, lead, how, {{arena(), 64 * mib}})) {
-    CHECK(c.piece == 2 * mib);
+  const chunk_sizes sizes = choose_chunk_sizes(direction::download, bytes, true, {16, true});
+  for (const chunk& c : plan_chunks(bytes, lead, sizes, {{arena(), 64 * mib}})) {
+    CHECK(c.slice == 2 * mib);
     CHECK(c.phase == (c.offset == 0 ? lead : 0));
   }
 }
 
 TEST_CASE("lines are demoted only where the CPU can, and has threads to spare") {
-  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, true}).lines == caching::demote);
-  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, false}).lines == caching::bypass);
-  CHECK(choose_pace(direction::upload, 100 * mib, false, {4, true}).lines == caching::bypass);
+  CHECK(choose_chunk_sizes(direction::upload, 100 * mib, false, {16, true}).lines ==
+        caching::demote);
+  CHECK(choose_chunk_sizes(direction::upload, 100 * mib, false, {16, false}).lines ==
+        caching::bypass);
+  CHECK(choose_chunk_sizes(direction::upload, 100 * mib, false, {4, true}).lines ==
+        caching::bypass);
 }
 
 TEST_CASE("a long upload that can't demote keeps its lines, unless it has very few threads") {
-  const pace rank = choose_pace(direction::upload, 256 * mib, false, {4, true});
+  const chunk_sizes rank = choose_chunk_sizes(direction::upload, 256 * mib, false, {4, true});
   CHECK(rank.lines == caching::keep);
   CHECK(rank.max_ring == 32 * mib);
-  CHECK(choose_pace(direction::upload, 256 * mib, false, {2, true}).lines == caching::bypass);
+  CHECK(choose_chunk_sizes(direction::upload, 256 * mib, false, {2, true}).lines ==
+        caching::bypass);
 }
 
 TEST_CASE("an upload skips demoting only far from its ends, and in a large ring") {
@@ -108,9 +112,9 @@ TEST_CASE("an upload skips demoting only far from its ends, and in a large ring"
 }
 
 TEST_CASE("a demoted ring is a small part of its transfer") {
-  CHECK(choose_pace(direction::upload, 16 * mib, false, {16, true}).max_ring == 8 * mib);
-  CHECK(choose_pace(direction::upload, 100 * mib, false, {16, true}).max_ring == 16 * mib);
-  CHECK(choose_pace(direction::upload, 9000 * mib, false, {16, true}).max_ring == 32 * mib);
+  CHECK(choose_chunk_sizes(direction::upload, 16 * mib, false, {16, true}).max_ring == 8 * mib);
+  CHECK(choose_chunk_sizes(direction::upload, 100 * mib, false, {16, true}).max_ring == 16 * mib);
+  CHECK(choose_chunk_sizes(direction::upload, 9000 * mib, false, {16, true}).max_ring == 32 * mib);
 }
 
 TEST_CASE("a ring takes what it needs, within its limit and its share of what is free") {

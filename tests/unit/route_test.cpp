@@ -14,9 +14,10 @@ namespace {
 
 using kind = memory_kind;
 
-path path_of(kind dst, kind src, std::size_t bytes, bool blocking, bool driver_suffices = false) {
-  return choose_path({dst, src, bytes, blocking}, route::dma, false,
-                     [&] { return !driver_suffices; });
+copy_method path_of(kind dst, kind src, std::size_t bytes, bool blocking,
+                    bool driver_suffices = false) {
+  return choose_method({dst, src, bytes, blocking}, route::dma, false,
+                       [&] { return !driver_suffices; });
 }
 
 copy_facts download(std::size_t bytes, priority urgency) {
@@ -36,12 +37,12 @@ bool is_sound(const kernel_copy& copy, direction way) {
 }  // namespace
 
 TEST_CASE("only copies between pageable and device memory are staged") {
-  CHECK(path_of(kind::device, kind::pageable, 1, false) == path::staged);
-  CHECK(path_of(kind::pageable, kind::device, mib, true) == path::staged);
-  CHECK(path_of(kind::device, kind::pageable, kib, true) == path::after_stream);
-  CHECK(path_of(kind::device, kind::pageable, mib, true, true) == path::after_stream);
-  CHECK(path_of(kind::pinned, kind::pageable, mib, false) == path::after_stream);
-  CHECK(path_of(kind::device, kind::pinned, mib, false) == path::direct);
+  CHECK(path_of(kind::device, kind::pageable, 1, false) == copy_method::staged);
+  CHECK(path_of(kind::pageable, kind::device, mib, true) == copy_method::staged);
+  CHECK(path_of(kind::device, kind::pageable, kib, true) == copy_method::driver_after_stream);
+  CHECK(path_of(kind::device, kind::pageable, mib, true, true) == copy_method::driver_after_stream);
+  CHECK(path_of(kind::pinned, kind::pageable, mib, false) == copy_method::driver_after_stream);
+  CHECK(path_of(kind::device, kind::pinned, mib, false) == copy_method::direct);
 }
 
 TEST_CASE("an engine's own bulk sends an urgent copy to the kernel, unless kernels lag") {

@@ -28,50 +28,50 @@ cpu_set on_one_cpu(const Action& action) {
 TEST_CASE("a worker keeps off the caller's CPU while the CPUs are crowded, and only then") {
   const cpu_set all = process_cpus();
   if (all.count() < 2) SKIP("there is one CPU");
-  worker_seats seats(all, 1);
-  cpu_set callers = on_one_cpu([&] { seats.note_caller(); });
+  worker_placement placement(all, 1);
+  cpu_set callers = on_one_cpu([&] { placement.note_caller(); });
   cpu_set crowded;
   cpu_set free;
   on_one_cpu([&] {
-    worker_seats::seat& own = seats.take();
-    seats.settle(own, true);
+    worker_placement::worker& own = placement.take();
+    placement.settle(own, true);
     crowded = cpu_set::of_thread(0);
-    seats.settle(own, false);
+    placement.settle(own, false);
     free = cpu_set::of_thread(0);
-    worker_seats::leave(own);
+    worker_placement::leave(own);
   });
   callers &= crowded;
   CHECK(callers.count() == 0);
   CHECK(free == all);
 }
 
-TEST_CASE("a worker that stalls in its piece gets the caller's CPU until the piece is done") {
+TEST_CASE("a worker that stalls in its slice gets the caller's CPU until the slice is done") {
   const cpu_set all = process_cpus();
-  const auto now = worker_seats::clock::now();
-  worker_seats seats(all, 1);
+  const auto now = worker_placement::clock::now();
+  worker_placement placement(all, 1);
   std::promise<void> began;
   std::promise<void> go_on;
   cpu_set in_piece;
   cpu_set afterwards;
   auto worker = std::async(std::launch::async, [&] {
-    worker_seats::seat& own = seats.take();
-    own.begin_piece(now);
+    worker_placement::worker& own = placement.take();
+    own.begin_slice(now);
     began.set_value();
     go_on.get_future().wait();
     in_piece = cpu_set::of_thread(0);
-    own.end_piece();
-    seats.settle(own, false);
+    own.end_slice();
+    placement.settle(own, false);
     afterwards = cpu_set::of_thread(0);
-    worker_seats::leave(own);
+    worker_placement::leave(own);
   });
   began.get_future().wait();
-  CHECK(seats.fetch_stalled(now - std::chrono::seconds(1)) == 0);
+  CHECK(placement.fetch_stalled(now - std::chrono::seconds(1)) == 0);
   const cpu_set callers = on_one_cpu([&] {
-    for (backoff wait; seats.fetch_stalled(now) == 0;) wait.pause();
+    for (backoff wait; placement.fetch_stalled(now) == 0;) wait.pause();
   });
   go_on.set_value();
   worker.get();
   CHECK(in_piece == callers);
   CHECK(afterwards == all);
-  CHECK(seats.fetch_stalled(now) == 0);
+  CHECK(placement.fetch_stalled(now) == 0);
 }

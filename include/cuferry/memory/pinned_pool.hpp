@@ -58,8 +58,8 @@ class pinned_pool {
   /// Frees memory that no GPU work uses any more. Null is a no-op.
   /// @throws error if `data` is not one of this pool's allocations.
   void deallocate(void* data) const {
-    if (auto freed = call_in("pinned_pool::deallocate", data)) {
-      state_->heap.give_back(freed.mapped().shelf, freed.mapped().data);
+    if (auto freed = take_back("pinned_pool::deallocate", data)) {
+      state_->heap.give_back(freed.mapped().size_class, freed.mapped().data);
     }
   }
 
@@ -94,7 +94,7 @@ class pinned_pool {
   friend detail::pinned_source;
 
   using heap = detail::pinned_heap;
-  using node = detail::loan_list::node_type;
+  using node = detail::pool_range_list::node_type;
 
   static constexpr std::size_t min_large = detail::mib;
   static constexpr std::size_t min_bound = 512 * detail::mib;
@@ -105,14 +105,14 @@ class pinned_pool {
   struct state {
     state(std::size_t capacity, int device)
         : heap(capacity, device, {},
-               [this](auto block, const auto& visit) { visit_lent(block, visit); }),
+               [this](auto block, const auto& visit) { visit_in_use(block, visit); }),
           pending(heap) {}
 
     template <class Visit>
-    void visit_lent(detail::address_range block, const Visit& visit) {
+    void visit_in_use(detail::address_range block, const Visit& visit) {
       const std::scoped_lock guard(lock);
-      for (auto each = lent.lower_bound(block.start); each != lent.end() && each->first < block.end;
-           ++each) {
+      for (auto each = in_use.lower_bound(block.start);
+           each != in_use.end() && each->first < block.end; ++each) {
         visit({each->first, detail::address_of(each->second.data) + each->second.bytes});
       }
     }
@@ -120,14 +120,14 @@ class pinned_pool {
     std::atomic<std::size_t> allocated{0};
     std::atomic<std::size_t> peak{0};  // Of `allocated`.
     detail::spin_lock lock;
-    detail::loan_list lent;  // By the address that the caller has.
+    detail::pool_range_list in_use;  // By the address that the caller has.
     detail::pinned_heap heap;
     detail::deferred_frees pending;
   };
 
   /// A null stream stands for all the work that has been enqueued, on any stream of any device.
   void deallocate_after(void* data, CUstream stream) const {
-    if (auto freed = call_in("pinned_pool::deallocate_async", data)) {
+    if (auto freed = take_back("pinned_pool::deallocate_async", data)) {
       state_->pending.add(std::move(freed), stream);
     }
   }
@@ -150,16 +150,16 @@ class pinned_pool {
       const auto home = detail::context::current().value_or(detail::context{});
       node taken = stream != nullptr ? state_->pending.reuse(stream, size) : node();
       if (!taken) {
-        detail::loan_list made{};
+        detail::pool_range_list made{};
         taken = made.extract(made.emplace(
-            0, detail::loan{bytes < min_large ? heap::small : heap::large, nullptr, size}));
+            0, detail::pool_range{bytes < min_large ? heap::small : heap::large, nullptr, size}));
         if (!find_room(taken.mapped(), alignment)) fail_as_full(call, bytes);
       }
       taken.mapped().allocated_in = home;
       taken.key() = detail::round_up(detail::address_of(taken.mapped().data), alignment);
       const std::scoped_lock lock(state_->lock);
       state_->peak = std::max(state_->peak.load(), state_->allocated += taken.mapped().bytes);
-      return detail::pointer_to(state_->lent.insert(std::move(taken))->first);
+      return detail::pointer_to(state_->in_use.insert(std::move(taken))->first);
     });
   }
 
@@ -173,10 +173,10 @@ class pinned_pool {
   }
 
   /// Sets `wanted.data` unless the limits leave no room for it.
-  bool find_room_within(detail::loan& wanted, heap::limits most) const {
+  bool find_room_within(detail::pool_range& wanted, heap::limits most) const {
     state& pool = *state_;
     const std::size_t block =
-        wanted.shelf == heap::small ? std::max(wanted.bytes, detail::huge_page) : wanted.bytes;
+        wanted.size_class == heap::small ? std::max(wanted.bytes, detail::huge_page) : wanted.bytes;
     const auto make_room = [&](std::size_t keep) {
       return pool.pending.wait_for_one() || pool.pending.settle(false) ||
              pool.heap.shrink(keep) > 0;
@@ -185,7 +185,7 @@ class pinned_pool {
     for (bool last_try = false;;) {
       pool.pending.collect();
       try {
-        wanted.data = pool.heap.take_or_grow(wanted.shelf, wanted.bytes, block, most);
+        wanted.data = pool.heap.take_or_grow(wanted.size_class, wanted.bytes, block, most);
       } catch (const error&) {
         // The system may pin less than the capacity.
         if (make_room(0)) continue;
@@ -196,32 +196,32 @@ class pinned_pool {
     }
   }
 
-  bool find_room(detail::loan& wanted, std::size_t alignment) const {
+  bool find_room(detail::pool_range& wanted, std::size_t alignment) const {
     state& pool = *state_;
     if (pool.pending.waiting_for_devices() >= max_waiting_frees) pool.pending.settle(false);
     const heap::limits bounds = bounds_with(wanted.bytes);
-    if (wanted.shelf == heap::small && wanted.bytes >= detail::page_size() &&
+    if (wanted.size_class == heap::small && wanted.bytes >= detail::page_size() &&
         !pool.heap.may_split(detail::huge_page, bounds)) {
       // The shared blocks may be full of holes that are too small. If so, it gets its own pages.
       wanted.data = pool.heap.take(heap::small, wanted.bytes);
       if (wanted.data != nullptr) return true;
-      wanted.shelf = heap::large;
+      wanted.size_class = heap::large;
       wanted.bytes = std::min(detail::round_up(wanted.bytes, detail::page_size()), capacity());
     }
     if (find_room_within(wanted, bounds) || find_room_within(wanted, heap::unlimited)) return true;
     // Better a block of the other kind than none. Only the large ones keep to whole pages.
-    if (wanted.shelf == heap::large && alignment > default_alignment) return false;
-    wanted.shelf = wanted.shelf == heap::small ? heap::large : heap::small;
+    if (wanted.size_class == heap::large && alignment > default_alignment) return false;
+    wanted.size_class = wanted.size_class == heap::small ? heap::large : heap::small;
     wanted.bytes = detail::round_up(wanted.bytes, detail::page_size());
-    wanted.data = pool.heap.take(wanted.shelf, wanted.bytes);
+    wanted.data = pool.heap.take(wanted.size_class, wanted.bytes);
     return wanted.data != nullptr;
   }
 
   /// Empty if there is nothing to do. After a fork or at exit, nothing is freed.
-  node call_in(const char* call, void* data) const {
+  node take_back(const char* call, void* data) const {
     if (data == nullptr || !detail::process::running()) return {};
     std::unique_lock lock(state_->lock);
-    node freed = state_->lent.extract(detail::address_of(data));
+    node freed = state_->in_use.extract(detail::address_of(data));
     lock.unlock();
     if (!freed) detail::reject(call, detail::text("%p is not allocated from this pool", data));
     state_->allocated -= freed.mapped().bytes;

@@ -97,7 +97,7 @@ class staging_pool {
   void reserve() {
     detail::process::refuse_forked_child();
     detail::with_errors_only("staging_pool::reserve",
-                             [&] { state_->heap.fill(shelf, max_lease()); });
+                             [&] { state_->heap.fill(size_class, max_lease()); });
     state_->retry_at = clock::time_point();
   }
 
@@ -119,7 +119,7 @@ class staging_pool {
 
   using clock = std::chrono::steady_clock;
 
-  static constexpr auto shelf = detail::pinned_heap::large;
+  static constexpr auto size_class = detail::pinned_heap::large;
 
   struct state {
     state(std::size_t total, std::size_t block, const detail::context& owner, int device,
@@ -134,23 +134,23 @@ class staging_pool {
     std::byte* take(std::size_t bytes, bool may_grow) {
       heap.survive_reset();
       const std::size_t rounded = detail::round_up(bytes, alignment);
-      return counted(
-          may_grow ? heap.take_or_grow(shelf, rounded, block_bytes) : heap.take(shelf, rounded),
-          rounded);
+      return counted(may_grow ? heap.take_or_grow(size_class, rounded, block_bytes)
+                              : heap.take(size_class, rounded),
+                     rounded);
     }
 
     std::byte* wait_for_room(std::size_t bytes) {
       const std::size_t rounded = detail::round_up(bytes, alignment);
       std::unique_lock lock(mutex);
       std::byte* data = nullptr;
-      room.wait(lock, [&] { return (data = heap.take(shelf, rounded)) != nullptr; });
+      room.wait(lock, [&] { return (data = heap.take(size_class, rounded)) != nullptr; });
       return counted(data, rounded);
     }
 
     void give_back(std::byte* data, std::size_t bytes) {
       const std::scoped_lock lock(mutex);
       leased -= detail::round_up(bytes, alignment);
-      heap.give_back(shelf, data);
+      heap.give_back(size_class, data);
       room.notify_all();
     }
 

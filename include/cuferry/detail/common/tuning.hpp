@@ -16,7 +16,7 @@ inline constexpr std::size_t min_staged_download = 896 * kib;
 
 /// The same where the workers are awake, and the pieces that they then share it in.
 inline constexpr std::size_t min_low_latency_copy = 32 * kib;
-inline constexpr std::size_t low_latency_piece = 8 * kib;
+inline constexpr std::size_t low_latency_slice = 8 * kib;
 
 /// On an idle stream, an `_async` call does a smaller pageable copy itself.
 inline constexpr std::size_t max_copy_in_call = 2 * mib;
@@ -64,11 +64,11 @@ inline constexpr ramp upload_ramp{35, 100};
 inline constexpr ramp download_ramp{200, 35};
 
 /// Threads share a chunk in pieces.
-inline constexpr std::size_t min_piece = 32 * kib;
-inline constexpr std::size_t max_piece = 128 * kib;
+inline constexpr std::size_t min_slice = 32 * kib;
+inline constexpr std::size_t max_slice = 128 * kib;
 
 /// Page faults within this much memory contend for one page table, or one huge page.
-inline constexpr std::size_t fault_piece = 2 * mib;
+inline constexpr std::size_t fault_slice = 2 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
 /// More threads than this only contend for a file system's locks, when they fill a new part of a
@@ -232,15 +232,15 @@ inline constexpr std::chrono::microseconds tolerable_lag{150};
 inline constexpr std::size_t slowest_bytes_per_ns = 3;
 inline constexpr std::chrono::milliseconds lag_memory{1000};
 
-/// How workers wait; `worker_habits` explains each.
+/// How workers wait; `worker_timings` explains each.
 inline constexpr std::chrono::microseconds worker_spin{30};
 inline constexpr std::chrono::microseconds last_worker_spin{500};
 inline constexpr std::chrono::microseconds low_latency_spin{1000000};
 inline constexpr std::chrono::microseconds long_preemption{700};
 inline constexpr std::chrono::microseconds crowded_memory{1000000};
 inline constexpr std::chrono::microseconds crowded_nap{35};
-inline constexpr std::chrono::microseconds long_piece{40};
-inline constexpr std::chrono::microseconds worker_time_slice{100};
+inline constexpr std::chrono::microseconds long_slice{40};
+inline constexpr std::chrono::microseconds worker_scheduler_quantum{100};
 inline constexpr int wake_fan_out = 6;
 /// How long a waiting caller spins before it naps.
 inline constexpr std::chrono::microseconds caller_spin{2000};

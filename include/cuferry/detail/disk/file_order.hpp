@@ -23,11 +23,11 @@ enum class file_access { load, blocking_save, async_save };
 ///
 /// Loads and saves follow earlier saves. A save in place also follows earlier loads. A save that
 /// replaces a file need not, because a load keeps reading the file that it has opened.
-class file_turn {
+class file_ticket {
  public:
   /// Takes the last place. Throws if the call comes from a progress callback, and could only go on
   /// after that callback has returned.
-  file_turn(file_label label, file_region region, file_access access)
+  file_ticket(file_label label, file_region region, file_access access)
       : label_(std::move(label)), own_(std::make_shared<call>(call{std::move(region), access})) {
     const std::scoped_lock lock(calls_.mutex);
     for (const auto& each : calls_.list) {
@@ -40,10 +40,10 @@ class file_turn {
     place_ = calls_.list.insert(calls_.list.end(), own_);
   }
 
-  file_turn(const file_turn&) = delete;
-  file_turn& operator=(const file_turn&) = delete;
+  file_ticket(const file_ticket&) = delete;
+  file_ticket& operator=(const file_ticket&) = delete;
 
-  ~file_turn() {
+  ~file_ticket() {
     const std::scoped_lock lock(calls_.mutex);
     if (own_->state == call_state::running) end_as(call_state::ended);
     calls_.list.erase(place_);

@@ -18,23 +18,23 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Where one call runs. While it lives, that context is current.
-class venue {
+class call_context {
  public:
   /// `touched` holds the devices of the call's memory, as far as they are known yet. If it
   /// `stays_local`, the driver can't simply do the work from another GPU's stream than the first
   /// one's.
-  CUFERRY_PER_BINARY venue(const char* name, const options& policy, mode call_mode,
-                           const device_set& touched, bool stays_local)
+  CUFERRY_PER_BINARY call_context(const char* name, const call_options& policy, mode call_mode,
+                                  const device_set& touched, bool stays_local)
       : call(name),
-        how(policy),
+        options(policy),
         wait(call_mode),
         devices(touched),
         kernels(registered_kernels()),
         home(choose_context(touched.first(), stays_local)),
         scope(home),
-        engine(how.engine ? checked_engine() : default_engines::instance().of(home)),
-        capturing(is_capturing(how.stream)) {
-    if (how.wanted == route::kernel) require_kernels();
+        engine(options.engine ? checked_engine() : default_engines::instance().of(home)),
+        capturing(is_capturing(options.stream)) {
+    if (options.wanted == route::kernel) require_kernels();
   }
 
   [[noreturn]] void refuse_capture() const {
@@ -46,7 +46,7 @@ class venue {
   }
 
   [[nodiscard]] copy_facts facts_of(memory_kind dst, memory_kind src, std::size_t bytes) const {
-    return {dst, src, bytes, wait == mode::blocking, how.wanted, how.urgency};
+    return {dst, src, bytes, wait == mode::blocking, options.wanted, options.urgency};
   }
 
   /// Whether GPU memory is one allocation on the stream's device. Otherwise chunks and kernels
@@ -73,7 +73,7 @@ class venue {
 
   /// Whether a kernel may take over what DMA does badly.
   [[nodiscard]] bool may_launch(const copy_facts& copy) const {
-    return (how.wanted != route::dma || !copy.crosses_link()) &&
+    return (options.wanted != route::dma || !copy.crosses_link()) &&
            has_kernels(copy.kernel_saving.count() > 0);
   }
 
@@ -81,7 +81,7 @@ class venue {
   /// waiting for this very copy. So even a call that `would_gain` loads them only if its policy
   /// asks for that, or if it is captured, since a graph keeps its route for every launch.
   [[nodiscard]] bool has_kernels(bool would_gain) const {
-    if (would_gain && (how.load_kernels || capturing)) load_kernels();
+    if (would_gain && (options.load_kernels || capturing)) load_kernels();
     return engine->kernels.loaded(kernels);
   }
 
@@ -93,7 +93,7 @@ class venue {
   }
 
   const char* const call;
-  const options& how;
+  const call_options& options;
   const mode wait;
   const device_set devices;
   const kernel_table* kernels;    ///< Null if there are none, or the call has given up on them.
@@ -105,11 +105,11 @@ class venue {
 
  private:
   context choose_context(int device, bool stays_local) {
-    if (!is_default_stream(how.stream)) return context_of(how.stream);
+    if (!is_default_stream(options.stream)) return context_of(options.stream);
     const auto current = context::current();
     if (!current) {
       // Not the runtime's choice of device 0, on which it would start a context.
-      return device < 0 && how.engine ? how.engine->owner : context::of_device(device);
+      return device < 0 && options.engine ? options.engine->owner : context::of_device(device);
     }
     if (device < 0 || !stays_local || device == current_context_device()) return *current;
     detour = current;
@@ -117,11 +117,11 @@ class venue {
   }
 
   [[nodiscard]] std::shared_ptr<engine_state> checked_engine() const {
-    if (how.engine->owner.id == home.id) return how.engine;
-    if (how.engine->owner.id == resource_owner_of(home).id) return how.engine;
-    if (!how.engine->owner.alive()) throw how.engine->reset_error();
+    if (options.engine->owner.id == home.id) return options.engine;
+    if (options.engine->owner.id == resource_owner_of(home).id) return options.engine;
+    if (!options.engine->owner.alive()) throw options.engine->reset_error();
     reject(call, text("the engine serves device %d, but the stream belongs elsewhere",
-                      how.engine->device));
+                      options.engine->device));
   }
 
   void require_kernels() const {

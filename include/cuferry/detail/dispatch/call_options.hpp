@@ -12,7 +12,7 @@ namespace detail {
 class engine_state;
 
 /// What a `policy` holds.
-struct options {
+struct call_options {
   CUstream stream = CU_STREAM_LEGACY;    ///< Never null.
   std::shared_ptr<engine_state> engine;  ///< Null for the default engine.
   route wanted = route::automatic;

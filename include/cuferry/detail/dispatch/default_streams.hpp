@@ -13,7 +13,7 @@ namespace detail {
 /// GPU that it touches, and of the caller's current one. It never waits.
 class default_stream_links {
  public:
-  CUFERRY_PER_BINARY explicit default_stream_links(const venue& where) : where_(where) {
+  CUFERRY_PER_BINARY explicit default_stream_links(const call_context& where) : where_(where) {
     if (where.detour && !link(*where.detour)) where.refuse_capture();
     follow(where.devices);
   }
@@ -21,7 +21,7 @@ class default_stream_links {
   /// Has the call's stream wait for the work that is on those devices' default streams now.
   CUFERRY_PER_BINARY void follow(const device_set& devices) {
     // A graph can't depend on work outside it, and a step's call has done this already.
-    if (!is_default_stream(where_.how.stream) || where_.capturing || where_.wait == mode::step)
+    if (!is_default_stream(where_.options.stream) || where_.capturing || where_.wait == mode::step)
       return;
     for (int device = 0; device < driver().device_count; ++device) {
       if (device == where_.engine->device || !devices.contains(device) ||
@@ -37,7 +37,7 @@ class default_stream_links {
   void lead() const {
     if (others_.empty()) return;
     const auto done = where_.engine->events.take();
-    record(done, where_.how.stream);
+    record(done, where_.options.stream);
     for (const context& other : others_) {
       const context_scope scope(other);
       wait_for(done);
@@ -51,9 +51,9 @@ class default_stream_links {
     event_pool::event reached;
     {
       const context_scope scope(other);
-      if (is_capturing(where_.how.stream)) return false;
+      if (is_capturing(where_.options.stream)) return false;
       reached = engine->events.take();
-      record(reached, where_.how.stream);
+      record(reached, where_.options.stream);
     }
     wait_for(reached);
     others_.push_back(other);
@@ -62,11 +62,11 @@ class default_stream_links {
 
   /// The wait is for the event as it is now, so the event may be reused at once.
   void wait_for(const event_pool::event& event) const {
-    check(driver().stream_wait_event(where_.how.stream, event.get(), 0),
+    check(driver().stream_wait_event(where_.options.stream, event.get(), 0),
           "ordering two GPUs' streams");
   }
 
-  const venue& where_;
+  const call_context& where_;
   device_set followed_;
   std::vector<context> others_;
 };

@@ -13,20 +13,20 @@ namespace detail {
 
 /// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
 /// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
-inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const device_stage& stage,
+inline void enqueue_direct_copy(engine_state& engine, const shape& what, const device_stage& stage,
                                 std::size_t yield_bytes, bool capturing) {
   const auto can_gate = [&] { return engine.rings.can_gate(stage.stream) == fallback::none; };
   const auto enqueue_open_gate = [&] {
     stage.make_room();
     check(engine.rings.enqueue_open_gate(stage.stream), "enqueuing a gate");
   };
-  const std::size_t total = load.wire_bytes();
+  const std::size_t total = what.wire_bytes();
   std::size_t step = stage.kernels != nullptr ? tuning::max_kernel_bytes : total;
   if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
 
   // The driver reads a small pinned source during the call if the stream itself is idle, even while
   // one that it follows has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
-  if (stage.kernels == nullptr && load.facts.may_be_read_early() && !capturing &&
+  if (stage.kernels == nullptr && what.facts.may_be_read_early() && !capturing &&
       may_follow_others(stage.stream, engine.events)) {
     if (can_gate()) {
       enqueue_open_gate();
@@ -42,11 +42,11 @@ inline void enqueue_direct_copy(engine_state& engine, const cargo& load, const d
       if (yield_bytes != 0 && stage.usage->should_yield(bytes, yield_bytes) && can_gate()) {
         enqueue_open_gate();
       }
-      load.move(stage, at, nullptr, bytes);
+      what.move(stage, at, nullptr, bytes);
     }
   };
   // A lone copy that the driver refuses leaves nothing to wait for.
-  const bool is_lone = stage.kernels == nullptr && load.facts.driver_calls == 1 && step == total;
+  const bool is_lone = stage.kernels == nullptr && what.facts.driver_calls == 1 && step == total;
   if (is_lone || capturing) {
     move_all();
   } else {

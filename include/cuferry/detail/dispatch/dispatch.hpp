@@ -24,14 +24,14 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// Carries out one call, as one or more cargoes in turn. If the call throws instead of getting to
+/// Carries out one call, as one or more shapes in turn. If the call throws instead of getting to
 /// `finish`, all that it has enqueued finishes first.
 class dispatch {
  public:
-  CUFERRY_PER_BINARY explicit dispatch(const venue& where)
+  CUFERRY_PER_BINARY explicit dispatch(const call_context& where)
       : where_(where),
         engine_(*where.engine),
-        stream_(where.how.stream),
+        stream_(where.options.stream),
         links_(where),
         has_waited_(where.wait == mode::step) {
     if (where.capturing) return;
@@ -40,37 +40,38 @@ class dispatch {
     // Allocated first, because nothing may throw once the last copy is on its way.
     flight_ = owned<in_flight>(new in_flight(where.engine));
     flight_->place = {id_of(stream_), call};
-    if (where.how.timed) flight_->timer.emplace(engine_.timestamps);
+    if (where.options.timed) flight_->timer.emplace(engine_.timestamps);
   }
 
   dispatch(const dispatch&) = delete;
   dispatch& operator=(const dispatch&) = delete;
 
   ~dispatch() {  // NOLINT(bugprone-exception-escape): the driver is loaded by now
-    if (unfollowed_) driver().stream_synchronize(stream_);
+    if (needs_sync_) driver().stream_synchronize(stream_);
     progress_.wait_for();
   }
 
   /// Comes before `start`, and throws if the stream can't take it.
-  void admit(const cargo& load) const {
-    if (where_.capturing && (where_.wait != mode::async || load.facts.passes_through_cpu())) {
+  void admit(const shape& what) const {
+    if (where_.capturing && (where_.wait != mode::async || what.facts.passes_through_cpu())) {
       where_.refuse_capture();
     }
   }
 
-  /// Comes before `start`, for devices that the venue didn't know of.
+  /// Comes before `start`, for devices that the call_context didn't know of.
   CUFERRY_PER_BINARY void follow(const device_set& devices) { links_.follow(devices); }
 
-  /// The cargo is `alone` if it is all that the call carries.
+  /// The shape is `alone` if it is all that the call carries.
   /// @throws no_free_sm, unless the call is an `_async` one.
-  CUFERRY_PER_BINARY void start(const cargo& load, bool alone) {
-    if (where_.how.huge_pages && load.facts.dst == memory_kind::pageable) load.advise_huge_pages();
-    if (!where_.capturing && load.facts.crosses_link() && minds_traffic(load.facts)) {
+  CUFERRY_PER_BINARY void start(const shape& what, bool alone) {
+    if (where_.options.huge_pages && what.facts.dst == memory_kind::pageable)
+      what.advise_huge_pages();
+    if (!where_.capturing && what.facts.crosses_link() && minds_traffic(what.facts)) {
       static_cast<void>(where_.has_kernels(true));
     }
-    const decision plan = decide(where_, load, alone);
-    const trace_range range("%s of %zu bytes, %s by %s", name_of(load.facts), load.facts.bytes,
-                            plan.way_there == path::staged ? "staged" : "direct",
+    const decision plan = decide(where_, what, alone);
+    const trace_range range("%s of %zu bytes, %s by %s", name_of(what.facts), what.facts.bytes,
+                            plan.method == copy_method::staged ? "staged" : "direct",
                             plan.via == route::kernel ? "kernel" : "DMA");
     if (const stopwatch* const timing = timer(); timing != nullptr && tally_.parts == 0) {
       make_room();
@@ -79,18 +80,18 @@ class dispatch {
     has_waited_ = has_waited_ || plan.in_call;
     auto earlier = progress_.ended() ? nullptr : owned<operation>(new operation());
     if (!earlier && progress_.failed()) throw progress_.failure();
-    operation next = enqueue(load, plan, alone);
+    operation next = enqueue(what, plan, alone);
     if (earlier) *earlier = std::move(progress_);
     progress_ = std::move(next);
     progress_.follow(std::move(earlier));
 
-    const bool frees_source = where_.how.read_now && load.facts.src == memory_kind::pageable;
+    const bool frees_source = where_.options.read_now && what.facts.src == memory_kind::pageable;
     if (plan.in_call || frees_source || (alone && where_.wait == mode::blocking)) {
       progress_.wait_for_host_stage();
     }
     if (clock_started_) {
       if (where_.wait == mode::blocking) progress_.wait_for();
-      engine_.note_time(load.facts, plan.way_there == path::staged, *clock_started_);
+      engine_.note_time(what.facts, plan.method == copy_method::staged, *clock_started_);
     }
   }
 
@@ -99,7 +100,7 @@ class dispatch {
     if (where_.wait == mode::blocking) {
       progress_.wait_for();
       if (progress_.failed()) throw progress_.failure();
-      if (std::exchange(unfollowed_, false)) synchronize(stream_);
+      if (std::exchange(needs_sync_, false)) synchronize(stream_);
       return nullptr;
     }
     links_.lead();
@@ -117,27 +118,28 @@ class dispatch {
  private:
   using clock = lag_history::clock;
 
-  operation enqueue(const cargo& load, const decision& plan, bool alone) {
+  operation enqueue(const shape& what, const decision& plan, bool alone) {
     if (where_.capturing) {
-      enqueue_direct(load, plan, stage_for(load, plan));
+      enqueue_direct(what, plan, stage_for(what, plan));
       return {};
     }
     const bool waits_for_host = alone && (plan.in_call || where_.wait == mode::blocking);
-    accounted_ = waits_for_host && load.facts.crosses_link() && load.facts.passes_through_cpu() &&
-                 engine_.keeps_account_of(load.facts);
-    if (plan.way_there == path::at_once) return upload_at_once(load);
-    if (plan.way_there == path::after_stream) return copy_after_stream(load, fallback::none);
+    accounted_ = waits_for_host && what.facts.crosses_link() && what.facts.passes_through_cpu() &&
+                 engine_.keeps_account_of(what.facts);
+    if (plan.method == copy_method::driver_at_once) return upload_at_once(what);
+    if (plan.method == copy_method::driver_after_stream)
+      return copy_after_stream(what, fallback::none);
     if (plan.via == route::kernel && where_.wait != mode::async)
-      return launch_revocably(load, plan);
-    if (plan.way_there == path::staged && waits_for_host) wait_for_stream();
+      return launch_revocably(what, plan);
+    if (plan.method == copy_method::staged && waits_for_host) wait_for_stream();
 
     // The first two serve only the choice between DMA and a kernel.
-    const bulk_register::ticket bulk = register_if_bulk(load.facts, plan);
-    owned<lag_watch> watch = watch_if_urgent(load.facts, plan);
-    const device_stage stage = stage_for(load, plan);
-    operation progress = plan.way_there == path::staged
-                             ? start_staged(load, plan, stage, waits_for_host)
-                             : start_direct(load, plan, stage, static_cast<bool>(watch));
+    const bulk_register::ticket bulk = register_if_bulk(what.facts, plan);
+    owned<lag_watch> watch = watch_if_urgent(what.facts, plan);
+    const device_stage stage = stage_for(what, plan);
+    operation progress = plan.method == copy_method::staged
+                             ? start_staged(what, plan, stage, waits_for_host)
+                             : start_direct(what, plan, stage, static_cast<bool>(watch));
     if (watch && !progress.ended()) {
       watch->stop_timing(stream_);
       progress.watch(std::move(watch));
@@ -145,17 +147,18 @@ class dispatch {
     return progress;
   }
 
-  /// Runs a cargo's kernels on a private stream, where they can be called off.
-  operation launch_revocably(const cargo& load, const decision& plan) {
+  /// Runs a shape's kernels on a private stream, where they can be called off.
+  operation launch_revocably(const shape& what, const decision& plan) {
     wait_for_stream();
-    const copy_facts& facts = load.facts;
+    const copy_facts& facts = what.facts;
     const auto patience = patience_for(facts);
     const bool notes_lag = !facts.needs_kernel && minds_traffic(facts);
     try {
       const auto lease = engine_.launch_streams.take(patience);
       const device_stage stage{facts.way(), lease->get(), where_.kernels, nullptr, lease.get()};
-      operation progress = plan.way_there == path::staged ? start_staged(load, plan, stage, false)
-                                                          : start_direct(load, plan, stage, true);
+      operation progress = plan.method == copy_method::staged
+                               ? start_staged(what, plan, stage, false)
+                               : start_direct(what, plan, stage, true);
       if (notes_lag) engine_.lags.note(facts.way(), route::kernel, lease->longest_wait);
       return progress;
     } catch (const no_free_sm&) {
@@ -198,66 +201,66 @@ class dispatch {
     return watch;
   }
 
-  operation start_staged(const cargo& load, const decision& plan, const device_stage& stage,
+  operation start_staged(const shape& what, const decision& plan, const device_stage& stage,
                          bool stream_has_drained) {
     fallback reason = fallback::foreign_memory;
-    if (load.local) {
-      staged_copy staged(engine_, load, stage, plan.yield_bytes, stream_has_drained);
+    if (what.local) {
+      staged_copy staged(engine_, what, stage, plan.yield_bytes, stream_has_drained);
       reason = staged.refusal();
       if (reason == fallback::none) {
         // What the engine pins and starts on first need is no part of the copy.
         if (accounted_) clock_started_ = clock::now();
         operation started = staged.start();
-        count({load.facts.bytes, plan.via, true});
+        count({what.facts.bytes, plan.via, true});
         return started;
       }
     }
     accounted_ = false;
-    return copy_after_stream(load, reason);
+    return copy_after_stream(what, reason);
   }
 
-  operation start_direct(const cargo& load, const decision& plan, const device_stage& stage,
+  operation start_direct(const shape& what, const decision& plan, const device_stage& stage,
                          bool needs_event) {
     // A stream sync ends a blocking call sooner than an event does.
     if (!needs_event && !flight_) {
-      enqueue_direct(load, plan, stage);
-      unfollowed_ = true;
+      enqueue_direct(what, plan, stage);
+      needs_sync_ = true;
       return {};
     }
     event_pool::event done = engine_.events.take();
-    enqueue_direct(load, plan, stage);
+    enqueue_direct(what, plan, stage);
     stage.drain_on_failure([&] { record(done, stage.stream); });
     return {engine_.owner, std::move(done)};
   }
 
-  void enqueue_direct(const cargo& load, const decision& plan, const device_stage& stage) {
-    enqueue_direct_copy(engine_, load, stage, plan.yield_bytes, where_.capturing);
-    count({load.facts.bytes, plan.via, false});
+  void enqueue_direct(const shape& what, const decision& plan, const device_stage& stage) {
+    enqueue_direct_copy(engine_, what, stage, plan.yield_bytes, where_.capturing);
+    count({what.facts.bytes, plan.via, false});
   }
 
-  operation upload_at_once(const cargo& load) {
+  operation upload_at_once(const shape& what) {
     event_pool::event done = engine_.events.take();
     if (accounted_) clock_started_ = clock::now();
-    load.copy_without_staging(stream_);
-    unfollowed_ = true;
+    what.copy_without_staging(stream_);
+    needs_sync_ = true;
     record(done, stream_);
-    unfollowed_ = false;
-    count({load.facts.bytes, route::dma, false});
+    needs_sync_ = false;
+    count({what.facts.bytes, route::dma, false});
     return {engine_.owner, std::move(done)};
   }
 
-  operation copy_after_stream(const cargo& load, fallback reason) {
-    // The driver holds up other threads while it waits, even if only for our own earlier cargoes.
+  operation copy_after_stream(const shape& what, fallback reason) {
+    // The driver holds up other threads while it waits, even if only for our own earlier shapes.
     // Nor would the host wait for a timestamp before it does its part of the copy.
     has_waited_ =
         has_waited_ && tally_.parts == 0 && timer() == nullptr && where_.wait != mode::step;
     wait_for_stream();
     if (accounted_) clock_started_ = clock::now();
-    unfollowed_ = true;
-    load.copy_without_staging(stream_);
-    count({load.facts.bytes, route::dma, false, reason});
+    needs_sync_ = true;
+    what.copy_without_staging(stream_);
+    count({what.facts.bytes, route::dma, false, reason});
     synchronize(stream_);
-    unfollowed_ = false;
+    needs_sync_ = false;
     return {};
   }
 
@@ -287,12 +290,12 @@ class dispatch {
     return copy.way() == direction::upload ? "upload" : "download";
   }
 
-  device_stage stage_for(const cargo& load, const decision& plan) {
-    return {load.facts.way(), stream_, plan.via == route::kernel ? where_.kernels : nullptr,
+  device_stage stage_for(const shape& what, const decision& plan) {
+    return {what.facts.way(), stream_, plan.via == route::kernel ? where_.kernels : nullptr,
             where_.capturing ? nullptr : &usage()};
   }
 
-  const venue& where_;
+  const call_context& where_;
   engine_state& engine_;
   CUstream stream_;
   default_stream_links links_;
@@ -301,7 +304,7 @@ class dispatch {
   operation progress_;
   report_tally tally_;
   bool has_waited_;          // The work that was on the stream before the call has run.
-  bool unfollowed_ = false;  // The stream may hold work of ours that `progress_` doesn't cover.
+  bool needs_sync_ = false;  // The stream may hold work of ours that `progress_` doesn't cover.
   bool accounted_ = false;  // The copy's time goes into the engine's ledger, from `clock_started_`.
   std::optional<clock::time_point> clock_started_;
 };
@@ -310,7 +313,7 @@ class dispatch {
 /// it runs again without kernels. No copy changes its own source, so doing parts of it twice is
 /// harmless.
 template <class Attempt>
-CUFERRY_PER_BINARY owned<in_flight> by_kernel_or_dma(venue& where, const Attempt& attempt) {
+CUFERRY_PER_BINARY owned<in_flight> by_kernel_or_dma(call_context& where, const Attempt& attempt) {
   try {
     return attempt();
   } catch (const no_free_sm&) {
@@ -319,14 +322,14 @@ CUFERRY_PER_BINARY owned<in_flight> by_kernel_or_dma(venue& where, const Attempt
   return attempt();
 }
 
-/// A call that has one `Cargo(where, arguments...)`.
-template <class Cargo, class... Arguments>
-CUFERRY_PER_BINARY owned<in_flight> carry(venue& where, const Arguments&... arguments) {
+/// A call that has one `Shape(where, arguments...)`.
+template <class Shape, class... Arguments>
+CUFERRY_PER_BINARY owned<in_flight> carry(call_context& where, const Arguments&... arguments) {
   return by_kernel_or_dma(where, [&] {
-    const Cargo load(where, arguments...);
+    const Shape what(where, arguments...);
     dispatch run(where);
-    run.admit(load);
-    run.start(load, true);
+    run.admit(what);
+    run.start(what, true);
     return run.finish();
   });
 }

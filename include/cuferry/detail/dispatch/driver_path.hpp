@@ -29,9 +29,9 @@ inline constexpr std::size_t never_staged_bytes =
 
 /// Whether the policy and the default engines would do no more with a flat copy of `bytes` than a
 /// plain `cudaMemcpy` does.
-CUFERRY_PER_BINARY inline bool is_plain(const options& how, mode wait, std::size_t bytes) {
-  if (wait != mode::blocking || how.engine) return false;
-  if (how.wanted == route::kernel || how.urgency != priority::normal) return false;
+CUFERRY_PER_BINARY inline bool is_plain(const call_options& options, mode wait, std::size_t bytes) {
+  if (wait != mode::blocking || options.engine) return false;
+  if (options.wanted == route::kernel || options.urgency != priority::normal) return false;
   return bytes < tuning::min_low_latency_copy || !default_engines::low_latency();
 }
 

@@ -21,8 +21,8 @@ namespace detail {
 /// Where a staged transfer's host stage runs.
 struct posted_job {
   std::shared_ptr<job> work;
-  lane* where = nullptr;
-  crew* workers = nullptr;
+  job_queue* queue = nullptr;
+  worker_team* workers = nullptr;
   shared_event done{};  ///< The ring keeps it too, to tell when its memory is free.
 };
 
@@ -80,7 +80,7 @@ class operation {
   /// Makes the workers let go while the process exits, with no CUDA call.
   void abandon() const {
     for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
-      if (each->staged_.work && !each->staged_.work->released()) each->staged_.where->close();
+      if (each->staged_.work && !each->staged_.work->released()) each->staged_.queue->close();
     }
   }
 
@@ -121,11 +121,11 @@ class operation {
     return true;
   }
 
-  /// Runs a piece of any of the jobs, if one is ready.
+  /// Runs a slice of any of the jobs, if one is ready.
   [[nodiscard]] bool help() const {
     for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
       const posted_job& staged = each->staged_;
-      if (staged.work && !staged.work->released() && staged.workers->help(*staged.where))
+      if (staged.work && !staged.work->released() && staged.workers->help(*staged.queue))
         return true;
     }
     return false;
@@ -174,7 +174,7 @@ class operation {
     if (staged_.work) {
       // The stream may be done with a download that its caller has yet to drain.
       if (status == CUDA_SUCCESS && !staged_.work->released()) return;
-      if (status != CUDA_SUCCESS) staged_.where->cancel(*staged_.work);
+      if (status != CUDA_SUCCESS) staged_.queue->cancel(*staged_.work);
       // Only the process's exit cuts a job short while its stream is sound.
       if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
     }

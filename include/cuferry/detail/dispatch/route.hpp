@@ -139,33 +139,38 @@ inline route_choice choose_route(const copy_facts& copy, const engine_facts& eng
   return {route::kernel, "a kernel passes other copies, and has lately waited no longer than DMA"};
 }
 
-enum class path {
-  direct,        ///< Straight between the two buffers, in stream order.
-  after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory early.
-  at_once,       ///< Give the driver a pageable source that is ready, without waiting for anything.
-  staged,        ///< Through the pipeline.
+enum class copy_method {
+  direct,               ///< Straight between the two buffers, in stream order.
+  driver_after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory
+                        ///< early.
+  driver_at_once,       ///< Give the driver a pageable source that is ready, without waiting for
+                        ///< anything.
+  staged,               ///< Through the pipeline.
 };
 
 /// `staging_pays()` tells whether staging can beat one blocking driver call now. It is asked only
 /// if that matters.
 template <class Pays>
-path choose_path(const copy_facts& copy, route via, bool workers_awake, const Pays& staging_pays) {
-  if (!copy.passes_through_cpu()) return path::direct;
-  if (!copy.crosses_link()) return path::after_stream;
-  if (!copy.blocking || via == route::kernel) return path::staged;
+copy_method choose_method(const copy_facts& copy, route via, bool workers_awake,
+                          const Pays& staging_pays) {
+  if (!copy.passes_through_cpu()) return copy_method::direct;
+  if (!copy.crosses_link()) return copy_method::driver_after_stream;
+  if (!copy.blocking || via == route::kernel) return copy_method::staged;
   if (copy.urgency == priority::urgent)
-    return copy.passes_inline() ? path::after_stream : path::staged;
+    return copy.passes_inline() ? copy_method::driver_after_stream : copy_method::staged;
   const bool upload = copy.way() == direction::upload;
   const std::size_t overhead =
       (copy.driver_calls - 1) * (upload ? tuning::upload_call_cost : tuning::download_call_cost) +
       copy.driver_rows * tuning::driver_row_cost;
-  if (copy.bytes + overhead < copy.least_staged(workers_awake)) return path::after_stream;
-  return overhead > copy.bytes || staging_pays() ? path::staged : path::after_stream;
+  if (copy.bytes + overhead < copy.least_staged(workers_awake))
+    return copy_method::driver_after_stream;
+  return overhead > copy.bytes || staging_pays() ? copy_method::staged
+                                                 : copy_method::driver_after_stream;
 }
 
 /// Whether an engine with the default settings may stage a blocking copy.
 inline bool may_be_staged(const copy_facts& copy) {
-  return choose_path(copy, route::dma, false, [] { return true; }) == path::staged;
+  return choose_method(copy, route::dma, false, [] { return true; }) == copy_method::staged;
 }
 
 /// The bytes of DMA after which a copy's stream lets other streams' through; zero for never.

@@ -24,14 +24,16 @@ struct stream_place {
 };
 
 /// Keeps the transfers that nobody waits for, and reports their failures.
-class unwatched {
+class detached_transfers {
  public:
-  explicit unwatched(std::function<void(const error&)> on_error) : on_error_(std::move(on_error)) {}
+  explicit detached_transfers(std::function<void(const error&)> on_error)
+      : on_error_(std::move(on_error)) {}
 
-  unwatched(const unwatched&) = delete;
-  unwatched& operator=(const unwatched&) = delete;
+  detached_transfers(const detached_transfers&) = delete;
+  detached_transfers& operator=(const detached_transfers&) = delete;
 
-  CUFERRY_COLD ~unwatched() {  // NOLINT(bugprone-exception-escape): the driver is loaded by now
+  CUFERRY_COLD ~detached_transfers() {  // NOLINT(bugprone-exception-escape): the driver is loaded
+                                        // by now
     for (entry& each : detached_) finish(each.progress);
   }
 

@@ -27,8 +27,8 @@ class lag_watch {
         way_(way),
         via_(via),
         moving_(bytes / tuning::slowest_bytes_per_ns),
-        turn_(events.take()) {
-    record(turn_, stream);
+        reached_(events.take()) {
+    record(reached_, stream);
   }
 
   /// For a copy that nobody may wait for. `stop_timing` follows once it has been enqueued.
@@ -36,7 +36,7 @@ class lag_watch {
     const stopwatch& timer = timer_.emplace(timestamps);
     // On an idle stream, a timestamp ahead of the copy could wait for the very bulk that the copy
     // is meant to pass.
-    if (!has_its_turn()) {
+    if (!stream_got_there()) {
       timer.start(stream);
     } else if (!timer.start_now(timestamps)) {
       timer_.reset();
@@ -52,7 +52,7 @@ class lag_watch {
   void seen_running(clock::time_point when) {
     if (start_) {
       waited_ = when - *start_;
-    } else if (has_its_turn()) {
+    } else if (stream_got_there()) {
       start_ = clock::now();
     }
   }
@@ -64,16 +64,16 @@ class lag_watch {
   }
 
  private:
-  [[nodiscard]] bool has_its_turn() const {
+  [[nodiscard]] bool stream_got_there() const {
     const relaxed_capture relaxed;
-    return driver().event_query(turn_.get()) == CUDA_SUCCESS;
+    return driver().event_query(reached_.get()) == CUDA_SUCCESS;
   }
 
   lag_record* record_;
   direction way_;
   route via_;
   std::chrono::nanoseconds moving_;  // The most that the bytes themselves should take.
-  event_pool::event turn_;           // Untimed, so that on an idle stream it is complete at once.
+  event_pool::event reached_;        // Untimed, so that on an idle stream it is complete at once.
   std::optional<stopwatch> timer_;
   std::optional<clock::time_point> start_;
   std::optional<std::chrono::nanoseconds> waited_;

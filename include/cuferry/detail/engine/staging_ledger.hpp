@@ -14,7 +14,7 @@ namespace detail {
 
 /// Keeps account of what staging has gained or lost against the driver's own copy.
 ///
-/// On busy CPUs, a worker that is preempted in its piece costs a copy milliseconds. Whether that
+/// On busy CPUs, a worker that is preempted in its slice costs a copy milliseconds. Whether that
 /// outweighs the gains depends on the load and the size, so each direction and range of sizes has
 /// an account. While one is in debt, its copies go to the driver. The debt then shrinks so slowly
 /// that trying again costs only a few percent. Not thread-safe.

@@ -37,7 +37,7 @@ struct host_resources {
         file_buffers(settings.file_buffer_bytes != 0 ? settings.file_buffer_bytes
                                                      : default_file_buffer_bytes()) {}
 
-  crew workers;
+  worker_team workers;
   byte_budget file_buffers;
   byte_budget pending_saves{tuning::max_pending_saves};
 };
@@ -108,7 +108,7 @@ class engine_state {
 
   /// Whether staging beats the driver's own copy for a caller who would wait for either.
   bool staging_pays(const copy_facts& copy) {
-    if (shares_memory || host->workers.power().threads == 1) return false;
+    if (shares_memory || host->workers.resources().threads == 1) return false;
     if (!keeps_account_of(copy)) return true;
     const std::scoped_lock lock(ledger_lock_);
     return ledger_.staging_pays(copy.way(), copy.bytes, staging_ledger::clock::now());
@@ -152,7 +152,8 @@ class engine_state {
   lag_record lags;
   stream_table streams;
   ring_table rings;
-  unwatched detached;  ///< After what its transfers use, because its destructor waits for them.
+  detached_transfers
+      detached;  ///< After what its transfers use, because its destructor waits for them.
 
  private:
   CUFERRY_COLD engine_state(const context& home, const config& settings,

@@ -97,34 +97,34 @@ inline constexpr std::size_t most_overlap_steps = std::size_t{1} << 22;
 
 /// Whether a byte belongs to both sides. The answer is exact if the sides have equal strides.
 /// Otherwise an overlap that `most_overlap_steps` don't find is missed.
-inline bool sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides& shape) {
-  const std::uintptr_t src_last = src + shape.span(src_side) - 1;
-  if (src_last < dst || dst + shape.span(dst_side) - 1 < src) return false;
+inline bool sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides& layout) {
+  const std::uintptr_t src_last = src + layout.span(src_side) - 1;
+  if (src_last < dst || dst + layout.span(dst_side) - 1 < src) return false;
   // With the source's indices counted back from its last byte, every term is positive.
   std::vector<stride_sums::term> terms;
   bool equal_strides = true;
-  for (const dimension& each : shape.dims) {
+  for (const dimension& each : layout.dims) {
     terms.push_back({each.dst_stride, each.extent - 1});
     terms.push_back({each.src_stride, each.extent - 1});
     equal_strides = equal_strides && each.dst_stride == each.src_stride;
   }
-  return stride_sums(std::move(terms), 2 * (shape.width - 1))
+  return stride_sums(std::move(terms), 2 * (layout.width - 1))
       .contains(src_last - dst, equal_strides ? SIZE_MAX : most_overlap_steps);
 }
 
 /// Whether two rows of the destination share a byte, as far as `most_overlap_steps` can tell. The
 /// dimensions must be in the order of the destination's strides.
-inline bool destination_overlaps_itself(const strides& shape) {
-  std::size_t inner_span = shape.width;
-  for (auto outer = shape.dims.begin(); outer != shape.dims.end(); ++outer) {
+inline bool destination_overlaps_itself(const strides& layout) {
+  std::size_t inner_span = layout.width;
+  for (auto outer = layout.dims.begin(); outer != layout.dims.end(); ++outer) {
     if (outer->dst_stride < inner_span) {
       // Two rows are at least one step apart in this dimension, and any number of steps, forward or
       // back, in the inner ones.
       std::vector<stride_sums::term> terms{{outer->dst_stride, outer->extent - 2}};
-      for (auto inner = shape.dims.begin(); inner != outer; ++inner) {
+      for (auto inner = layout.dims.begin(); inner != outer; ++inner) {
         terms.push_back({inner->dst_stride, 2 * (inner->extent - 1)});
       }
-      const stride_sums sums(std::move(terms), 2 * (shape.width - 1));
+      const stride_sums sums(std::move(terms), 2 * (layout.width - 1));
       if (sums.contains(inner_span - 1 - outer->dst_stride, most_overlap_steps)) return true;
     }
     inner_span += (outer->extent - 1) * outer->dst_stride;

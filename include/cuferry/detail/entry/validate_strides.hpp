@@ -48,14 +48,15 @@ inline strides pitched(const char* call, std::size_t width, const dimension& row
 
 /// Takes any numbers, with the dimensions in the caller's order. Tells whether there is anything to
 /// copy.
-inline bool validate_strides(const char* call, const strides& shape) {
+inline bool validate_strides(const char* call, const strides& layout) {
   const auto is_empty = [](const dimension& each) { return each.extent == 0; };
-  if (shape.width == 0 || std::any_of(shape.dims.begin(), shape.dims.end(), is_empty)) return false;
-  std::size_t bytes = shape.width;
-  std::size_t dst_span = shape.width;
-  std::size_t src_span = shape.width;
-  for (std::size_t i = 0; i < shape.dims.size(); ++i) {
-    const auto [extent, dst_stride, src_stride] = shape.dims[i];
+  if (layout.width == 0 || std::any_of(layout.dims.begin(), layout.dims.end(), is_empty))
+    return false;
+  std::size_t bytes = layout.width;
+  std::size_t dst_span = layout.width;
+  std::size_t src_span = layout.width;
+  for (std::size_t i = 0; i < layout.dims.size(); ++i) {
+    const auto [extent, dst_stride, src_stride] = layout.dims[i];
     if (!add_within_reach(dst_span, extent - 1, dst_stride) ||
         !add_within_reach(src_span, extent - 1, src_stride) ||
         !add_within_reach(bytes, extent - 1, bytes)) {
@@ -71,9 +72,9 @@ inline bool validate_strides(const char* call, const strides& shape) {
 
 /// For a valid shape, whose dimensions are in the order of the destination's strides.
 inline void validate_no_overlap(const char* call, const void* dst, const void* src,
-                                const strides& shape) {
-  if (destination_overlaps_itself(shape)) reject_overlapping_elements(call);
-  if (sides_overlap(address_of(dst), address_of(src), shape)) {
+                                const strides& layout) {
+  if (destination_overlaps_itself(layout)) reject_overlapping_elements(call);
+  if (sides_overlap(address_of(dst), address_of(src), layout)) {
     reject(call,
            text("the two sides overlap: they start %zu bytes apart, and their rows share bytes;"
                 " copy through a separate buffer",

@@ -42,18 +42,18 @@ struct snapshot {
 /// Writes a file's snapshots on a thread of its own, which no stream ever waits for.
 ///
 /// Destroying it before `close` abandons the save, once the snapshots' copies have ended.
-class background_save final : public errand {
+class async_save final : public errand {
  public:
   /// The engine must outlive it.
-  background_save(engine_state& engine, file_label label, const file_ref& name,
-                  const save_terms& terms, bool timed)
+  async_save(engine_state& engine, file_label label, const file_ref& name,
+             const save_request& terms, bool timed)
       : engine_(engine),
         timed_(timed),
         label_(std::move(label)),
         file_(new file_writer(label_, name, terms)),
         bridged_gap_(detail::bridged_gap(*file_)),
         place_(engine.host->pending_saves.try_take(1)) {
-    process::watch_main_thread<background_save>();
+    process::watch_main_thread<async_save>();
     process_.settle_before_present_statics();
     exit_hook_ =
         process_.add_exit_hook({[this](bool) { return look_at_exit(); }, [this] { stop(); }});
@@ -69,7 +69,7 @@ class background_save final : public errand {
     }
   }
 
-  ~background_save() override {
+  ~async_save() override {
     if (!closed_) stopped_ = true;
     change([&] { closed_ = true; });
     {
@@ -155,13 +155,13 @@ class background_save final : public errand {
   }
 
   void run() {
-    const auto take_turn = [&] {
-      waits_for_turn_ = true;
+    const auto wait_for_earlier_calls = [&] {
+      waits_for_earlier_calls_ = true;
       file_->wait_for_earlier_saves();
-      waits_for_turn_ = false;
+      waits_for_earlier_calls_ = false;
     };
     attempt([&] {
-      if (!file_->replaces()) take_turn();
+      if (!file_->replaces()) wait_for_earlier_calls();
       file_->begin();
     });
     // Writing slows copies down, so the first ones, which hold the stream now, all get to finish.
@@ -174,7 +174,7 @@ class background_save final : public errand {
       change([&] { --unwritten_; });
       if (copied.empty()) copied = take(true);
     }
-    attempt(take_turn);
+    attempt(wait_for_earlier_calls);
     attempt([&] { file_->commit(); });
     file_.reset();
     place_.reset();
@@ -226,10 +226,11 @@ class background_save final : public errand {
 
   void write(const snapshot& taken) const {
     const std::size_t count = taken.windows.size();
-    io_team disk(count > 1 ? std::min(count, write_threads(*file_)) : 0, count, [&](std::size_t i) {
-      const auto& [stretch, buffer] = taken.windows[i];
-      file_->write(buffer, stretch.offset, stretch.bytes);
-    });
+    io_threads disk(count > 1 ? std::min(count, write_threads(*file_)) : 0, count,
+                    [&](std::size_t i) {
+                      const auto& [stretch, buffer] = taken.windows[i];
+                      file_->write(buffer, stretch.offset, stretch.bytes);
+                    });
     for (std::size_t i = 0; i < count; ++i) disk.start(i);
     for (std::size_t i = 0; i < count; ++i) disk.wait(i);
   }
@@ -240,7 +241,8 @@ class background_save final : public errand {
   process::exit_state look_at_exit() {
     std::unique_lock lock(mutex_);
     const bool has_work = closed_ || unwritten_ > 0;
-    const process::exit_state now{!ended_, !ended_ && has_work && !waits_for_turn_ && !stopped_};
+    const process::exit_state now{!ended_,
+                                  !ended_ && has_work && !waits_for_earlier_calls_ && !stopped_};
     lock.unlock();
     count_if_lost();
     return now;
@@ -273,7 +275,7 @@ class background_save final : public errand {
   const file_label label_;
   owned<file_writer> file_;  // The thread's own, once it has started.
   // Kept until the handle has reported the outcome, so that no load misses a failure.
-  const std::shared_ptr<const file_turn> turn_ = file_->turn();
+  const std::shared_ptr<const file_ticket> ticket_ = file_->ticket();
   const std::size_t bridged_gap_;
   byte_budget::share place_;  // Likewise.
   const bool has_place_ = static_cast<bool>(place_);
@@ -291,7 +293,7 @@ class background_save final : public errand {
   clock::time_point began_ = clock::now();
 
   std::mutex in_cuda_;
-  std::atomic<bool> waits_for_turn_{false};
+  std::atomic<bool> waits_for_earlier_calls_{false};
   bool counted_as_lost_ = false;  // Guarded by the lock of the exit hooks.
   process& process_ = process::watch();
   process::exit_hook exit_hook_;

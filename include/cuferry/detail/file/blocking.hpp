@@ -28,12 +28,13 @@ namespace detail {
 /// A file's entries on their way through slots, a window in each.
 class staged_windows {
  public:
-  CUFERRY_PER_BINARY staged_windows(const char* call, const options& how, const file_layout& layout,
-                                    std::size_t max_slot, std::size_t bridged)
+  CUFERRY_PER_BINARY staged_windows(const char* call, const call_options& options,
+                                    const file_layout& layout, std::size_t max_slot,
+                                    std::size_t bridged)
       : call_(call),
-        how_(how),
+        options_(options),
         layout_(layout),
-        ring_(call, how, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
+        ring_(call, options, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
               page_size()),
         windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
 
@@ -43,11 +44,11 @@ class staged_windows {
   CUFERRY_PER_BINARY void run(direction way, std::size_t threads, const file_options& settings,
                               const Move& move) const {
     const bool upload = way == direction::upload;
-    link_stage link(call_, how_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
+    link_stage link(call_, options_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
       layout_.list(windows_[i], buffer(i), way, false, pieces);
     });
     threads = std::min({threads, ring_.count(), windows_.size()});
-    io_team disk(windows_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
+    io_threads disk(windows_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
       if (upload) move(buffer(i), windows_[i]);
       copy_host_parts(i, way);
       if (!upload) move(buffer(i), windows_[i]);
@@ -58,14 +59,14 @@ class staged_windows {
         call_back(settings.progress, done += windows_[i].payload, layout_.bytes);
     };
     if (upload) {
-      drive(windows_.size(), ring_.count(), disk, link, report);
+      pump(windows_.size(), ring_.count(), disk, link, report);
     } else {
-      drive(windows_.size(), ring_.count(), link, disk, report);
+      pump(windows_.size(), ring_.count(), link, disk, report);
     }
     if (windows_.empty() && settings.progress) call_back(settings.progress, done, done);
   }
 
-  [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.power().threads; }
+  [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.resources().threads; }
 
  private:
   [[nodiscard]] std::byte* buffer(std::size_t i) const {
@@ -87,7 +88,7 @@ class staged_windows {
   }
 
   const char* call_;
-  const options& how_;
+  const call_options& options_;
   const file_layout& layout_;
   slot_ring ring_;
   std::vector<window> windows_;
@@ -101,31 +102,32 @@ inline file_ranges ranges_of(const file_layout& layout) {
 
 /// A load's place behind the saves that are replacing the file at its path. Null for a descriptor,
 /// which keeps its file whatever happens to the name.
-inline std::unique_ptr<file_turn> turn_at_path(const file_label& label, const file_ref& name) {
+inline std::unique_ptr<file_ticket> ticket_at_path(const file_label& label, const file_ref& name) {
   if (name.path() == nullptr) return nullptr;
   auto region = replacement::region_of(label, *name.path());
   if (!region) return nullptr;
-  return std::make_unique<file_turn>(label, std::move(*region), file_access::load);
+  return std::make_unique<file_ticket>(label, std::move(*region), file_access::load);
 }
 
-CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
-                                    const file_layout& layout, const options& how,
-                                    const file_options& settings) {
+CUFERRY_PER_BINARY inline void read_entries(const char* call, const file_ref& name,
+                                            const file_layout& layout, const call_options& options,
+                                            const file_options& settings) {
   const file_label label = label_of(call, name);
-  const std::unique_ptr<file_turn> at_path = turn_at_path(label, name);
+  const std::unique_ptr<file_ticket> at_path = ticket_at_path(label, name);
   // This waits for the stream, whose earlier work may be what writes the file.
-  std::optional<staged_windows> staged(std::in_place, call, how, layout, tuning::max_read_slot,
+  std::optional<staged_windows> staged(std::in_place, call, options, layout, tuning::max_read_slot,
                                        tuning::max_bridged_gap);
-  const auto wait_for = [&](const file_turn& turn) {
+  const auto wait_for = [&](const file_ticket& ticket) {
     // A save can take long, and may itself need the staging memory.
-    if (!turn.has_come()) staged.reset();
-    turn.wait();
+    if (!ticket.has_come()) staged.reset();
+    ticket.wait();
   };
   if (at_path) wait_for(*at_path);
   open_file file = open_file::of(label, name, O_RDONLY);
-  const file_turn in_file(label, {file.status(), ranges_of(layout)}, file_access::load);
+  const file_ticket in_file(label, {file.status(), ranges_of(layout)}, file_access::load);
   wait_for(in_file);
-  if (!staged) staged.emplace(call, how, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+  if (!staged)
+    staged.emplace(call, options, layout, tuning::max_read_slot, tuning::max_bridged_gap);
 
   const std::uint64_t size = file.size();
   if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
@@ -140,7 +142,8 @@ CUFERRY_PER_BINARY inline void load(const char* call, const file_ref& name,
               });
 }
 
-inline save_terms terms_of(const file_layout& layout, const file_options& settings, mode wait) {
+inline save_request request_for(const file_layout& layout, const file_options& settings,
+                                mode wait) {
   // Without a sync, the page cache takes the bytes sooner than the disk would.
   const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
   return {ranges_of(layout), layout.end, layout.bytes,
@@ -156,13 +159,13 @@ inline std::size_t bridged_gap(const file_writer& file) {
   return file.replaces() ? tuning::max_bridged_gap : 0;
 }
 
-CUFERRY_PER_BINARY inline void save(const char* call, const file_ref& name,
-                                    const file_layout& layout, const options& how,
-                                    const file_options& settings) {
-  file_writer file(label_of(call, name), name, terms_of(layout, settings, mode::blocking));
+CUFERRY_PER_BINARY inline void write_entries(const char* call, const file_ref& name,
+                                             const file_layout& layout, const call_options& options,
+                                             const file_options& settings) {
+  file_writer file(label_of(call, name), name, request_for(layout, settings, mode::blocking));
   // This can wait for an earlier save, so it comes before taking any staging memory.
   file.begin();
-  staged_windows(call, how, layout, tuning::max_write_slot, bridged_gap(file))
+  staged_windows(call, options, layout, tuning::max_write_slot, bridged_gap(file))
       .run(direction::download, write_threads(file), settings,
            [&](const std::byte* buffer, const window& part) {
              file.write(buffer, part.offset, part.bytes);

@@ -17,18 +17,18 @@ namespace detail {
 /// are numbered from zero, of which at most `depth` are started and not yet waited for.
 ///
 /// Destruction drops the tasks that no thread has taken, and waits for the others.
-class io_team {
+class io_threads {
  public:
   /// With no threads, or if none can be started, `start` runs the task itself.
-  io_team(std::size_t threads, std::size_t depth, std::function<void(std::size_t)> task)
+  io_threads(std::size_t threads, std::size_t depth, std::function<void(std::size_t)> task)
       : task_(std::move(task)), done_(depth) {
     threads_.start(threads, [this] { serve(); });
   }
 
-  io_team(const io_team&) = delete;
-  io_team& operator=(const io_team&) = delete;
+  io_threads(const io_threads&) = delete;
+  io_threads& operator=(const io_threads&) = delete;
 
-  ~io_team() {
+  ~io_threads() {
     {
       const std::scoped_lock lock(mutex_);
       stopping_ = true;

@@ -35,7 +35,7 @@ struct snapshot_plan {
 };
 
 /// Maps the memory for `taken`, and enqueues the copies into it.
-CUFERRY_PER_BINARY inline void take_snapshot(venue& where, const file_layout& layout,
+CUFERRY_PER_BINARY inline void take_snapshot(call_context& where, const file_layout& layout,
                                              const window* windows, const snapshot_plan& plan,
                                              snapshot& taken) {
   taken.pages = warm_pages::take(plan.bytes, false);
@@ -49,22 +49,23 @@ CUFERRY_PER_BINARY inline void take_snapshot(venue& where, const file_layout& la
     layout.list(windows[i], buffer, direction::download, true, from_host);
   }
   taken.copies.reserve(2);
-  if (!from_host.empty()) taken.copies.emplace_back(carry<host_cargo>(where, from_host));
+  if (!from_host.empty()) taken.copies.emplace_back(carry<host_pieces_shape>(where, from_host));
   if (from_device.empty()) return;
   taken.copies.emplace_back(
       carry_batch(where, from_device.data(), from_device.size(), {claim::host, claim::none}));
 }
 
 CUFERRY_PER_BINARY inline owned<in_flight> start_save(const char* call, const file_ref& name,
-                                                      const file_layout& layout, const options& how,
+                                                      const file_layout& layout,
+                                                      const call_options& options,
                                                       const file_options& settings) {
   if (settings.progress) reject(call, "only the blocking calls report progress");
-  venue where(call, how, mode::async, layout.devices, true);
+  call_context where(call, options, mode::async, layout.devices, true);
   if (where.capturing) where.refuse_capture();
   byte_budget& budget = where.engine->host->file_buffers;
   auto flight = owned<in_flight>(new in_flight(where.engine));
-  auto save = share(new background_save(*where.engine, label_of(call, name), name,
-                                        terms_of(layout, settings, mode::async), how.timed));
+  auto save = share(new async_save(*where.engine, label_of(call, name), name,
+                                   request_for(layout, settings, mode::async), options.timed));
 
   const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);

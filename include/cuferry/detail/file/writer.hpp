@@ -19,7 +19,7 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-struct save_terms {
+struct save_request {
   file_ranges ranges;   ///< Where the entries lie in the file.
   std::uint64_t end;    ///< Of the last one.
   std::uint64_t bytes;  ///< In all of them.
@@ -32,32 +32,32 @@ struct save_terms {
 class file_writer {
  public:
   /// Throws what can be known now, and changes no file yet.
-  file_writer(const file_label& label, const file_ref& file, const save_terms& terms)
-      : terms_(terms),
+  file_writer(const file_label& label, const file_ref& file, const save_request& request)
+      : request_(request),
         replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
         file_(replaced_ ? open_file(label, replaced_->create(), O_WRONLY)
                         : open_file::of(label, file, O_WRONLY)),
-        turn_(std::make_shared<file_turn>(
+        ticket_(std::make_shared<file_ticket>(
             label, region(),
-            terms.blocking ? file_access::blocking_save : file_access::async_save)) {
-    if (!terms.blocking) file_.outlive_callers_descriptor();
+            request.blocking ? file_access::blocking_save : file_access::async_save)) {
+    if (!request.blocking) file_.outlive_callers_descriptor();
     // Writing past the limit would raise a signal.
     rlimit limit{};
     if (file_.is_regular() && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
-        terms.end > limit.rlim_cur) {
-      label.fail("writing " + std::to_string(terms.end) + " bytes, above the file-size limit, to",
+        request.end > limit.rlim_cur) {
+      label.fail("writing " + std::to_string(request.end) + " bytes, above the file-size limit, to",
                  EFBIG);
     }
-    if (terms.direct && replaced_) file_.allow_direct();
+    if (request.direct && replaced_) file_.allow_direct();
   }
 
   file_writer(const file_writer&) = delete;
   file_writer& operator=(const file_writer&) = delete;
 
-  ~file_writer() { turn_->end_save(committed_); }
+  ~file_writer() { ticket_->end_save(committed_); }
 
   /// If an asynchronous save fails, loads of its file fail for as long as somebody keeps this.
-  [[nodiscard]] std::shared_ptr<const file_turn> turn() const { return turn_; }
+  [[nodiscard]] std::shared_ptr<const file_ticket> ticket() const { return ticket_; }
 
   /// Whether it makes a new file, in which the bytes between the entries are zeros.
   [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
@@ -66,7 +66,7 @@ class file_writer {
 
   /// `begin` does this if it writes in place, when it also waits for earlier loads. Otherwise
   /// `commit` does.
-  void wait_for_earlier_saves() const { turn_->wait(); }
+  void wait_for_earlier_saves() const { ticket_->wait(); }
 
   /// Comes before the first write.
   void begin() const {
@@ -74,10 +74,10 @@ class file_writer {
       wait_for_earlier_saves();
     } else if (is_direct()) {
       // Direct writes run side by side only within the file's size.
-      const auto size = static_cast<off_t>(terms_.end);
+      const auto size = static_cast<off_t>(request_.end);
       const int status = uninterrupted([&] {
-        return terms_.bytes >= terms_.end / 2 ? ::fallocate(file_.get(), 0, 0, size)
-                                              : ::ftruncate(file_.get(), size);
+        return request_.bytes >= request_.end / 2 ? ::fallocate(file_.get(), 0, 0, size)
+                                                  : ::ftruncate(file_.get(), size);
       });
       file_.label.check(status == 0 || (errno != ENOSPC && errno != EDQUOT), "making room for");
     }
@@ -86,14 +86,14 @@ class file_writer {
   /// Thread-safe. `buffer` is as `open_file` needs it.
   void write(const std::byte* buffer, std::uint64_t offset, std::size_t bytes) const {
     file_.write(buffer, offset, bytes);
-    if (terms_.sync && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
+    if (request_.sync && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
   }
 
   void commit() {
     if (replaced_) {
       wait_for_earlier_saves();
-      replaced_->commit(file_, terms_.sync);
-    } else if (terms_.sync) {
+      replaced_->commit(file_, request_.sync);
+    } else if (request_.sync) {
       file_.sync();
     }
     committed_ = true;
@@ -101,13 +101,13 @@ class file_writer {
 
  private:
   [[nodiscard]] file_region region() const {
-    return replaced_ ? replaced_->region() : file_region(file_.status(), terms_.ranges);
+    return replaced_ ? replaced_->region() : file_region(file_.status(), request_.ranges);
   }
 
-  save_terms terms_;
+  save_request request_;
   std::unique_ptr<replacement> replaced_;
   open_file file_;
-  std::shared_ptr<file_turn> turn_;
+  std::shared_ptr<file_ticket> ticket_;
   bool committed_ = false;
 };
 

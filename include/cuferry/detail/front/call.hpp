@@ -13,8 +13,8 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 template <class Submit, class... Arguments>
-CUFERRY_PER_BINARY auto run_call(const char* call, const options& how, mode wait, Submit& submit,
-                                 Arguments&... arguments) {
+CUFERRY_PER_BINARY auto run_call(const char* call, const call_options& how, mode wait,
+                                 Submit& submit, Arguments&... arguments) {
   const trace_range range(how.label != nullptr ? "%s: %s" : "%s", call, how.label);
   return with_errors_only(call, [&] { return submit(call, arguments..., how, wait); });
 }

@@ -68,7 +68,7 @@ inline std::size_t byte_stride(const char* call, std::size_t index, std::size_t 
 struct strided_copy {
   void* dst;
   const void* src;
-  strides shape;
+  strides layout;
 };
 
 /// The copy between two mdspans, or between one and a range. Their extents must match.
@@ -81,19 +81,19 @@ strided_copy between(const char* call, const Src& src, Dst& dst) {
                 "cuferry: the source and the destination have different ranks");
   const from_view from{src};
   const to_view to{dst};
-  strides shape{sizeof(typename to_view::element), {}};
+  strides layout{sizeof(typename to_view::element), {}};
   if constexpr (to_view::rank > 0) {
     for (std::size_t r = 0; r < to_view::rank; ++r) {
       const std::size_t extent = to.extent(r);
       if (from.extent(r) != extent) {
         reject_dimension(call, r, size_mismatch(from.extent(r), extent));
       }
-      shape.dims.push_back({extent, byte_stride(call, r, extent, to.stride(r), shape.width),
-                            byte_stride(call, r, extent, from.stride(r), shape.width)});
+      layout.dims.push_back({extent, byte_stride(call, r, extent, to.stride(r), layout.width),
+                             byte_stride(call, r, extent, from.stride(r), layout.width)});
     }
   }
-  if (shape.rows() == 0) return {nullptr, nullptr, std::move(shape)};
-  return {to.data(), from.data(), std::move(shape)};
+  if (layout.rows() == 0) return {nullptr, nullptr, std::move(layout)};
+  return {to.data(), from.data(), std::move(layout)};
 }
 
 }  // namespace detail

@@ -24,7 +24,7 @@ template <class To, class From>
 CUFERRY_PER_BINARY cudaError_t launch_conversion(const kernel_conversion& work,
                                                  launch_permit permit, cudaStream_t stream) {
   static_cast<void>(conversion_listed<To, From>);
-  return launch(convert_kernel<To, From>, work.shape, work, permit, stream);
+  return launch(convert_kernel<To, From>, work.grid, work, permit, stream);
 }
 
 }  // namespace detail

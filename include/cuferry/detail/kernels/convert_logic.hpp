@@ -4,7 +4,7 @@
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/cpu/number_formats.hpp>
-#include <cuferry/detail/kernels/launch_shape.hpp>
+#include <cuferry/detail/kernels/launch_grid.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +19,7 @@ struct kernel_conversion {
   const std::byte* src;
   std::size_t count;
   std::size_t head;
-  launch_shape shape;
+  launch_grid grid;
 };
 
 /// Elements that a thread moves in one access, where they are aligned for it. As words, they need
@@ -97,7 +97,7 @@ CUFERRY_HOST_DEVICE void convert_as_thread(const kernel_conversion& work, std::s
   // Data out of a file can lie at any address. It then goes singly, and byte by byte.
   const bool aligned = address_of(work.dst) % dst_size == 0 && address_of(work.src) % src_size == 0;
   const std::size_t groups = aligned ? (work.count - work.head) / size : 0;
-  const std::size_t stride = work.shape.size();
+  const std::size_t stride = work.grid.size();
   convert_groups<To, From, size>(work.dst + work.head * dst_size, work.src + work.head * src_size,
                                  groups, index, stride);
   for (std::size_t single = index; single < work.count - groups * size; single += stride) {

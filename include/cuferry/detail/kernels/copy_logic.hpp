@@ -4,7 +4,7 @@
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
-#include <cuferry/detail/kernels/launch_shape.hpp>
+#include <cuferry/detail/kernels/launch_grid.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -26,7 +26,7 @@ struct kernel_copy {
   std::size_t head;
   std::size_t words;
   unsigned shift;  ///< How far past an aligned word of the source each word's bytes start.
-  launch_shape shape;
+  launch_grid grid;
 };
 
 /// A warp copies a *tile* at a time: this many rows of one word for each lane.
@@ -53,7 +53,7 @@ inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, uns
           head,
           words,
           static_cast<unsigned>(shift),
-          shape_for(words, max_block_threads, max_blocks)};
+          grid_for(words, max_block_threads, max_blocks)};
 }
 
 /// The word that starts `shift` bytes into `first`.
@@ -102,7 +102,7 @@ CUFERRY_HOST_DEVICE void copy_tile(wide_word* to, const wide_word* from, unsigne
 /// The share of thread `index`, counted across all blocks.
 template <bool Shifted>
 CUFERRY_HOST_DEVICE void copy_as_thread(const kernel_copy& copy, std::size_t index) {
-  const std::size_t stride = copy.shape.size();
+  const std::size_t stride = copy.grid.size();
   if (copy.words != 0) {
     auto* const to = reinterpret_cast<wide_word*>(copy.dst + copy.head);
     const auto* const from = reinterpret_cast<const wide_word*>(copy.src + copy.head - copy.shift);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/kernels/launch_shape.hpp>
+#include <cuferry/detail/kernels/launch_grid.hpp>
 #include <cuferry/detail/kernels/permit.hpp>
 
 #include <cuda_runtime.h>
@@ -35,11 +35,11 @@ __device__ void run_if_permitted(const launch_permit& permit, const Work& work) 
 
 /// Each binary can have a runtime of its own, which knows only its own kernels.
 template <class Arguments>
-CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_shape shape,
+CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_grid grid,
                                       const Arguments& arguments, launch_permit permit,
                                       cudaStream_t stream) {
   std::array<void*, 2> both{&permit, const_cast<Arguments*>(&arguments)};
-  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.blocks, shape.threads,
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid.blocks, grid.threads,
                           both.data(), 0, stream);
 }
 

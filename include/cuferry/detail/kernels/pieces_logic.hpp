@@ -16,7 +16,7 @@ struct kernel_pieces {
   const byte_copy* pieces;
   std::size_t count;
   direction way;
-  launch_shape shape;
+  launch_grid grid;
 };
 
 /// One lane's share of `count` aligned words. The warp's rows start `skew` words early.

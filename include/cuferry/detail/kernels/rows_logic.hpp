@@ -5,7 +5,7 @@
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/kernels/copy_logic.hpp>
-#include <cuferry/detail/kernels/launch_shape.hpp>
+#include <cuferry/detail/kernels/launch_grid.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -26,7 +26,7 @@ struct kernel_rows {
   std::size_t count;
   std::size_t unit;  ///< In bytes.
   std::size_t rank;
-  launch_shape shape;
+  launch_grid grid;
   dimension dims[max_rank];  // NOLINT(modernize-avoid-c-arrays)
 };
 
@@ -47,7 +47,7 @@ inline kernel_rows lay_out_kernel_rows(std::uintptr_t dst, std::uintptr_t src, s
 template <class Unit>
 CUFERRY_HOST_DEVICE void copy_units(const kernel_rows& rows, std::size_t index) {
   constexpr std::size_t in_flight = 64 / sizeof(Unit) < 8 ? 64 / sizeof(Unit) : 8;
-  const std::size_t stride = rows.shape.size();
+  const std::size_t stride = rows.grid.size();
   for (std::size_t start = index; start < rows.count; start += in_flight * stride) {
     Unit held[in_flight]{};  // NOLINT(modernize-avoid-c-arrays)
     Unit* to[in_flight]{};   // NOLINT(modernize-avoid-c-arrays)

@@ -22,7 +22,7 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_block_threads)
 
 CUFERRY_PER_BINARY inline cudaError_t launch_copy(const kernel_copy& copy, launch_permit permit,
                                                   cudaStream_t stream) {
-  return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.shape, copy, permit,
+  return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.grid, copy, permit,
                 stream);
 }
 
@@ -53,7 +53,7 @@ CUFERRY_PER_BINARY cudaError_t launch_pieces_in(const kernel_pieces& all, launch
   list.count = static_cast<unsigned>(all.count);
   list.way = all.way;
   std::copy_n(all.pieces, all.count, list.pieces);
-  return launch(pieces_kernel<Bytes>, all.shape, list, permit, stream);
+  return launch(pieces_kernel<Bytes>, all.grid, list, permit, stream);
 }
 
 inline constexpr std::size_t short_argument_bytes = 4096;
@@ -77,7 +77,7 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
 
 CUFERRY_PER_BINARY inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit,
                                                   cudaStream_t stream) {
-  return launch(rows_kernel<>, rows.shape, rows, permit, stream);
+  return launch(rows_kernel<>, rows.grid, rows, permit, stream);
 }
 
 /// Asking about a kernel loads it. Left to its first launch, that would wait for the whole device.

@@ -19,8 +19,8 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// A range that a `pinned_pool` has taken from its heap.
-struct loan {
-  pinned_heap::shelf shelf;
+struct pool_range {
+  pinned_heap::size_class size_class;
   std::byte* data;
   std::size_t bytes;
   context allocated_in{};
@@ -28,10 +28,10 @@ struct loan {
   event_pool::event unused{};  ///< After a free on a stream, it is unused once this has passed.
 };
 
-/// A loan moves from one list to another as a node, so that freeing it allocates nothing.
-using loan_list = std::multimap<std::uint64_t, loan>;
+/// A range moves from one list to another as a node, so that freeing it allocates nothing.
+using pool_range_list = std::multimap<std::uint64_t, pool_range>;
 
-/// The loans that have been freed, but that GPU work may still be using. Thread-safe.
+/// The ranges that have been freed, but that GPU work may still be using. Thread-safe.
 ///
 /// A free on a stream is followed by an event. No event can follow all of a device's streams
 /// without ruining other threads' graph captures. So a free that names no stream stays here until
@@ -43,13 +43,13 @@ class deferred_frees {
   deferred_frees(const deferred_frees&) = delete;
   deferred_frees& operator=(const deferred_frees&) = delete;
 
-  ~deferred_frees() { wait_for_devices(loans_); }
+  ~deferred_frees() { wait_for_devices(ranges_); }
 
   /// Keeps `freed` until `stream` has passed or, if that is null, all work that has been enqueued.
   /// It never waits.
-  void add(loan_list::node_type freed, CUstream stream) noexcept {
+  void add(pool_range_list::node_type freed, CUstream stream) noexcept {
     const std::scoped_lock lock(mutex_);
-    loan& used = freed.mapped();
+    pool_range& used = freed.mapped();
     freed.key() = after_devices;
     try {
       used.freed_in = context_for(stream);
@@ -60,12 +60,12 @@ class deferred_frees {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the devices are waited for
     }
     if (freed.key() == unused_now) {
-      heap_.give_back(used.shelf, used.data);
+      heap_.give_back(used.size_class, used.data);
       return;
     }
     if (freed.key() == after_devices) ++waiting_for_devices_;
     if (freed.key() == after_graphs) kept_for_graphs_ += used.bytes;
-    loans_.insert(std::move(freed));
+    ranges_.insert(std::move(freed));
   }
 
   /// How many frees only `settle` can give back, apart from those that graphs may use.
@@ -74,31 +74,31 @@ class deferred_frees {
   /// The bytes that were freed on a capturing stream.
   [[nodiscard]] std::size_t kept_for_graphs() const { return kept_for_graphs_; }
 
-  /// Gives the heap back the loans whose streams have passed.
+  /// Gives the heap back the ranges whose streams have passed.
   void collect() {
     const std::scoped_lock lock(mutex_);
-    for (auto each = loans_.begin(); each != loans_.end() && each->first < after_devices;) {
+    for (auto each = ranges_.begin(); each != ranges_.end() && each->first < after_devices;) {
       if (has_passed(each->second)) {
-        heap_.give_back(each->second.shelf, each->second.data);
-        each = loans_.erase(each);
+        heap_.give_back(each->second.size_class, each->second.data);
+        each = ranges_.erase(each);
       } else {
-        // A stream's loans are in its order, so those after one that is in use are too.
-        each = loans_.upper_bound(each->first);
+        // A stream's ranges are in its order, so those after one that is in use are too.
+        each = ranges_.upper_bound(each->first);
       }
     }
   }
 
-  /// A loan of about that size which only `stream` may still be using. May be empty.
-  loan_list::node_type reuse(CUstream stream, std::size_t bytes) {
+  /// A range of about that size which only `stream` may still be using. May be empty.
+  pool_range_list::node_type reuse(CUstream stream, std::size_t bytes) {
     if (is_default_stream(stream) && !context::current()) return {};
     // A graph could be launched on any stream.
     if (is_capturing(stream)) return {};
     const auto id = id_of(stream);
     const std::scoped_lock lock(mutex_);
-    for (auto [each, end] = loans_.equal_range(id); each != end; ++each) {
+    for (auto [each, end] = ranges_.equal_range(id); each != end; ++each) {
       if (each->second.bytes < bytes || each->second.bytes > bytes + bytes / 8) continue;
       each->second.unused.reset();
-      return loans_.extract(each);
+      return ranges_.extract(each);
     }
     return {};
   }
@@ -107,34 +107,34 @@ class deferred_frees {
   bool wait_for_one() {
     for (backoff idle;; idle.pause()) {
       const std::scoped_lock lock(mutex_);
-      auto each = loans_.begin();
-      if (each == loans_.end() || each->first >= after_devices) return idle.has_paused();
-      for (; each != loans_.end() && each->first < after_devices;
-           each = loans_.upper_bound(each->first)) {
+      auto each = ranges_.begin();
+      if (each == ranges_.end() || each->first >= after_devices) return idle.has_paused();
+      for (; each != ranges_.end() && each->first < after_devices;
+           each = ranges_.upper_bound(each->first)) {
         if (has_passed(each->second)) return true;
       }
     }
   }
 
-  /// Waits for the devices, and gives back the loans that no event follows. Those that a graph may
+  /// Waits for the devices, and gives back the ranges that no event follows. Those that a graph may
   /// use go only `with_graphs`. Tells whether it gave any back.
   bool settle(bool with_graphs) {
-    // Another thread's loans are in neither list while it waits, and would look like live ones.
+    // Another thread's ranges are in neither list while it waits, and would look like live ones.
     const std::scoped_lock alone(settling_);
-    loan_list taken;
+    pool_range_list taken;
     std::unique_lock lock(mutex_);
-    const auto end = with_graphs ? loans_.end() : loans_.lower_bound(after_graphs);
-    for (auto each = loans_.lower_bound(after_devices); each != end;) {
-      taken.insert(loans_.extract(each++));
+    const auto end = with_graphs ? ranges_.end() : ranges_.lower_bound(after_graphs);
+    for (auto each = ranges_.lower_bound(after_devices); each != end;) {
+      taken.insert(ranges_.extract(each++));
     }
     lock.unlock();
     const bool waited = wait_for_devices(taken);
     lock.lock();
-    if (!waited) loans_.merge(taken);
+    if (!waited) ranges_.merge(taken);
     for (const auto& [key, freed] : taken) {
       if (key == after_devices) --waiting_for_devices_;
       if (key == after_graphs) kept_for_graphs_ -= freed.bytes;
-      heap_.give_back(freed.shelf, freed.data);
+      heap_.give_back(freed.size_class, freed.data);
     }
     return !taken.empty();
   }
@@ -145,8 +145,8 @@ class deferred_frees {
   static constexpr std::uint64_t after_graphs = UINT64_MAX - 1;
   static constexpr std::uint64_t unused_now = UINT64_MAX;
 
-  /// Records the loan's event if the stream has work, and returns the loan's key.
-  std::uint64_t follow(loan& used, CUstream stream) {
+  /// Records the range's event if the stream has work, and returns the range's key.
+  std::uint64_t follow(pool_range& used, CUstream stream) {
     if (!used.freed_in.alive()) return unused_now;
     const context_scope scope(used.freed_in);
     if (is_capturing(stream)) return after_graphs;
@@ -171,7 +171,7 @@ class deferred_frees {
     }
     events_.remove_if([&](const event_pool& each) {
       return !each.owner().alive() &&
-             std::none_of(loans_.begin(), loans_.end(), [&](const auto& freed) {
+             std::none_of(ranges_.begin(), ranges_.end(), [&](const auto& freed) {
                return freed.second.freed_in.id == each.owner().id;
              });
     });
@@ -179,15 +179,15 @@ class deferred_frees {
   }
 
   /// A stream that has failed or is gone touches nothing any more.
-  static bool has_passed(const loan& freed) {
+  static bool has_passed(const pool_range& freed) {
     const relaxed_capture relaxed;
     return !freed.freed_in.alive() ||
            driver().event_query(freed.unused.get()) != CUDA_ERROR_NOT_READY;
   }
 
-  /// Waits for every context that may be using one of the loans. Tells whether it could.
-  static bool wait_for_devices(const loan_list& loans) noexcept {
-    if (loans.empty()) return true;
+  /// Waits for every context that may be using one of the ranges. Tells whether it could.
+  static bool wait_for_devices(const pool_range_list& ranges) noexcept {
+    if (ranges.empty()) return true;
     try {
       std::vector<unsigned long long> seen;
       const auto wait_once = [&](const context& user) {
@@ -198,7 +198,7 @@ class deferred_frees {
       for (int device = 0; device < driver().device_count; ++device) {
         if (context::is_started(device)) wait_once(context::of_device(device));
       }
-      for (const auto& [key, freed] : loans) {
+      for (const auto& [key, freed] : ranges) {
         wait_once(freed.allocated_in);
         wait_once(freed.freed_in);
       }
@@ -214,7 +214,7 @@ class deferred_frees {
   std::mutex settling_;
   std::mutex mutex_;  // Guards the members below. It is never held while waiting for a stream.
   std::list<event_pool> events_;
-  loan_list loans_;  // By stream id.
+  pool_range_list ranges_;  // By stream id.
 };
 
 }  // namespace detail

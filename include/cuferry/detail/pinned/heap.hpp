@@ -20,7 +20,7 @@ namespace detail {
 class pinned_heap {
  public:
   /// Ranges of the two kinds never share a block, so that a small one can't spoil a large block.
-  enum shelf : std::size_t { large, small };
+  enum size_class : std::size_t { large, small };
 
   /// Bounds on one request, within the capacity.
   struct limits {
@@ -44,9 +44,9 @@ class pinned_heap {
   }
 
   /// Null if no block has room. It makes no CUDA call.
-  std::byte* take(shelf from, std::size_t bytes, limits most = unlimited) {
+  std::byte* take(size_class from, std::size_t bytes, limits most = unlimited) {
     const std::scoped_lock lock(lock_);
-    return shelves_[from].take(bytes, from == large ? room_to_split(most) : SIZE_MAX);
+    return allocators_[from].take(bytes, from == large ? room_to_split(most) : SIZE_MAX);
   }
 
   /// Whether one more block of that size may be shared by several ranges.
@@ -56,7 +56,7 @@ class pinned_heap {
   }
 
   /// The same, but first pins up to `block_bytes` more if it must and may.
-  std::byte* take_or_grow(shelf from, std::size_t bytes, std::size_t block_bytes,
+  std::byte* take_or_grow(size_class from, std::size_t bytes, std::size_t block_bytes,
                           limits most = unlimited) {
     if (std::byte* data = take(from, bytes, most)) return data;
     const std::scoped_lock growing(growth_mutex_);
@@ -69,12 +69,12 @@ class pinned_heap {
     return data;
   }
 
-  void give_back(shelf to, std::byte* data) noexcept {
+  void give_back(size_class to, std::byte* data) noexcept {
     const std::scoped_lock lock(lock_);
-    shelves_[to].give_back(data);
+    allocators_[to].give_back(data);
   }
 
-  void fill(shelf which, std::size_t block_bytes) {
+  void fill(size_class which, std::size_t block_bytes) {
     const std::scoped_lock growing(growth_mutex_);
     while (pinned_ < capacity) grow(which, std::min(block_bytes, capacity - pinned_));
   }
@@ -105,24 +105,24 @@ class pinned_heap {
 
  private:
   [[nodiscard]] std::size_t room_to_split(limits most) const {
-    const std::size_t split = shelves_[large].split_bytes() + shelves_[small].split_bytes();
+    const std::size_t split = allocators_[large].split_bytes() + allocators_[small].split_bytes();
     return most.split - std::min(split, most.split);
   }
 
-  CUFERRY_COLD void grow(shelf which, std::size_t block_bytes) {
+  CUFERRY_COLD void grow(size_class which, std::size_t block_bytes) {
     renew_owner();
     std::list<pinned_region> added;
     const pinned_region& block = added.emplace_back(owner_, block_bytes, inherited_);
     const std::scoped_lock lock(lock_);
-    shelves_[which].add_block(block.data(), block.size());
+    allocators_[which].add_block(block.data(), block.size());
     pinned_ += block.size();
     blocks_.splice(blocks_.end(), added);
   }
 
   bool remove_if_free(const pinned_region& block) {
     const std::scoped_lock lock(lock_);
-    return shelves_[large].remove_block(block.data(), block.size()) ||
-           shelves_[small].remove_block(block.data(), block.size());
+    return allocators_[large].remove_block(block.data(), block.size()) ||
+           allocators_[small].remove_block(block.data(), block.size());
   }
 
   CUFERRY_COLD void renew_owner() {
@@ -141,7 +141,7 @@ class pinned_heap {
   std::list<pinned_region> blocks_;
 
   spin_lock lock_;  // Guards the members below. It is never held across a CUDA call.
-  std::array<range_allocator, 2> shelves_;
+  std::array<range_allocator, 2> allocators_;
   context owner_;  // Written under both locks.
 };
 

@@ -14,10 +14,10 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// One contiguous range.
-class flat_cargo final : public cargo {
+class contiguous_shape final : public shape {
  public:
-  flat_cargo(const venue& where, const memory_info& dst, const memory_info& src)
-      : cargo(this,
+  contiguous_shape(const call_context& where, const memory_info& dst, const memory_info& src)
+      : shape(this,
               where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
                              dst.bytes),
               where.is_local(dst) && where.is_local(src), dst.range()),
@@ -32,7 +32,7 @@ class flat_cargo final : public cargo {
 
   void do_advise_huge_pages() const { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const host_power& host) const {
+  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& host) const {
     return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
                             dma_lead(device_side()), 1, host);
   }
@@ -53,7 +53,7 @@ class flat_cargo final : public cargo {
  private:
   [[nodiscard]] const std::byte* device_side() const { return is_upload() ? copy_.dst : copy_.src; }
 
-  const venue& where_;
+  const call_context& where_;
   memory_info dst_;
   memory_info src_;
   byte_copy copy_;
@@ -61,23 +61,23 @@ class flat_cargo final : public cargo {
 
 /// What every contiguous copy comes down to. `call` names it in errors.
 CUFERRY_PER_BINARY inline owned<in_flight> submit(const char* call, void* dst, const void* src,
-                                                  std::size_t bytes, const options& how,
+                                                  std::size_t bytes, const call_options& options,
                                                   mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy = validated(call, {dst, src, bytes});
-  const bool plain = bytes < tuning::min_bulk && is_plain(how, wait, bytes);
-  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, how.stream)) return nullptr;
+  const bool plain = bytes < tuning::min_bulk && is_plain(options, wait, bytes);
+  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, options.stream)) return nullptr;
 
   const memory_info to = inspect(dst, bytes);
   const memory_info from = inspect(src, bytes);
-  if (plain && bytes >= never_staged_bytes && !how.huge_pages &&
+  if (plain && bytes >= never_staged_bytes && !options.huge_pages &&
       !may_be_staged(
           {kind_beside(from.kind, to.kind), kind_beside(to.kind, from.kind), bytes, true}) &&
-      try_plain_copy(copy, how.stream)) {
+      try_plain_copy(copy, options.stream)) {
     return nullptr;
   }
-  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
-  return carry<flat_cargo>(where, to, from);
+  call_context where(call, options, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<contiguous_shape>(where, to, from);
 }
 
 }  // namespace detail

@@ -26,11 +26,11 @@ struct conversion {
 };
 
 /// A range that changes its element type, at whichever end has the wider one.
-class convert_cargo final : public cargo {
+class converted_shape final : public shape {
  public:
-  convert_cargo(const venue& where, const memory_info& dst, const memory_info& src,
-                const conversion& types)
-      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), 0),
+  converted_shape(const call_context& where, const memory_info& dst, const memory_info& src,
+                  const conversion& types)
+      : shape(this, where.facts_of(side_kind(dst), side_kind(src), 0),
               where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(pointer_to(address_of(dst.data))),
         src_(pointer_to(address_of(src.data))),
@@ -53,17 +53,18 @@ class convert_cargo final : public cargo {
 
   void do_advise_huge_pages() const { detail::advise_huge_pages(dst_, count_ * types_.dst_size); }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
     if (facts.needs_kernel) {
       // So that a group of elements is aligned in the slot where it is on the device.
       const std::size_t lead = address_of(device()) / device_size() % link_line * host_size();
-      return plan_plain_stage(facts.way(), host(), facts.bytes, lead, host_size(), power);
+      return plan_plain_stage(facts.way(), host(), facts.bytes, lead, host_size(), resources);
     }
     const std::size_t host_bytes = count_ * host_size();
     const bool untouched = !is_upload() && needs_populating(dst_, host_bytes);
-    const pace how = with_effort(choose_pace(facts.way(), facts.bytes, untouched, power),
-                                 facts.bytes + host_bytes, power);
-    return {how, round_down(dma_lead(device()), device_size()),
+    const chunk_sizes sizes =
+        with_effort(choose_chunk_sizes(facts.way(), facts.bytes, untouched, resources),
+                    facts.bytes + host_bytes, resources);
+    return {sizes, round_down(dma_lead(device()), device_size()),
             [types = types_, host = host(), upload = is_upload(), untouched](
                 caching lines, std::size_t offset, std::byte* slot, std::size_t bytes) {
               const std::size_t wire_size = upload ? types.dst_size : types.src_size;
@@ -90,7 +91,7 @@ class convert_cargo final : public cargo {
       near = is_upload() ? work.src = alias : work.dst = alias;
     }
     work.head = std::min(work.count, (0 - address_of(near)) % link_line / host_size());
-    work.shape = reshaping_launch(work.count / 4);
+    work.grid = reshaping_grid(work.count / 4);
     stage.launch(types_.on_device, work);
   }
 
@@ -115,7 +116,7 @@ class convert_cargo final : public cargo {
   }
 
  private:
-  [[nodiscard]] bool is_better_on_device(const venue& where) const {
+  [[nodiscard]] bool is_better_on_device(const call_context& where) const {
     if (!facts.crosses_link()) return facts.has(memory_kind::device);
     if (where.capturing) return true;
     if (host_size() == device_size()) return facts.has(memory_kind::pinned);
@@ -153,19 +154,17 @@ class convert_cargo final : public cargo {
   bool reachable_;
 };
 
-CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(const char* call, void* dst,
-                                                             std::size_t dst_bytes, const void* src,
-                                                             std::size_t src_bytes,
-                                                             const conversion& types,
-                                                             const options& how, mode wait) {
+CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(
+    const char* call, void* dst, std::size_t dst_bytes, const void* src, std::size_t src_bytes,
+    const conversion& types, const call_options& options, mode wait) {
   if (dst_bytes == 0) return nullptr;
   validate_side(call, "destination", dst, dst_bytes);
   validate_side(call, "source", src, src_bytes);
   validate_apart(call, dst, dst_bytes, src, src_bytes);
   const memory_info to = inspect(dst, dst_bytes);
   const memory_info from = inspect(src, src_bytes);
-  venue where(call, how, wait, devices_of(to, from), true);
-  return carry<convert_cargo>(where, to, from, types);
+  call_context where(call, options, wait, devices_of(to, from), true);
+  return carry<converted_shape>(where, to, from, types);
 }
 
 }  // namespace detail

@@ -80,7 +80,7 @@ struct device_stage {
     };
     make_room(entries);
     if (revocable != nullptr) {
-      revocable->launch(arguments.shape.blocks, enqueue);
+      revocable->launch(arguments.grid.blocks, enqueue);
     } else {
       enqueue({});
     }

@@ -17,10 +17,10 @@ namespace detail {
 /// Pieces that the workers copy from host to host, in stream order. The driver would make the
 /// caller wait for the stream. They pass the gates of an upload, of which no slot is filled or
 /// moved.
-class host_cargo final : public cargo {
+class host_pieces_shape final : public shape {
  public:
-  host_cargo(const venue& where, const std::vector<segment>& pieces)
-      : cargo(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
+  host_pieces_shape(const call_context& where, const std::vector<segment>& pieces)
+      : shape(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
     const side_class host{memory_kind::pageable, reach::driver};
     piece_list list({host, host});
     for (const segment& piece : pieces) list.add(as_bytes(piece));
@@ -33,8 +33,8 @@ class host_cargo final : public cargo {
 
   static void do_advise_huge_pages() {}
 
-  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
-    return {choose_pace(direction::upload, facts.bytes, false, power), 0,
+  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
+    return {choose_chunk_sizes(direction::upload, facts.bytes, false, resources), 0,
             [list = pieces_](caching, std::size_t offset, std::byte*, std::size_t bytes) {
               copy(*list, offset, bytes);
             }};

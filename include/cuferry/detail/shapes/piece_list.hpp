@@ -23,7 +23,7 @@ struct side_class {
   reach by;
 };
 
-/// What the pieces of one cargo have in common. As one number, it is quick to compare.
+/// What the pieces of one shape have in common. As one number, it is quick to compare.
 class piece_class {
  public:
   piece_class() = default;
@@ -70,7 +70,7 @@ inline void assign(byte_copy& to, const byte_copy& from) {
 class piece_list {
  public:
   explicit piece_list(piece_class of)
-      : sort_(of), staged_(of.has(memory_kind::pageable) && of.has(memory_kind::device)) {}
+      : category_(of), staged_(of.has(memory_kind::pageable) && of.has(memory_kind::device)) {}
 
   void reserve(std::size_t count) { pieces_.reserve(count); }
 
@@ -78,8 +78,8 @@ class piece_list {
   /// there is next to it on the wire too.
   void add(const byte_copy& piece) {
     const std::uintptr_t device =
-        address_of(sort_.dst() == memory_kind::device ? piece.dst : piece.src);
-    const std::size_t alignment = sort_.large() ? tuning::dma_alignment : 16;
+        address_of(category_.dst() == memory_kind::device ? piece.dst : piece.src);
+    const std::size_t alignment = category_.large() ? tuning::dma_alignment : 16;
     const std::size_t offset =
         wire_bytes_ + (staged_ ? (device - wire_bytes_) & (alignment - 1) : 0);
     runs_ += staged_ && device == device_end_ ? 0 : 1;
@@ -93,7 +93,7 @@ class piece_list {
     added.offset = offset;
   }
 
-  [[nodiscard]] piece_class sort() const { return sort_; }
+  [[nodiscard]] piece_class category() const { return category_; }
   [[nodiscard]] std::size_t size() const { return pieces_.size(); }
   [[nodiscard]] const byte_copy& operator[](std::size_t i) const { return pieces_[i].copy; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -125,7 +125,7 @@ class piece_list {
     std::size_t offset;
   };
 
-  piece_class sort_;
+  piece_class category_;
   bool staged_;
   std::vector<placed> pieces_;
   std::size_t bytes_ = 0;

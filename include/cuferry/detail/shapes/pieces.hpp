@@ -19,13 +19,13 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// Pieces of one class.
-class piece_cargo final : public cargo {
+class pieces_shape final : public shape {
  public:
-  piece_cargo(const venue& where, memory_map& memory, piece_list list)
-      : cargo(this, where.facts_of(list.sort().dst(), list.sort().src(), list.bytes()),
-              list.sort().by() != reach::driver, list.dst_span()),
+  pieces_shape(const call_context& where, pointer_cache& memory, piece_list list)
+      : shape(this, where.facts_of(list.category().dst(), list.category().src(), list.bytes()),
+              list.category().by() != reach::driver, list.dst_span()),
         memory_(memory),
-        reachable_(list.sort().by() == reach::kernel && facts.has(memory_kind::device)),
+        reachable_(list.category().by() == reach::kernel && facts.has(memory_kind::device)),
         pieces_(share(new piece_list(std::move(list)))) {
     padding = pieces_->wire_bytes() - facts.bytes;
     facts.driver_calls = pieces_->size();
@@ -35,7 +35,7 @@ class piece_cargo final : public cargo {
       if (*side == memory_kind::pageable) *side = memory_kind::pinned;  // Its slot is.
     }
     batched_ = where.engine->batches && reachable_ && !where.capturing &&
-               !is_default_stream(where.how.stream) && batch_beats_loop(as_moved);
+               !is_default_stream(where.options.stream) && batch_beats_loop(as_moved);
     facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
     facts.needs_kernel =
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
@@ -44,27 +44,27 @@ class piece_cargo final : public cargo {
   [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
 
   void do_advise_huge_pages() const {
-    for (std::size_t i = 0; pieces_->sort().large() && i < pieces_->size(); ++i) {
+    for (std::size_t i = 0; pieces_->category().large() && i < pieces_->size(); ++i) {
       detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
     }
   }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
     const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
-    pace how = choose_pace(facts.way(), wire_bytes(), untouched, power);
-    if (!pieces_->sort().large()) {
-      how = with_effort(how, facts.bytes + pieces_->size() * tuning::piece_cost, power);
+    chunk_sizes sizes = choose_chunk_sizes(facts.way(), wire_bytes(), untouched, resources);
+    if (!pieces_->category().large()) {
+      sizes = with_effort(sizes, facts.bytes + pieces_->size() * tuning::piece_cost, resources);
     }
     if (is_upload()) {
-      return {how, 0, [list = pieces_](caching lines, auto offset, std::byte* slot, auto bytes) {
+      return {sizes, 0, [list = pieces_](caching lines, auto offset, std::byte* slot, auto bytes) {
                 list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
                   if (next != nullptr) prefetch_start(next->src, next->bytes);
                   copy_lines(lines, slot + at, part.src, part.bytes);
                 });
               }};
     }
-    return {how, 0,
+    return {sizes, 0,
             [list = pieces_, untouched](caching lines, auto offset, std::byte* slot, auto bytes) {
               list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
                 // Only the lines at a piece's ends are read before they are written.
@@ -100,7 +100,7 @@ class piece_cargo final : public cargo {
   template <class Take>
   void list_parts(std::size_t offset, std::byte* slot, std::size_t bytes, const Take& take) const {
     byte_copy run{};
-    memory_map::region device{};
+    pointer_cache::region device{};
     pieces_->for_each_part(offset, bytes, [&](byte_copy part, std::size_t at, const byte_copy*) {
       if (slot != nullptr && is_upload()) part.src = slot + at;
       if (slot != nullptr && !is_upload()) part.dst = slot + at;
@@ -119,10 +119,10 @@ class piece_cargo final : public cargo {
 
   void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
                       std::size_t bytes) const {
-    const std::size_t most = warp_piece(bytes, reshaping_launch(bytes).size() / warp_size);
+    const std::size_t most = warp_piece(bytes, reshaping_grid(bytes).size() / warp_size);
     const bool has_pinned_side = slot == nullptr && facts.crosses_link();
     const bool upload = is_upload();
-    memory_map::region host{};
+    pointer_cache::region host{};
     list_parts(
         offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
           if (has_pinned_side) memory_.find(host, upload ? part.src : part.dst, SIZE_MAX);
@@ -142,12 +142,12 @@ class piece_cargo final : public cargo {
     if (parts_.empty()) return;
     stage.launch(stage.kernels->pieces,
                  kernel_pieces{parts_.data(), parts_.size(), stage.way,
-                               reshaping_launch(parts_.size() * warp_size)},
+                               reshaping_grid(parts_.size() * warp_size)},
                  1 + parts_.size() / tuning::kernel_pieces_per_entry);
     parts_.clear();
   }
 
-  memory_map& memory_;
+  pointer_cache& memory_;
   bool reachable_;
   bool batched_ = false;
   std::shared_ptr<const piece_list> pieces_;

@@ -35,22 +35,23 @@ inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
 }
 
 /// For a wire that is the `bytes` at `host`. Its lead is a multiple of `grain`, and is `lead`
-/// unless page faults want whole pieces of the host's pages.
+/// unless page faults want whole slices of the host's pages.
 inline host_plan plan_plain_stage(direction way, const std::byte* host, std::size_t bytes,
-                                  std::size_t lead, std::size_t grain, const host_power& power) {
+                                  std::size_t lead, std::size_t grain,
+                                  const cpu_resources& resources) {
   if (way == direction::upload) {
-    return {choose_pace(way, bytes, false, power), round_down(lead, grain),
+    return {choose_chunk_sizes(way, bytes, false, resources), round_down(lead, grain),
             [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
               copy_lines(lines, slot, host + offset, size);
             }};
   }
   auto* const dst = const_cast<std::byte*>(host);
   const bool untouched = needs_populating(dst, bytes);
-  pace how = choose_pace(way, bytes, untouched, power);
+  chunk_sizes sizes = choose_chunk_sizes(way, bytes, untouched, resources);
   if (untouched && bytes >= tuning::min_file_fault_bytes && is_file_page(dst)) {
-    how.threads = std::min(how.threads, tuning::max_file_fault_threads);
+    sizes.threads = std::min(sizes.threads, tuning::max_file_fault_threads);
   }
-  return {how, round_down(untouched ? address_of(dst) % how.min_chunk : lead, grain),
+  return {sizes, round_down(untouched ? address_of(dst) % sizes.min_chunk : lead, grain),
           [=](caching lines, std::size_t offset, std::byte* slot, std::size_t size) {
             drain_lines(lines, untouched, {dst + offset, slot, size});
           }};

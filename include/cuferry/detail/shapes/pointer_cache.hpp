@@ -22,25 +22,25 @@ namespace detail {
 /// The driver tells the bounds of the memory that it knows, but not of pageable memory. There the
 /// answer holds for the whole mapping, in that all of it is the CPU's to copy. A small piece that
 /// is pinned within it just gets staged like the rest.
-class memory_map {
+class pointer_cache {
  public:
   struct region {
     address_range starts;              ///< It describes the pieces that start here,
     std::uintptr_t end = UINTPTR_MAX;  ///< and they overrun it if they end after this.
-    side_class sort{memory_kind::pageable, reach::kernel};
+    side_class category{memory_kind::pageable, reach::kernel};
     std::uintptr_t alias_shift = 0;    ///< From the host's addresses to the device's.
     std::uintptr_t unchecked_end = 0;  ///< Of the allocation, if `end` is only that of a mapping.
 
-    [[nodiscard]] bool is_pageable() const { return sort.kind == memory_kind::pageable; }
+    [[nodiscard]] bool is_pageable() const { return category.kind == memory_kind::pageable; }
 
-    [[nodiscard]] side_class sort_of(const void* data, std::size_t bytes) const {
-      if (bytes <= end - address_of(data)) return sort;
-      if (sort.kind == memory_kind::pinned) return {memory_kind::pageable, reach::kernel};
-      return {sort.kind, reach::driver};
+    [[nodiscard]] side_class category_of(const void* data, std::size_t bytes) const {
+      if (bytes <= end - address_of(data)) return category;
+      if (category.kind == memory_kind::pinned) return {memory_kind::pageable, reach::kernel};
+      return {category.kind, reach::driver};
     }
   };
 
-  memory_map(const venue& where, std::size_t pieces)
+  pointer_cache(const call_context& where, std::size_t pieces)
       : where_(where), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
 
   /// Makes `last` the region of a piece, unless it is already. `on_host` is the caller's word for
@@ -114,9 +114,9 @@ class memory_map {
     if (where_.is_local(side)) {
       const bool reachable =
           found.kind != memory_kind::managed && where_.kernel_reaches(side, access_right::write);
-      learnt.sort.by = reachable ? reach::kernel : reach::dma;
+      learnt.category.by = reachable ? reach::kernel : reach::dma;
     }
-    if (found.kind == memory_kind::pinned && learnt.sort.by == reach::kernel) {
+    if (found.kind == memory_kind::pinned && learnt.category.by == reach::kernel) {
       learnt.alias_shift = address_of(device_alias(data)) - address_of(data);
     }
     if (found.kind == memory_kind::device ||
@@ -124,7 +124,7 @@ class memory_map {
       const address_range backing = backing_at(data);
       learnt.starts = {std::max(found.range.start, backing.start),
                        std::min(found.range.end, backing.end)};
-      if (learnt.sort.by != reach::driver && backing.contains(address_of(data))) {
+      if (learnt.category.by != reach::driver && backing.contains(address_of(data))) {
         learnt.unchecked_end = std::exchange(learnt.end, learnt.starts.end);
       }
     }
@@ -153,7 +153,7 @@ class memory_map {
     return {*around};
   }
 
-  const venue& where_;
+  const call_context& where_;
   device_set devices_;
   bool reads_mappings_;
   std::size_t pageable_queries_ = 0;

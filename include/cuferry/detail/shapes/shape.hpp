@@ -14,7 +14,7 @@ namespace detail {
 
 /// The workers' part in a staged transfer.
 struct host_plan {
-  pace how;
+  chunk_sizes sizes;
   std::size_t lead;  ///< As for `plan_chunks`.
   /// A `host_stage` that is told where to leave its lines. It outlives the call.
   std::function<void(caching lines, std::size_t offset, std::byte* slot, std::size_t bytes)> stage;
@@ -27,13 +27,13 @@ struct host_plan {
 ///
 /// Each kind defines the functions below, as `do_move` and so on. They are not virtual, because GCC
 /// would then compile all kinds into every translation unit that uses one.
-class cargo {
+class shape {
  public:
-  cargo(const cargo&) = delete;
-  cargo& operator=(const cargo&) = delete;
+  shape(const shape&) = delete;
+  shape& operator=(const shape&) = delete;
 
   copy_facts facts;
-  bool local;               ///< As `venue::is_local` tells for both sides.
+  bool local;               ///< As `call_context::is_local` tells for both sides.
   std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
   /// The source, if it is one pageable range. The driver has read all of that when its call
   /// returns.
@@ -48,7 +48,7 @@ class cargo {
   /// For a destination in pageable memory.
   void advise_huge_pages() const { kind_.advise_huge_pages(*this); }
 
-  [[nodiscard]] host_plan plan_host_stage(const host_power& host) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& host) const {
     return kind_.plan_host_stage(*this, host);
   }
 
@@ -65,40 +65,40 @@ class cargo {
 
  protected:
   template <class Kind>
-  cargo(const Kind*, const copy_facts& known, bool is_local, address_range written)
+  shape(const Kind*, const copy_facts& known, bool is_local, address_range written)
       : facts(known), local(is_local), dst_span(written), kind_(functions_of<Kind>) {}
 
-  ~cargo() = default;
+  ~shape() = default;
 
   [[nodiscard]] bool is_upload() const { return facts.way() == direction::upload; }
 
   /// For a kernel that scatters or converts, and would like that many threads.
-  [[nodiscard]] launch_shape reshaping_launch(std::size_t wanted) const {
-    return shape_for(
+  [[nodiscard]] launch_grid reshaping_grid(std::size_t wanted) const {
+    return grid_for(
         wanted, max_reshaping_threads,
         facts.crosses_link() ? tuning::max_reshaping_blocks : tuning::max_on_device_blocks);
   }
 
  private:
   struct functions {
-    bool (*kernel_reaches)(const cargo&);
-    void (*advise_huge_pages)(const cargo&);
-    host_plan (*plan_host_stage)(const cargo&, const host_power&);
-    void (*move)(const cargo&, const device_stage&, std::size_t, std::byte*, std::size_t);
-    void (*copy_without_staging)(const cargo&, CUstream);
+    bool (*kernel_reaches)(const shape&);
+    void (*advise_huge_pages)(const shape&);
+    host_plan (*plan_host_stage)(const shape&, const cpu_resources&);
+    void (*move)(const shape&, const device_stage&, std::size_t, std::byte*, std::size_t);
+    void (*copy_without_staging)(const shape&, CUstream);
   };
 
   // NOLINTBEGIN(readability-static-accessed-through-instance): only some kinds' are static
   template <class Kind>
   static constexpr functions functions_of{
-      [](const cargo& self) { return static_cast<const Kind&>(self).do_kernel_reaches(); },
-      [](const cargo& self) { static_cast<const Kind&>(self).do_advise_huge_pages(); },
-      [](const cargo& self, const host_power& host) {
+      [](const shape& self) { return static_cast<const Kind&>(self).do_kernel_reaches(); },
+      [](const shape& self) { static_cast<const Kind&>(self).do_advise_huge_pages(); },
+      [](const shape& self, const cpu_resources& host) {
         return static_cast<const Kind&>(self).do_plan_host_stage(host);
       },
-      [](const cargo& self, const device_stage& stage, std::size_t offset, std::byte* slot,
+      [](const shape& self, const device_stage& stage, std::size_t offset, std::byte* slot,
          std::size_t bytes) { static_cast<const Kind&>(self).do_move(stage, offset, slot, bytes); },
-      [](const cargo& self, CUstream stream) {
+      [](const shape& self, CUstream stream) {
         static_cast<const Kind&>(self).do_copy_without_staging(stream);
       }};
   // NOLINTEND(readability-static-accessed-through-instance)

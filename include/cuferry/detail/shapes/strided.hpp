@@ -20,17 +20,17 @@ namespace detail {
 
 /// Rows at any strides. Staged, they are packed on the wire, and each stage sees only its own
 /// side's strides.
-class strided_cargo final : public cargo {
+class strided_shape final : public shape {
  public:
   /// `dst` and `src` describe each side's span.
-  strided_cargo(const venue& where, const memory_info& dst, const memory_info& src,
-                const strides& shape)
-      : cargo(this, where.facts_of(side_kind(dst), side_kind(src), shape.bytes()),
+  strided_shape(const call_context& where, const memory_info& dst, const memory_info& src,
+                const strides& layout)
+      : shape(this, where.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
               where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
         reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {
-    whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, shape);
+    whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, layout);
     if (!suits_dma(whole_)) {
       facts.kernel_saving = dma_overhead(longest_first(whole_).dma_calls(), whole_.rows());
     }
@@ -60,28 +60,29 @@ class strided_cargo final : public cargo {
     detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
   }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const host_power& power) const {
+  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
     const std::uintptr_t host = is_upload() ? src_ : dst_;
     const std::size_t lead =
         device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
     if (host_half_.dims.empty()) {
       // A cut inside a kernel's unit would make it fall back on smaller ones.
       const std::size_t grain = device_half_.dims.empty() ? 1 : link_line;
-      return plan_plain_stage(facts.way(), pointer_to(host), facts.bytes, lead, grain, power);
+      return plan_plain_stage(facts.way(), pointer_to(host), facts.bytes, lead, grain, resources);
     }
-    const pace how = with_effort(choose_pace(facts.way(), facts.bytes, false, power),
-                                 facts.bytes + host_half_.rows() * tuning::row_cost, power);
-    return {how, lead,
-            [shape = host_half_, host, upload = is_upload()](caching lines, std::size_t offset,
-                                                             std::byte* slot, std::size_t bytes) {
+    const chunk_sizes sizes =
+        with_effort(choose_chunk_sizes(facts.way(), facts.bytes, false, resources),
+                    facts.bytes + host_half_.rows() * tuning::row_cost, resources);
+    return {sizes, lead,
+            [layout = host_half_, host, upload = is_upload()](caching lines, std::size_t offset,
+                                                              std::byte* slot, std::size_t bytes) {
               if (!upload) {
-                copy_on_host(lines, shape, host, address_of(slot) - offset, offset, bytes);
-              } else if (shape.width >= min_line_copy) {
-                copy_on_host(lines, shape, address_of(slot) - offset, host, offset, bytes);
+                copy_on_host(lines, layout, host, address_of(slot) - offset, offset, bytes);
+              } else if (layout.width >= min_line_copy) {
+                copy_on_host(lines, layout, address_of(slot) - offset, host, offset, bytes);
               } else {
                 produce_lines(lines, slot, bytes, [&](auto at, std::byte* buffer, auto size) {
                   const std::size_t from = offset + at;
-                  copy_on_host(caching::keep, shape, address_of(buffer) - from, host, from, size);
+                  copy_on_host(caching::keep, layout, address_of(buffer) - from, host, from, size);
                 });
               }
             }};
@@ -102,13 +103,13 @@ class strided_cargo final : public cargo {
     } else if (by_kernel && facts.crosses_link()) {
       host = address_of(device_alias(pointer_to(host)));
     }
-    const strides& shape = slot != nullptr ? device_half_ : whole_;
+    const strides& layout = slot != nullptr ? device_half_ : whole_;
     if (by_kernel) {
-      kernel_rows rows = lay_out_kernel_rows(dst, src, shape.width, shape.dims, offset, bytes);
-      rows.shape = reshaping_launch(rows.count);
+      kernel_rows rows = lay_out_kernel_rows(dst, src, layout.width, layout.dims, offset, bytes);
+      rows.grid = reshaping_grid(rows.count);
       stage.launch(stage.kernels->rows, rows);
     } else {
-      for_each_block(shape, dst, src, offset, bytes,
+      for_each_block(layout, dst, src, offset, bytes,
                      [&](const row_copy& block) { stage.copy_rows(block); });
     }
   }
@@ -123,9 +124,9 @@ class strided_cargo final : public cargo {
   }
 
  private:
-  static void copy_on_host(caching lines, const strides& shape, std::uintptr_t dst,
+  static void copy_on_host(caching lines, const strides& layout, std::uintptr_t dst,
                            std::uintptr_t src, std::size_t offset, std::size_t bytes) {
-    for_each_block(shape, dst, src, offset, bytes,
+    for_each_block(layout, dst, src, offset, bytes,
                    [&](const row_copy& block) { copy_rows(lines, block); });
   }
 
@@ -142,25 +143,25 @@ class strided_cargo final : public cargo {
 
 /// Copies elements of `width` bytes along `dims`, which may come in any order.
 CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void* dst,
-                                                          const void* src, strides shape,
-                                                          const options& how, mode wait) {
-  if (!validate_strides(call, shape)) return nullptr;
-  shape = in_order_of(dst_side, std::move(shape));
-  if (shape.dims.empty()) return submit(call, dst, src, shape.width, how, wait);
-  validate_side(call, "destination", dst, shape.span(dst_side));
-  validate_side(call, "source", src, shape.span(src_side));
-  validate_no_overlap(call, dst, src, shape);
+                                                          const void* src, strides layout,
+                                                          const call_options& options, mode wait) {
+  if (!validate_strides(call, layout)) return nullptr;
+  layout = in_order_of(dst_side, std::move(layout));
+  if (layout.dims.empty()) return submit(call, dst, src, layout.width, options, wait);
+  validate_side(call, "destination", dst, layout.span(dst_side));
+  validate_side(call, "source", src, layout.span(src_side));
+  validate_no_overlap(call, dst, src, layout);
 
-  const memory_info to = inspect(dst, shape.span(dst_side));
-  const memory_info from = inspect(src, shape.span(src_side));
-  venue where(call, how, wait, devices_of(to, from), has_pageable(to, from));
-  return carry<strided_cargo>(where, to, from, shape);
+  const memory_info to = inspect(dst, layout.span(dst_side));
+  const memory_info from = inspect(src, layout.span(src_side));
+  call_context where(call, options, wait, devices_of(to, from), has_pageable(to, from));
+  return carry<strided_shape>(where, to, from, layout);
 }
 
 CUFERRY_PER_BINARY inline owned<in_flight> submit_2d(const char* call, void* dst, const void* src,
                                                      std::size_t width, const dimension& rows,
-                                                     const options& how, mode wait) {
-  return submit_strided(call, dst, src, pitched(call, width, rows), how, wait);
+                                                     const call_options& options, mode wait) {
+  return submit_strided(call, dst, src, pitched(call, width, rows), options, wait);
 }
 
 }  // namespace detail

@@ -51,9 +51,9 @@ struct strides {
 };
 
 /// The same bytes in the same order, in the widest rows and fewest dimensions.
-inline strides merged(const strides& shape) {
-  strides result{shape.width, {}};
-  for (const dimension& next : shape.dims) {
+inline strides merged(const strides& layout) {
+  strides result{layout.width, {}};
+  for (const dimension& next : layout.dims) {
     if (next.extent == 1) continue;
     const dimension inner =
         result.dims.empty() ? dimension{result.width, 1, 1} : result.dims.back();
@@ -69,71 +69,72 @@ inline strides merged(const strides& shape) {
 }
 
 /// Reordered so that the wire runs through one side's memory from front to back.
-inline strides in_order_of(stride_of side, strides shape) {
+inline strides in_order_of(stride_of side, strides layout) {
   // A stride of zero repeats what is inside it, so it wraps around to come last.
-  std::sort(shape.dims.begin(), shape.dims.end(),
+  std::sort(layout.dims.begin(), layout.dims.end(),
             [&](const dimension& a, const dimension& b) { return a.*side - 1 < b.*side - 1; });
-  return merged(shape);
+  return merged(layout);
 }
 
 /// The copy between the wire, which takes the place of `side`, and the other side.
-inline strides with_wire_as(stride_of side, strides shape) {
-  std::size_t packed = shape.width;
-  for (dimension& each : shape.dims) {
+inline strides with_wire_as(stride_of side, strides layout) {
+  std::size_t packed = layout.width;
+  for (dimension& each : layout.dims) {
     each.*side = packed;
     packed *= each.extent;
   }
-  return merged(shape);
+  return merged(layout);
 }
 
 /// Reordered for the fewest 2D copies.
-inline strides longest_first(strides shape) {
+inline strides longest_first(strides layout) {
   const auto shorter = [](const dimension& a, const dimension& b) { return a.extent < b.extent; };
-  if (!shape.dims.empty()) {
-    std::iter_swap(shape.dims.begin(),
-                   std::max_element(shape.dims.begin(), shape.dims.end(), shorter));
+  if (!layout.dims.empty()) {
+    std::iter_swap(layout.dims.begin(),
+                   std::max_element(layout.dims.begin(), layout.dims.end(), shorter));
   }
-  return shape;
+  return layout;
 }
 
 /// Whether DMA moves it about as fast as a kernel would.
-inline bool suits_dma(const strides& shape) {
-  return suits_dma(shape.dma_calls(), shape.bytes(), false) &&
-         (shape.width >= tuning::min_dma_row || shape.rows() < tuning::min_kernel_rows);
+inline bool suits_dma(const strides& layout) {
+  return suits_dma(layout.dma_calls(), layout.bytes(), false) &&
+         (layout.width >= tuning::min_dma_row || layout.rows() < tuning::min_kernel_rows);
 }
 
 /// The order in which to stage it. If the sides differ in theirs, a kernel makes up for that where
 /// there is one, and otherwise the CPU.
-inline strides wire_order(const strides& shape, stride_of host, stride_of device, bool has_kernel) {
-  if (has_kernel && shape.width < tuning::wide_row) return in_order_of(host, shape);
-  const strides in_order = in_order_of(device, shape);
+inline strides wire_order(const strides& layout, stride_of host, stride_of device,
+                          bool has_kernel) {
+  if (has_kernel && layout.width < tuning::wide_row) return in_order_of(host, layout);
+  const strides in_order = in_order_of(device, layout);
   const strides long_rows = longest_first(in_order);
   const std::size_t calls = with_wire_as(host, in_order).dma_calls();
-  const bool too_many = !has_kernel && !suits_dma(calls, shape.bytes(), false);
+  const bool too_many = !has_kernel && !suits_dma(calls, layout.bytes(), false);
   return too_many && with_wire_as(host, long_rows).dma_calls() < calls ? long_rows : in_order;
 }
 
 /// Calls `visit(row_copy)` for each block of the `bytes` from `offset` on the wire. `dst` and `src`
 /// are where the wire's first byte is, or would be.
 template <class Visit>
-void for_each_block(const strides& shape, std::uintptr_t dst, std::uintptr_t src,
+void for_each_block(const strides& layout, std::uintptr_t dst, std::uintptr_t src,
                     std::size_t offset, std::size_t bytes, const Visit& visit) {
-  const dimension first = shape.dims.empty() ? dimension{1, 0, 0} : shape.dims.front();
+  const dimension first = layout.dims.empty() ? dimension{1, 0, 0} : layout.dims.front();
   for (const std::size_t end = offset + bytes; offset < end;) {
-    const std::size_t row = offset / shape.width;
-    const std::size_t column = offset % shape.width;
+    const std::size_t row = offset / layout.width;
+    const std::size_t column = offset % layout.width;
     std::uintptr_t to = dst + column;
     std::uintptr_t from = src + column;
     std::size_t rest = row;
-    for (const dimension& each : shape.dims) {
+    for (const dimension& each : layout.dims) {
       to += rest % each.extent * each.dst_stride;
       from += rest % each.extent * each.src_stride;
       rest /= each.extent;
     }
-    const std::size_t width = std::min(shape.width - column, end - offset);
+    const std::size_t width = std::min(layout.width - column, end - offset);
     const std::size_t height =
-        width < shape.width ? 1
-                            : std::min(first.extent - row % first.extent, (end - offset) / width);
+        width < layout.width ? 1
+                             : std::min(first.extent - row % first.extent, (end - offset) / width);
     visit(row_copy{pointer_to(to), first.dst_stride, pointer_to(from), first.src_stride, width,
                    height});
     offset += width * height;

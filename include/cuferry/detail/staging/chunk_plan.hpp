@@ -28,8 +28,8 @@ struct chunk {
   std::size_t offset;  ///< In the transfer.
   std::size_t bytes;
   std::byte* slot;
-  std::size_t piece;  ///< The most that a thread takes at a time.
-  std::size_t phase;  ///< How far past a multiple of `piece` the chunk starts.
+  std::size_t slice;  ///< The most that a thread takes at a time.
+  std::size_t phase;  ///< How far past a multiple of `slice` the chunk starts.
   std::size_t after;  ///< The slot is free once this many chunks have passed through the ring.
 };
 
@@ -37,13 +37,13 @@ struct chunk {
 ///
 /// The first chunk starts `lead` bytes into the ring, and the others at round positions, so that a
 /// buffer which starts `lead` bytes past a round address is cut at round addresses.
-inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const pace& how,
+inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const chunk_sizes& sizes,
                                       const std::vector<ring_part>& ring) {
   const std::size_t capacity = size_of(ring);
   // A transfer that fits the ring reuses no slot, so it needs no room to spare.
-  const std::size_t share = lead + bytes <= capacity ? 1 : how.chunks_per_ring;
-  const std::size_t largest = std::min(how.max_chunk, floor_power_of_two(capacity / share));
-  const std::size_t smallest = std::min(how.min_chunk, largest);
+  const std::size_t share = lead + bytes <= capacity ? 1 : sizes.chunks_per_ring;
+  const std::size_t largest = std::min(sizes.max_chunk, floor_power_of_two(capacity / share));
+  const std::size_t smallest = std::min(sizes.min_chunk, largest);
 
   std::vector<chunk> chunks;
   std::size_t part = 0;
@@ -55,7 +55,7 @@ inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const
       part = (part + 1) % ring.size();
     }
     const std::size_t left = bytes - offset;
-    const std::size_t ramped = std::min(offset * how.ramp.rise, left * how.ramp.fall) / 100;
+    const std::size_t ramped = std::min(offset * sizes.ramp.rise, left * sizes.ramp.fall) / 100;
     const std::size_t position = lead + offset;
     std::size_t size = std::clamp(ramped, smallest, largest);
     size = round_down(position + size, smallest) - position;
@@ -64,9 +64,9 @@ inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const
     size = std::min(size, ring[part].bytes - in_part);
 
     while (after < chunks.size() && chunks[after].offset + capacity < offset + size) ++after;
-    const std::size_t piece =
-        std::clamp(floor_power_of_two(size / how.threads), how.min_piece, how.max_piece);
-    chunks.push_back({offset, size, ring[part].data + in_part, piece, position % piece, after});
+    const std::size_t slice =
+        std::clamp(floor_power_of_two(size / sizes.threads), sizes.min_slice, sizes.max_slice);
+    chunks.push_back({offset, size, ring[part].data + in_part, slice, position % slice, after});
     offset += size;
     in_part += size;
   }

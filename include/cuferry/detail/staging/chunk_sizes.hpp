@@ -11,11 +11,11 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// The sizes in which one transfer moves. Chunks and pieces end at multiples of their size.
-struct pace {
+/// The sizes in which one transfer moves. Chunks and slices end at multiples of their size.
+struct chunk_sizes {
   std::size_t min_chunk;
-  std::size_t min_piece;
-  std::size_t max_piece;
+  std::size_t min_slice;
+  std::size_t max_slice;
   tuning::ramp ramp;
   std::size_t threads;
   caching lines;
@@ -30,14 +30,14 @@ inline int default_workers(int cpus) {
 }
 
 /// What the host stage can count on.
-struct host_power {
+struct cpu_resources {
   std::size_t threads;
   bool can_demote;
   bool awake = false;  ///< The workers are spinning, so that even a small copy can use them all.
 
   /// How many threads are worth waking for as much work as copying `bytes`.
   [[nodiscard]] std::size_t threads_for(std::size_t bytes) const {
-    const std::size_t each = awake ? tuning::low_latency_piece : tuning::bytes_per_thread;
+    const std::size_t each = awake ? tuning::low_latency_slice : tuning::bytes_per_thread;
     const std::size_t most = awake || bytes >= tuning::min_demoting_upload
                                  ? threads
                                  : std::min(threads, tuning::max_short_copy_threads);
@@ -48,43 +48,44 @@ struct host_power {
 /// DMA slows to half or less on slot lines that are in a core's own cache. Bypassing the cache
 /// avoids that cheaply, but an upload then crosses the memory bus three times. Demoting avoids
 /// both.
-inline pace choose_pace(direction way, std::size_t bytes, bool untouched, const host_power& host) {
+inline chunk_sizes choose_chunk_sizes(direction way, std::size_t bytes, bool untouched,
+                                      const cpu_resources& host) {
   using namespace tuning;
   const std::size_t threads = host.threads_for(bytes);
   const bool demotes = host.can_demote && threads >= min_demoting_threads;
-  pace how{min_chunk, host.awake ? low_latency_piece : min_piece,
-           max_piece, download_ramp,
-           threads,   caching::bypass};
+  chunk_sizes sizes{min_chunk, host.awake ? low_latency_slice : min_slice,
+                    max_slice, download_ramp,
+                    threads,   caching::bypass};
   if (way == direction::upload) {
-    how.ramp = upload_ramp;
+    sizes.ramp = upload_ramp;
     if (demotes && bytes >= min_demoting_upload) {
-      how.lines = caching::demote;
+      sizes.lines = caching::demote;
     } else if (threads >= min_keeping_threads && bytes >= min_keeping_upload) {
-      how.lines = caching::keep;
-      how.max_ring = kept_ring;
+      sizes.lines = caching::keep;
+      sizes.max_ring = kept_ring;
     }
   } else if (untouched) {
-    how.min_piece = std::clamp(floor_power_of_two(bytes / threads), min_piece, fault_piece);
-    how.max_piece = how.min_piece;
-    how.min_chunk = std::max(how.min_piece, min_chunk);
-    how.lines = caching::keep;  // The kernel has just zeroed them there.
+    sizes.min_slice = std::clamp(floor_power_of_two(bytes / threads), min_slice, fault_slice);
+    sizes.max_slice = sizes.min_slice;
+    sizes.min_chunk = std::max(sizes.min_slice, min_chunk);
+    sizes.lines = caching::keep;  // The kernel has just zeroed them there.
   } else if (demotes && bytes <= max_demoting_download) {
-    how.lines = caching::bypass_demote_source;
+    sizes.lines = caching::bypass_demote_source;
   } else {
-    how.threads = std::min(threads, max_drain_threads);
+    sizes.threads = std::min(threads, max_drain_threads);
   }
-  if (how.lines == caching::demote || how.lines == caching::bypass_demote_source) {
-    how.max_ring = std::clamp(floor_power_of_two(bytes / passes_per_demoted_ring), min_demoted_ring,
-                              max_demoted_ring);
-    if (how.max_ring == max_demoted_ring) how.chunks_per_ring = max_demoted_ring / max_chunk;
+  if (sizes.lines == caching::demote || sizes.lines == caching::bypass_demote_source) {
+    sizes.max_ring = std::clamp(floor_power_of_two(bytes / passes_per_demoted_ring),
+                                min_demoted_ring, max_demoted_ring);
+    if (sizes.max_ring == max_demoted_ring) sizes.chunks_per_ring = max_demoted_ring / max_chunk;
   }
-  return how;
+  return sizes;
 }
 
 /// For a host stage that takes as long as copying `effort` bytes would.
-inline pace with_effort(pace how, std::size_t effort, const host_power& host) {
-  how.threads = host.threads_for(effort);
-  return how;
+inline chunk_sizes with_effort(chunk_sizes sizes, std::size_t effort, const cpu_resources& host) {
+  sizes.threads = host.threads_for(effort);
+  return sizes;
 }
 
 /// Where an upload leaves the lines at `offset`. In the middle of a long one the workers are a ring
@@ -100,7 +101,7 @@ inline std::size_t ring_bytes(std::size_t wanted, std::size_t free, std::size_t 
   using namespace tuning;
   const std::size_t most = std::max(min_ring, std::min(stream_limit, free / ring_share));
   // Whole powers of two keep the pool from fragmenting, and chunks aligned as the ring wraps.
-  const std::size_t step = std::min(floor_power_of_two(most), fault_piece);
+  const std::size_t step = std::min(floor_power_of_two(most), fault_slice);
   const std::size_t enough = 2 * floor_power_of_two(std::clamp(wanted, min_ring, most) - 1);
   return std::min(enough, round_down(most, step));
 }

@@ -15,29 +15,29 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// The lanes that one engine has opened in a crew, and their flags. It sees their jobs through the
+/// The queues that one engine has opened in a team, and their flags. It sees their jobs through the
 /// process's exit.
-class engine_lanes {
+class engine_queues {
  public:
-  /// Each lane's flags, and then a word that stays zero.
+  /// Each queue's flags, and then a word that stays zero.
   static constexpr std::size_t zero_offset = tuning::max_rings * sizeof(flags);
   static constexpr std::size_t flag_bytes = zero_offset + 4 * kib;
 
   /// `on_cut` is called if the exit cuts jobs short.
-  CUFERRY_COLD engine_lanes(crew& workers, std::function<void()> on_cut)
+  CUFERRY_COLD engine_queues(worker_team& workers, std::function<void()> on_cut)
       : workers_(workers),
         flag_memory_(workers.take_flag_memory(flag_bytes)),
         on_cut_(std::move(on_cut)),
         exit_hook_(process_.add_exit_hook(
             {[this](bool first) { return look_at_exit(first); }, [this] { stop(); }})) {}
 
-  engine_lanes(const engine_lanes&) = delete;
-  engine_lanes& operator=(const engine_lanes&) = delete;
+  engine_queues(const engine_queues&) = delete;
+  engine_queues& operator=(const engine_queues&) = delete;
 
   /// All jobs must have been released.
-  CUFERRY_COLD ~engine_lanes() {
+  CUFERRY_COLD ~engine_queues() {
     process_.remove_exit_hook(exit_hook_);
-    for (std::size_t i = 0; i < count_; ++i) workers_.close_lane(*lanes_[i]);
+    for (std::size_t i = 0; i < count_; ++i) workers_.close_queue(*queues_[i]);
     workers_.give_back_flag_memory(flag_memory_);
   }
 
@@ -45,15 +45,15 @@ class engine_lanes {
 
   /// Opens one more of `tuning::max_rings`, whose flags are the next in `flag_memory`. One thread
   /// at a time may call it.
-  lane& open() {
-    // The words are stored rather than constructed, since a worker may be reading an old lane's.
+  job_queue& open() {
+    // The words are stored rather than constructed, since a worker may be reading an old queue's.
     auto& shared = *reinterpret_cast<flags*>(flag_memory() + count_ * sizeof(flags));
     shared.stream = initial_step;
     shared.host = initial_step;
-    lane& opened = workers_.open_lane(shared);
-    lanes_.at(count_) = &opened;
+    job_queue& opened = workers_.open_queue(shared);
+    queues_.at(count_) = &opened;
     ++count_;
-    // The exit changes the phase before it counts the lanes, so one of us closes this one.
+    // The exit changes the phase before it counts the queues, so one of us closes this one.
     if (workers_.phase() != process_phase::running) opened.close();
     return opened;
   }
@@ -63,23 +63,23 @@ class engine_lanes {
   CUFERRY_COLD process::exit_state look_at_exit(bool first) {
     if (first) {
       counted_ = count_;
-      for (std::size_t i = 0; i < counted_; ++i) goals_[i] = lanes_[i]->last_posted_step();
+      for (std::size_t i = 0; i < counted_; ++i) goals_[i] = queues_[i]->last_posted_step();
     }
     std::uint64_t left = 0;
-    for (std::size_t i = 0; i < counted_; ++i) left += lanes_[i]->host_steps_until(goals_[i]);
+    for (std::size_t i = 0; i < counted_; ++i) left += queues_[i]->host_steps_until(goals_[i]);
     return {left > 0, false, left};
   }
 
   CUFERRY_COLD void stop() {
     bool cut = false;
-    for (std::size_t i = 0; i < count_; ++i) cut = lanes_[i]->close() || cut;
+    for (std::size_t i = 0; i < count_; ++i) cut = queues_[i]->close() || cut;
     if (cut) on_cut_();
   }
 
-  crew& workers_;
+  worker_team& workers_;
   std::list<mapping> flag_memory_;  // One mapping, as a list so that giving it back can't fail.
   const std::function<void()> on_cut_;
-  std::array<lane*, tuning::max_rings> lanes_{};
+  std::array<job_queue*, tuning::max_rings> queues_{};
   std::atomic<std::size_t> count_{0};
 
   // Only for the exit.

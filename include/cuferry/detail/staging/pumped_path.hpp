@@ -36,13 +36,13 @@ inline memory_info inspect_whole(const char* call, const std::string& name, cons
 template <class List>
 class link_stage {
  public:
-  link_stage(const char* call, options how, const slot_ring& ring, List list)
+  link_stage(const char* call, call_options options, const slot_ring& ring, List list)
       : call_(call),
-        how_(std::move(how)),
+        options_(std::move(options)),
         home_(ring.engine->owner),
         list_(std::move(list)),
         flights_(ring.count()) {
-    how_.timed = how_.read_now = false;
+    options_.timed = options_.read_now = false;
   }
 
   static bool runs_inline() { return false; }
@@ -51,8 +51,8 @@ class link_stage {
     pieces_.clear();
     list_(number, pieces_);
     const context_scope scope(home_);
-    at(number) =
-        submit_batch(call_, pieces_.data(), pieces_.size(), cudaMemcpyDefault, how_, mode::step);
+    at(number) = submit_batch(call_, pieces_.data(), pieces_.size(), cudaMemcpyDefault, options_,
+                              mode::step);
   }
 
   bool ready(std::size_t number) { return at(number).ready(); }
@@ -62,7 +62,7 @@ class link_stage {
   awaited& at(std::size_t number) { return flights_[number % flights_.size()]; }
 
   const char* call_;
-  options how_;
+  call_options options_;
   context home_;
   List list_;
   std::vector<segment> pieces_;
@@ -86,8 +86,8 @@ inline_stage(Task) -> inline_stage<Task>;
 /// Takes `count` chunks in order through two stages, at most `depth` at a time, and calls `ended`
 /// for each.
 template <class First, class Second, class Ended>
-CUFERRY_PER_BINARY void drive(std::size_t count, std::size_t depth, First&& first, Second&& second,
-                              const Ended& ended) {
+CUFERRY_PER_BINARY void pump(std::size_t count, std::size_t depth, First&& first, Second&& second,
+                             const Ended& ended) {
   std::size_t started = 0;
   std::size_t passed = 0;
   for (std::size_t done = 0; done < count;) {
@@ -106,22 +106,22 @@ CUFERRY_PER_BINARY void drive(std::size_t count, std::size_t depth, First&& firs
 }
 
 /// Takes a range through slots, for each of which it calls `use(slot, elements)`.
-CUFERRY_PER_BINARY inline void drive_chunks(const char* call, direction way, const void* data,
-                                            std::size_t bytes, std::size_t element,
-                                            const std::function<void(std::byte*, std::size_t)>& use,
-                                            const options& how, mode) {
+CUFERRY_PER_BINARY inline void pump_chunks(const char* call, direction way, const void* data,
+                                           std::size_t bytes, std::size_t element,
+                                           const std::function<void(std::byte*, std::size_t)>& use,
+                                           const call_options& options, mode) {
   if (bytes == 0) return;
   const bool upload = way == direction::upload;
   const std::string side = upload ? "destination" : "source";
   validate_side(call, side.c_str(), data, bytes);
   device_set devices;
   devices.add(inspect_whole(call, "the " + side, data, bytes).device);
-  const slot_ring ring(call, how, devices, std::min(bytes, tuning::callback_ring),
+  const slot_ring ring(call, options, devices, std::min(bytes, tuning::callback_ring),
                        slot_bytes(bytes, tuning::max_callback_slot), element);
   const std::size_t step = round_down(ring.slot_size(), element);
   const auto chunk_bytes = [&](std::size_t i) { return std::min(step, bytes - i * step); };
 
-  link_stage link(call, how, ring, [&](std::size_t i, std::vector<segment>& pieces) {
+  link_stage link(call, options, ring, [&](std::size_t i, std::vector<segment>& pieces) {
     std::byte* const part = pointer_to(address_of(data) + i * step);
     pieces.push_back(upload ? segment{part, ring[i], chunk_bytes(i)}
                             : segment{ring[i], part, chunk_bytes(i)});
@@ -129,9 +129,9 @@ CUFERRY_PER_BINARY inline void drive_chunks(const char* call, direction way, con
   const inline_stage callers{[&](std::size_t i) { use(ring[i], chunk_bytes(i) / element); }};
   const std::size_t count = round_up(bytes, step) / step;
   if (upload) {
-    drive(count, ring.count(), callers, link, [](std::size_t) {});
+    pump(count, ring.count(), callers, link, [](std::size_t) {});
   } else {
-    drive(count, ring.count(), link, callers, [](std::size_t) {});
+    pump(count, ring.count(), link, callers, [](std::size_t) {});
   }
 }
 

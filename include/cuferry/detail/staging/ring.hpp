@@ -52,8 +52,8 @@ struct job_end {
 /// The staging memory and flags of one busy stream. The stream runs its jobs one after another, so
 /// each has the whole ring to itself.
 struct ring {
-  ring(engine_lanes& lanes, CUdeviceptr flags_alias)
-      : jobs(lanes.open()),
+  ring(engine_queues& queues, CUdeviceptr flags_alias)
+      : jobs(queues.open()),
         stream_flag(flags_alias + offsetof(flags, stream)),
         host_flag(flags_alias + offsetof(flags, host)) {}
 
@@ -99,7 +99,7 @@ struct ring {
     return !stream_id;
   }
 
-  lane& jobs;
+  job_queue& jobs;
   const CUdeviceptr stream_flag;
   const CUdeviceptr host_flag;
 

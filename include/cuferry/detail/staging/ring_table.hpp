@@ -32,7 +32,7 @@ struct leave_ring {
 };
 
 /// A caller's sole right to enqueue on a ring, or why it has none.
-struct ring_turn {
+struct ring_access {
   fallback refusal = fallback::none;
   owned<ring, leave_ring> held{};
   std::vector<ring_part> parts{};
@@ -42,12 +42,12 @@ struct ring_turn {
 /// none until a ring is first wanted. The engine's context must be current in every call.
 class ring_table {
  public:
-  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings, crew& workers,
-                          std::function<void()> on_cut)
+  CUFERRY_COLD ring_table(const context& owner, int device, const config& settings,
+                          worker_team& workers, std::function<void()> on_cut)
       : owner_(owner),
         stream_limit_(settings.stream_staging_bytes),
-        crew_(workers),
-        lanes_(workers, std::move(on_cut)),
+        workers_(workers),
+        queues_(workers, std::move(on_cut)),
         urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner, device),
         pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
               staging_pool::default_block_bytes, owner, device) {}
@@ -66,25 +66,25 @@ class ring_table {
   /// Enqueues a wait that is satisfied already. The flags must be pinned.
   CUresult enqueue_open_gate(CUstream stream) {
     gate satisfied;
-    satisfied.wait(flags_alias_ + engine_lanes::zero_offset, 0);
+    satisfied.wait(flags_alias_ + engine_queues::zero_offset, 0);
     return satisfied.enqueue(stream);
   }
 
   /// Takes a turn on the ring of `stream`, with up to `wanted` bytes.
-  ring_turn enter(CUstream stream, std::size_t wanted, bool urgent) {
+  ring_access enter(CUstream stream, std::size_t wanted, bool urgent) {
     if (const fallback reason = can_gate(stream); reason != fallback::none) return {reason};
-    if (!crew_.start()) return {fallback::no_threads};
+    if (!workers_.start()) return {fallback::no_threads};
     ring* const found = join(id_of(stream), urgent);
     if (found == nullptr) return {fallback::pool_exhausted};
 
     found->enqueuing.lock();
-    ring_turn turn{fallback::none, {found, leave_ring{}}, {}};
+    ring_access access{fallback::none, {found, leave_ring{}}, {}};
     // A small urgent copy doesn't even wait for the shared pool to grow.
-    if (urgent && wanted <= tuning::min_ring) turn.parts = found->reserve_urgent(urgent_pool_);
-    if (turn.parts.empty()) turn.parts = found->reserve(pool_, wanted, stream_limit_);
-    if (turn.parts.empty() && urgent) turn.parts = found->reserve_urgent(urgent_pool_);
-    if (turn.parts.empty()) return {why_no_memory()};
-    return turn;
+    if (urgent && wanted <= tuning::min_ring) access.parts = found->reserve_urgent(urgent_pool_);
+    if (access.parts.empty()) access.parts = found->reserve(pool_, wanted, stream_limit_);
+    if (access.parts.empty() && urgent) access.parts = found->reserve_urgent(urgent_pool_);
+    if (access.parts.empty()) return {why_no_memory()};
+    return access;
   }
 
   [[nodiscard]] fallback why_no_memory() const {
@@ -103,7 +103,7 @@ class ring_table {
     pin_flags();
     urgent_pool_.reserve();
     pool_.reserve();
-    if (!crew_.start()) {
+    if (!workers_.start()) {
       fail(std::errc::resource_unavailable_try_again, "engine::prepare", "starting the workers");
     }
   }
@@ -120,7 +120,7 @@ class ring_table {
   }
 
  private:
-  static constexpr std::size_t flag_bytes = engine_lanes::flag_bytes;
+  static constexpr std::size_t flag_bytes = engine_queues::flag_bytes;
 
   static std::size_t urgent_bytes(const config& settings) {
     return std::clamp(round_down(settings.staging_bytes / 16, tuning::min_ring), tuning::min_ring,
@@ -129,8 +129,8 @@ class ring_table {
 
   CUFERRY_COLD void pin_flags() {
     const std::scoped_lock lock(mutex_);
-    if (!pinned_flags_) pinned_flags_.emplace(owner_, lanes_.flag_memory(), flag_bytes);
-    flags_alias_ = address_of(device_alias(lanes_.flag_memory()));
+    if (!pinned_flags_) pinned_flags_.emplace(owner_, queues_.flag_memory(), flag_bytes);
+    flags_alias_ = address_of(device_alias(queues_.flag_memory()));
   }
 
   bool try_pin_flags() {
@@ -173,15 +173,15 @@ class ring_table {
   }
 
   CUFERRY_COLD ring* add_ring() {
-    return &rings_.emplace_back(lanes_, flags_alias_ + rings_.size() * sizeof(flags));
+    return &rings_.emplace_back(queues_, flags_alias_ + rings_.size() * sizeof(flags));
   }
 
   enum class support { unknown, yes, no };
 
   const context owner_;
   const std::size_t stream_limit_;
-  crew& crew_;
-  engine_lanes lanes_;
+  worker_team& workers_;
+  engine_queues queues_;
   staging_pool urgent_pool_;
   staging_pool pool_;
   std::atomic<CUdeviceptr> flags_alias_{0};

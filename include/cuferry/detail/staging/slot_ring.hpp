@@ -17,13 +17,14 @@ class slot_ring {
  public:
   /// Waits for the stream's earlier work, and then takes up to `wanted` bytes in slots of up to
   /// `size`. They hold at least `least` each.
-  CUFERRY_PER_BINARY slot_ring(const char* call, const options& how, const device_set& devices,
-                               std::size_t wanted, std::size_t size, std::size_t least = 1) {
-    const venue where(call, how, mode::blocking, devices, true);
+  CUFERRY_PER_BINARY slot_ring(const char* call, const call_options& options,
+                               const device_set& devices, std::size_t wanted, std::size_t size,
+                               std::size_t least = 1) {
+    const call_context where(call, options, mode::blocking, devices, true);
     if (where.capturing) where.refuse_capture();
     const default_stream_links links(where);
     engine = where.engine;
-    wait_for_earlier_work(how.stream, engine->events);
+    wait_for_earlier_work(options.stream, engine->events);
 
     leases_ = engine->rings.lend(std::max(wanted, size));
     size_ = std::min(size, floor_power_of_two(size_of(leases_) / 2));

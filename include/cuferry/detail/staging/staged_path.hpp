@@ -56,39 +56,40 @@ class staged_copy {
  public:
   /// `stream_has_drained` says that the caller waits for the host's part anyway, and that all the
   /// stream's earlier work has run.
-  staged_copy(engine_state& engine, const cargo& load, const device_stage& stage,
+  staged_copy(engine_state& engine, const shape& what, const device_stage& stage,
               std::size_t yield_bytes, bool stream_has_drained)
       : engine_(engine),
         workers_(engine.host->workers),
-        load_(load),
+        what_(what),
         stage_(stage),
         // Every staged copy has a gate at one end, so only a long one needs more.
-        yields_(yield_bytes != 0 && load.wire_bytes() > yield_bytes),
-        host_(load.plan_host_stage(workers_.power())) {
-    if (yields_) host_.how.max_chunk = std::min(host_.how.max_chunk, yield_bytes);
-    workers_.expect(static_cast<int>(host_.how.threads) - (stream_has_drained ? 1 : 0));
-    const std::size_t wanted = host_.lead + load.wire_bytes();
-    turn_ = engine.rings.enter(stage.stream, std::min(wanted, host_.how.max_ring), is_urgent());
+        yields_(yield_bytes != 0 && what.wire_bytes() > yield_bytes),
+        host_(what.plan_host_stage(workers_.resources())) {
+    if (yields_) host_.sizes.max_chunk = std::min(host_.sizes.max_chunk, yield_bytes);
+    workers_.expect(static_cast<int>(host_.sizes.threads) - (stream_has_drained ? 1 : 0));
+    const std::size_t wanted = host_.lead + what.wire_bytes();
+    access_ = engine.rings.enter(stage.stream, std::min(wanted, host_.sizes.max_ring), is_urgent());
     if (refusal() != fallback::none) return;
 
     ring_has_drained_ = (stream_has_drained || stage.revocable != nullptr ||
-                         turn_.held->last.leaves_stream_early) &&
-                        turn_.held->drained();
+                         access_.held->last.leaves_stream_early) &&
+                        access_.held->drained();
     // Other threads may need the ring of a program's stream, so there we never wait for a slot.
     ungated_ = stage.revocable != nullptr ||
                (stream_has_drained && ring_has_drained_ && !yields_ &&
-                wanted <= std::min(size_of(turn_.parts), tuning::max_ungated_copy + host_.lead));
+                wanted <= std::min(size_of(access_.parts), tuning::max_ungated_copy + host_.lead));
     if (ungated_ && stage.kernels == nullptr && host_.lead < tuning::dma_alignment) {
-      host_.how.min_chunk = std::max(tuning::min_ungated_chunk, host_.how.max_piece);
+      host_.sizes.min_chunk = std::max(tuning::min_ungated_chunk, host_.sizes.max_slice);
     }
     if (stage.revocable != nullptr) {
-      const std::size_t even = floor_power_of_two(load.wire_bytes() / tuning::revocable_chunks + 1);
-      host_.how.min_chunk = std::max(host_.how.min_chunk, std::min(even, tuning::max_first_launch));
+      const std::size_t even = floor_power_of_two(what.wire_bytes() / tuning::revocable_chunks + 1);
+      host_.sizes.min_chunk =
+          std::max(host_.sizes.min_chunk, std::min(even, tuning::max_first_launch));
     }
   }
 
   /// Why it can't be staged, if so.
-  [[nodiscard]] fallback refusal() const { return turn_.refusal; }
+  [[nodiscard]] fallback refusal() const { return access_.refusal; }
 
   /// Hands the job to the workers, and then enqueues all of it. An ungated download leaves the
   /// draining of its last slots to whoever waits for the result.
@@ -97,26 +98,26 @@ class staged_copy {
   /// full queue or for another thread's `cudaFree`. So whatever is enqueued must be able to finish
   /// without one more CUDA call from anybody.
   operation start() {
-    ring& path = *turn_.held;
-    const bool awaits_earlier_job = path.last.leaves_stream_early && !ring_has_drained_;
-    posted_job posted{make_job(), &path.jobs, &workers_, shared(engine_.events.take())};
+    ring& own_ring = *access_.held;
+    const bool awaits_earlier_job = own_ring.last.leaves_stream_early && !ring_has_drained_;
+    posted_job posted{make_job(), &own_ring.jobs, &workers_, shared(engine_.events.take())};
     job& work = *posted.work;
-    if (work.way == direction::download && !ungated_ && !load_.facts.blocking) {
-      pending_downloads::instance().add(posted.work, load_.dst_span);
+    if (work.way == direction::download && !ungated_ && !what_.facts.blocking) {
+      pending_downloads::instance().add(posted.work, what_.dst_span);
     }
     if (ungated_) {
-      path.jobs.post(posted.work);
+      own_ring.jobs.post(posted.work);
     } else {
-      workers_.post(path.jobs, posted.work);
+      workers_.post(own_ring.jobs, posted.work);
     }
-    path.last = {work.last_step(), posted.done, ungated_ && work.way == direction::download};
-    if (work.urgent) path.last_urgent = path.last;
+    own_ring.last = {work.last_step(), posted.done, ungated_ && work.way == direction::download};
+    if (work.urgent) own_ring.last_urgent = own_ring.last;
     stage_.drain_on_failure([&] {
       try {
         enqueue(work, awaits_earlier_job);
         record(posted.done, stage_.stream);
       } catch (...) {
-        path.jobs.cancel(work);
+        own_ring.jobs.cancel(work);
         throw;
       }
     });
@@ -124,20 +125,20 @@ class staged_copy {
   }
 
  private:
-  [[nodiscard]] bool is_urgent() const { return load_.facts.urgency == priority::urgent; }
+  [[nodiscard]] bool is_urgent() const { return what_.facts.urgency == priority::urgent; }
 
   std::shared_ptr<job> make_job() {
-    const std::size_t total = load_.wire_bytes();
-    auto run_piece = [run = std::move(host_.stage), way = stage_.way, lines = host_.how.lines,
-                      total, ring_size = size_of(turn_.parts)](std::size_t offset, std::byte* slot,
-                                                               std::size_t bytes) {
+    const std::size_t total = what_.wire_bytes();
+    auto run_slice = [run = std::move(host_.stage), way = stage_.way, lines = host_.sizes.lines,
+                      total, ring_size = size_of(access_.parts)](
+                         std::size_t offset, std::byte* slot, std::size_t bytes) {
       run(way == direction::upload ? upload_lines_at(lines, offset, total, ring_size) : lines,
           offset, slot, bytes);
       finish_lines();
     };
-    return share(new job(stage_.way, plan_chunks(total, host_.lead, host_.how, turn_.parts),
-                         std::move(run_piece), static_cast<int>(host_.how.threads),
-                         turn_.held->last.step + 1, is_urgent()));
+    return share(new job(stage_.way, plan_chunks(total, host_.lead, host_.sizes, access_.parts),
+                         std::move(run_slice), static_cast<int>(host_.sizes.threads),
+                         access_.held->last.step + 1, is_urgent()));
   }
 
   void enqueue(const job& work, bool awaits_earlier_job) const {
@@ -150,31 +151,31 @@ class staged_copy {
       pass(work, steps);
       if (i == count) break;
       const chunk& part = work.chunks[i];
-      load_.move(stage_, part.offset, part.slot, part.bytes);
+      what_.move(stage_, part.offset, part.slot, part.bytes);
     }
   }
 
   void pass(const job& work, const gate_steps& steps) const {
-    ring& path = *turn_.held;
+    ring& own_ring = *access_.held;
     // Until the workers finish a chunk, their flag rests on the step before the job.
     const std::size_t chunks = steps.wait.value_or(0);
     const std::uint32_t awaited = chunks > 0 ? work.step(chunks) : work.step(0) - 1;
     gate next;
     if (steps.write == 0U && ungated_ && ring_has_drained_) {
-      path.jobs.stand_in_for_stream(work.step(0));
+      own_ring.jobs.stand_in_for_stream(work.step(0));
     } else if (steps.write) {
-      next.write(path.stream_flag, work.step(*steps.write));
+      next.write(own_ring.stream_flag, work.step(*steps.write));
     }
-    if (steps.wait && !ungated_) next.wait(path.host_flag, awaited);
+    if (steps.wait && !ungated_) next.wait(own_ring.host_flag, awaited);
     if (!next.empty()) stage_.make_room();
     check(next.enqueue(stage_.stream), "enqueuing a gate");
     // If the next kernel is called off, the ring must stay taken until this write has landed.
-    if (stage_.revocable != nullptr && !next.empty()) record(path.last.event, stage_.stream);
+    if (stage_.revocable != nullptr && !next.empty()) record(own_ring.last.event, stage_.stream);
     if (steps.wait && ungated_) help_until(awaited);
   }
 
   void help_until(std::uint32_t step) const {
-    lane& jobs = turn_.held->jobs;
+    job_queue& jobs = access_.held->jobs;
     for (backoff idle(tuning::caller_spin); jobs.host_steps_until(step) > 0;) {
       if (workers_.help(jobs)) {
         idle.reset();
@@ -187,12 +188,12 @@ class staged_copy {
   }
 
   engine_state& engine_;
-  crew& workers_;
-  const cargo& load_;
+  worker_team& workers_;
+  const shape& what_;
   const device_stage& stage_;
   const bool yields_;
   host_plan host_;
-  ring_turn turn_;
+  ring_access access_;
   bool ring_has_drained_ = false;
   bool ungated_ = false;
 };

@@ -35,21 +35,21 @@ class job {
         stage_(std::move(stage)),
         first_step_(first_step),
         unfinished_(chunks.size()) {
-    first_piece_.reserve(chunks.size() + 1);
-    first_piece_.push_back(0);
+    first_slice_.reserve(chunks.size() + 1);
+    first_slice_.push_back(0);
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       const chunk& c = chunks[i];
-      const auto pieces =
-          static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.piece) / c.piece);
-      unfinished_[i].pieces.store(pieces, std::memory_order_relaxed);
-      first_piece_.push_back(first_piece_.back() + pieces);
+      const auto slices =
+          static_cast<std::uint32_t>(round_up(c.phase + c.bytes, c.slice) / c.slice);
+      unfinished_[i].slices.store(slices, std::memory_order_relaxed);
+      first_slice_.push_back(first_slice_.back() + slices);
     }
   }
 
   const direction way;
   const std::vector<chunk> chunks;
   const int threads;  ///< How many it can keep busy.
-  const bool urgent;  ///< Workers take its pieces before any others.
+  const bool urgent;  ///< Workers take its slices before any others.
 
   [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
     return first_step_ + static_cast<std::uint32_t>(chunks_done);
@@ -64,12 +64,12 @@ class job {
   [[nodiscard]] bool cut_short() const { return outcome_ == outcome::cut_short; }
 
  private:
-  friend class lane;
+  friend class job_queue;
 
   enum class outcome { open, complete, cut_short };
 
   struct alignas(cache_line) counter {
-    std::atomic<std::uint32_t> pieces;
+    std::atomic<std::uint32_t> slices;
   };
 
   void release(outcome how) { outcome_ = how; }
@@ -79,25 +79,25 @@ class job {
     return step(way == direction::upload ? chunks[index].after : index + 1);
   }
 
-  /// Runs one of the pieces, which are numbered across chunks. Returns whether that finished its
+  /// Runs one of the slices, which are numbered across chunks. Returns whether that finished its
   /// chunk. The job may be gone by then.
-  bool run(std::uint32_t piece) {
+  bool run(std::uint32_t slice) {
     const auto index =
-        static_cast<std::size_t>(std::upper_bound(first_piece_.begin(), first_piece_.end(), piece) -
-                                 first_piece_.begin() - 1);
+        static_cast<std::size_t>(std::upper_bound(first_slice_.begin(), first_slice_.end(), slice) -
+                                 first_slice_.begin() - 1);
     const chunk& c = chunks[index];
-    const std::size_t nth = piece - first_piece_[index];
-    const std::size_t begin = std::max(nth * c.piece, c.phase) - c.phase;
-    const std::size_t end = std::min((nth + 1) * c.piece - c.phase, c.bytes);
+    const std::size_t nth = slice - first_slice_[index];
+    const std::size_t begin = std::max(nth * c.slice, c.phase) - c.phase;
+    const std::size_t end = std::min((nth + 1) * c.slice - c.phase, c.bytes);
     stage_(c.offset + begin, c.slot + begin, end - begin);
-    return unfinished_[index].pieces.fetch_sub(1, std::memory_order_acq_rel) == 1;
+    return unfinished_[index].slices.fetch_sub(1, std::memory_order_acq_rel) == 1;
   }
 
-  /// Counts the pieces from `piece` on as done, without running them.
-  void skip_from(std::uint32_t piece) {
+  /// Counts the slices from `slice` on as done, without running them.
+  void skip_from(std::uint32_t slice) {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
-      if (first_piece_[i + 1] <= piece) continue;
-      unfinished_[i].pieces -= first_piece_[i + 1] - std::max(piece, first_piece_[i]);
+      if (first_slice_[i + 1] <= slice) continue;
+      unfinished_[i].slices -= first_slice_[i + 1] - std::max(slice, first_slice_[i]);
       skipped_ = true;
     }
     offered_chunks_ = chunks.size();
@@ -105,10 +105,10 @@ class job {
 
   const host_stage stage_;
   const std::uint32_t first_step_;
-  std::vector<std::uint32_t> first_piece_;  // Of each chunk, and then the total.
+  std::vector<std::uint32_t> first_slice_;  // Of each chunk, and then the total.
   std::vector<counter> unfinished_;         // For each chunk.
 
-  // Written under the lock of the job's lane.
+  // Written under the lock of the job's queue.
   alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
   std::size_t offered_chunks_ = 0;
   std::size_t finished_chunks_ = 0;

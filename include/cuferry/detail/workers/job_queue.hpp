@@ -37,9 +37,9 @@ struct flags {
 /// The workers' side of a ring: its jobs in stream order, of which only the first runs. Nothing
 /// here calls CUDA, and the lock is never held while bytes move.
 ///
-/// The pieces that the stream has made ready are *on offer*. Taking one and finishing it cost an
+/// The slices that the stream has made ready are *on offer*. Taking one and finishing it cost an
 /// atomic operation each. The lock is needed only once or twice a chunk.
-class lane {
+class job_queue {
  public:
   /// Comes before the first `post`. A thread may still read the flags after `detach`.
   void attach(flags& shared) {
@@ -47,7 +47,7 @@ class lane {
     last_posted_step_ = initial_step;
   }
 
-  /// For a lane whose jobs have all been released. Afterwards no thread writes its flags.
+  /// For a queue whose jobs have all been released. Afterwards no thread writes its flags.
   void detach() { const std::scoped_lock last_holder_has_left(lock_); }
 
   [[nodiscard]] bool stream_reached(std::uint32_t step) const {
@@ -79,20 +79,20 @@ class lane {
     last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);
-      // The lane may have been attached after it was closed.
+      // The queue may have been attached after it was closed.
       if (jobs_.size() == 1) open_all_gates();
     }
     advance();
   }
 
-  /// Takes a piece if one is on offer. The caller must `run` it without delay.
+  /// Takes a slice if one is on offer. The caller must `run` it without delay.
   std::optional<std::uint32_t> claim() {
     if (offer_.load().left() == 0) return std::nullopt;
     const auto seen = offer_.take();
     return seen.left() != 0 ? std::optional(seen.next) : std::nullopt;
   }
 
-  /// Puts more pieces on offer, if all have been taken and the stream has moved on. Returns whether
+  /// Puts more slices on offer, if all have been taken and the stream has moved on. Returns whether
   /// this thread was the one that did.
   bool renew_offer() {
     if (!stream_has_moved_on()) return false;
@@ -100,16 +100,16 @@ class lane {
     if (!lock || !stream_has_moved_on() || offer_.load().left() != 0) return false;
     job& work = *jobs_.front();
     std::size_t& offered = work.offered_chunks_;
-    const std::uint32_t first = work.first_piece_[offered];
+    const std::uint32_t first = work.first_slice_[offered];
     while (offered < work.chunks.size() && stream_reached(work.step_before(offered))) ++offered;
     if (offering_ != &work) offering_ = &work;
-    offer_.exchange({first, work.first_piece_[offered]});
+    offer_.exchange({first, work.first_slice_[offered]});
     advance();
     return true;
   }
 
-  void run(std::uint32_t piece) noexcept {
-    if (!offering_->run(piece)) return;
+  void run(std::uint32_t slice) noexcept {
+    if (!offering_->run(slice)) return;
     const std::scoped_lock lock(lock_);
     advance();
   }
@@ -125,7 +125,7 @@ class lane {
   }
 
   /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
-  /// let go, or after a time: `exit` may have interrupted a piece, or the lock's holder. Tells
+  /// let go, or after a time: `exit` may have interrupted a slice, or the lock's holder. Tells
   /// whether it cut a job short.
   CUFERRY_COLD bool close() {
     closed_ = true;
@@ -159,7 +159,7 @@ class lane {
 
   void stop(job& work) {
     if (work.released()) return;
-    std::uint32_t taken = work.first_piece_[work.offered_chunks_];
+    std::uint32_t taken = work.first_slice_[work.offered_chunks_];
     if (&work == jobs_.front().get()) taken -= offer_.exchange({}).left();
     work.skip_from(taken);
     if (taken == 0) work.release(job::outcome::cut_short);
@@ -171,7 +171,7 @@ class lane {
     for (; !jobs_.empty(); jobs_.pop_front()) {
       job& work = *jobs_.front();
       std::size_t done = work.finished_chunks_;
-      while (done < work.chunks.size() && work.unfinished_[done].pieces == 0) ++done;
+      while (done < work.chunks.size() && work.unfinished_[done].slices == 0) ++done;
       if (done == work.finished_chunks_) break;
       work.finished_chunks_ = done;
       const bool closed = closed_;
@@ -196,7 +196,7 @@ class lane {
   std::atomic<int> threads_{0};
   std::atomic<bool> urgent_{false};
   std::atomic<flags*> flags_{nullptr};
-  job* offering_ = nullptr;  // Neither written nor freed while one of its pieces is taken.
+  job* offering_ = nullptr;  // Neither written nor freed while one of its slices is taken.
 
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;

@@ -25,18 +25,18 @@ namespace detail {
 /// With no CPU idle, Linux wakes a thread beside its waker, so workers would take turns with each
 /// other and with the caller. Here the CPUs are dealt into one more *share* than there are workers.
 /// Each worker keeps to its own, and the one whose share holds the caller moves to the spare one.
-class worker_seats {
+class worker_placement {
  public:
   using clock = backoff::clock;
 
   /// One worker's state. Only that thread calls it.
-  class alignas(cache_line) seat {
+  class alignas(cache_line) worker {
    public:
-    void begin_piece(clock::time_point now) { since_.store(now, std::memory_order_relaxed); }
-    void end_piece() { since_.store(never, std::memory_order_relaxed); }
+    void begin_slice(clock::time_point now) { since_.store(now, std::memory_order_relaxed); }
+    void end_slice() { since_.store(never, std::memory_order_relaxed); }
 
    private:
-    friend worker_seats;
+    friend worker_placement;
 
     std::atomic<clock::time_point> since_{never};
     std::atomic<std::size_t> share_{anywhere};
@@ -45,22 +45,22 @@ class worker_seats {
     clockid_t cpu_clock_{};
   };
 
-  worker_seats(const cpu_set& cpus, std::size_t workers) : cpus_(cpus), seats_(workers) {
+  worker_placement(const cpu_set& cpus, std::size_t workers) : cpus_(cpus), workers_(workers) {
     for (std::size_t cpu = 0; cpu < cpu_set::capacity; ++cpu) {
       if (cpus.contains(cpu)) numbers_.push_back(cpu);
     }
   }
 
   /// A worker calls this first, and `leave` last.
-  seat& take() {
-    seat& own = seats_[taken_++];
+  worker& take() {
+    worker& own = workers_[taken_++];
     const std::scoped_lock lock(own.moving_);
     own.thread_ = static_cast<pid_t>(::syscall(SYS_gettid));
     ::pthread_getcpuclockid(::pthread_self(), &own.cpu_clock_);
     return own;
   }
 
-  static void leave(seat& own) {
+  static void leave(worker& own) {
     const std::scoped_lock lock(own.moving_);
     own.thread_ = 0;
   }
@@ -73,9 +73,9 @@ class worker_seats {
     if (callers_share_.load(std::memory_order_relaxed) != share) callers_share_ = share;
   }
 
-  /// Moves a worker that is between pieces to where it belongs.
-  void settle(seat& own, bool crowded) {
-    auto share = static_cast<std::size_t>(&own - seats_.data());
+  /// Moves a worker that is between slices to where it belongs.
+  void settle(worker& own, bool crowded) {
+    auto share = static_cast<std::size_t>(&own - workers_.data());
     if (share == callers_share_.load(std::memory_order_relaxed)) share = shares() - 1;
     if (!crowded || numbers_.size() < shares()) share = anywhere;
     if (share == own.share_.load(std::memory_order_relaxed)) return;
@@ -84,11 +84,11 @@ class worker_seats {
     cpus_of(share).confine_thread();
   }
 
-  /// Brings the workers that began a piece before `deadline`, and are not running, to the calling
+  /// Brings the workers that began a slice before `deadline`, and are not running, to the calling
   /// thread's CPU. They could wait milliseconds for their own. Returns how many there are.
   int fetch_stalled(clock::time_point deadline) {
     int stalled = 0;
-    for (seat& each : seats_) {
+    for (worker& each : workers_) {
       if (each.since_.load(std::memory_order_relaxed) > deadline) continue;
       const std::unique_lock lock(each.moving_, std::try_to_lock);
       if (!lock || each.thread_ == 0 || is_running(each.cpu_clock_)) continue;
@@ -115,7 +115,7 @@ class worker_seats {
     return before.tv_nsec != after.tv_nsec;
   }
 
-  [[nodiscard]] std::size_t shares() const { return seats_.size() + 1; }
+  [[nodiscard]] std::size_t shares() const { return workers_.size() + 1; }
 
   [[nodiscard]] cpu_set cpus_of(std::size_t share) const {
     if (share == anywhere) return cpus_;
@@ -126,7 +126,7 @@ class worker_seats {
 
   const cpu_set cpus_;
   std::vector<std::size_t> numbers_;  // Of those CPUs, in order.
-  std::vector<seat> seats_;
+  std::vector<worker> workers_;
   std::atomic<std::size_t> taken_{0};
   std::atomic<std::size_t> callers_share_{anywhere};
 };

@@ -20,8 +20,8 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 /// How the threads of a `worker_pool` wait.
-struct worker_habits {
-  /// How long a thread that finds no piece spins before it rests.
+struct worker_timings {
+  /// How long a thread that finds no slice spins before it rests.
   backoff::duration spin;
   /// The same for the last one that is awake, while work is pending.
   backoff::duration last_spin;
@@ -31,33 +31,33 @@ struct worker_habits {
   /// On crowded CPUs a thread never spins, and naps for at least this long. One that uses more than
   /// its share of a CPU loses it for a whole time slice, whereas one that wakes gets it at once.
   backoff::duration crowded_nap;
-  /// A piece that has taken this long there may be stalled.
-  backoff::duration long_piece;
-  backoff::duration time_slice;
+  /// A slice that has taken this long there may be stalled.
+  backoff::duration long_slice;
+  backoff::duration scheduler_quantum;
   int wake_fan_out;
   bool always_crowded;
 };
 
-/// Threads that poll a `Source` for pieces of work:
+/// Threads that poll a `Source` for slices of work:
 ///
-///     // Runs a piece if any is ready, and calls `starting()` first. `place` is the thread's own.
-///     template <class Callback> bool run_piece(typename Source::cursor& place, const Callback&
+///     // Runs a slice if any is ready, and calls `starting()` first. `place` is the thread's own.
+///     template <class Callback> bool run_slice(typename Source::cursor& place, const Callback&
 ///     starting);
 ///     // How many queues hold work, ready or not. Sequentially consistent.
 ///     int pending() const;
 ///
-/// Work becomes ready without notice, and a piece can be stuck in a page fault. So while work is
-/// pending, a thread that is not in a piece looks out for it, if there is one: either it is
+/// Work becomes ready without notice, and a slice can be stuck in a page fault. So while work is
+/// pending, a thread that is not in a slice looks out for it, if there is one: either it is
 /// *searching*, or it is the *watcher*, which naps. The others sleep until they are summoned.
 template <class Source>
 class worker_pool {
  public:
   /// Starts `size` threads, or as many as the system allows.
-  worker_pool(Source& source, int size, const worker_habits& habits)
+  worker_pool(Source& source, int size, const worker_timings& timings)
       : source_(source),
-        habits_(habits),
-        seats_(process_cpus(), static_cast<std::size_t>(size)),
-        wake_(habits.wake_fan_out) {
+        timings_(timings),
+        placement_(process_cpus(), static_cast<std::size_t>(size)),
+        wake_(timings.wake_fan_out) {
     threads_.start(static_cast<std::size_t>(size), [this] { work(); });
     size_ = static_cast<int>(threads_.size());
   }
@@ -67,7 +67,7 @@ class worker_pool {
 
   ~worker_pool() { dismiss(); }
 
-  /// Has the threads leave after their pieces, without waiting for that. The other calls stay safe.
+  /// Has the threads leave after their slices, without waiting for that. The other calls stay safe.
   void dismiss() {
     if (!stopping_.exchange(true)) wake_.release(size());
   }
@@ -79,23 +79,23 @@ class worker_pool {
 
   /// Whether other threads have lately kept ours off their CPUs.
   [[nodiscard]] bool crowded(backoff::clock::time_point now) const {
-    return habits_.always_crowded || now < crowded_until_.load(std::memory_order_relaxed);
+    return timings_.always_crowded || now < crowded_until_.load(std::memory_order_relaxed);
   }
 
   /// The thread that is about to post work calls this, so that the others leave it its CPU.
-  void note_caller() { seats_.note_caller(); }
+  void note_caller() { placement_.note_caller(); }
 
-  /// For a thread that waits for pieces which others have taken. It naps, and lends its CPU to
+  /// For a thread that waits for slices which others have taken. It naps, and lends its CPU to
   /// those that have lost theirs, if there are any.
   void lend_cpu() {
     const auto now = backoff::clock::now();
-    if (crowded(now) && seats_.fetch_stalled(now - habits_.long_piece) > 0) {
-      std::this_thread::sleep_for(habits_.crowded_nap);
+    if (crowded(now) && placement_.fetch_stalled(now - timings_.long_slice) > 0) {
+      std::this_thread::sleep_for(timings_.crowded_nap);
     }
   }
 
   /// Wakes sleepers until `count` threads are awake.
-  void summon(int count) {
+  void wake_up_to(int count) {
     const int may_sleep = std::max(0, size() - count);
     int sleepers = sleepers_;
     while (sleepers > may_sleep) {
@@ -119,7 +119,7 @@ class worker_pool {
   struct preemption_watch {
     bool was_preempted(clock::time_point now, backoff::duration limit) {
       if (now - std::exchange(last_seen, now) < limit) return false;
-      // A long piece or a page fault takes time too.
+      // A long slice or a page fault takes time too.
       const long count = times_preempted();
       return std::exchange(known, count) != count;
     }
@@ -140,26 +140,26 @@ class worker_pool {
   void work() {
     // The default slack of 50 microseconds would be most of a short nap.
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
-    take_process_priority(habits_.time_slice);
+    take_process_priority(timings_.scheduler_quantum);
     backoff idle(backoff::duration::max());
     preemption_watch watch;
     bool searching = false;
     unsigned heard = 0;
-    worker_seats::seat& seat = seats_.take();
+    worker_placement::worker& worker = placement_.take();
     const auto starting = [&] {
-      seat.begin_piece(watch.last_seen);
+      worker.begin_slice(watch.last_seen);
       if (std::exchange(searching, false)) --searching_;
       if (source_.pending() > 1 && !watched_) keep_one_searching();
     };
     for (typename Source::cursor place{}; !stopping_;) {
-      seats_.settle(seat, crowded(watch.last_seen));
-      const bool ran = source_.run_piece(place, starting);
+      placement_.settle(worker, crowded(watch.last_seen));
+      const bool ran = source_.run_slice(place, starting);
       const auto now = clock::now();
-      if (watch.was_preempted(now, habits_.long_preemption)) {
-        crowded_until_ = now + habits_.crowded_memory;
+      if (watch.was_preempted(now, timings_.long_preemption)) {
+        crowded_until_ = now + timings_.crowded_memory;
       }
       if (ran) {
-        seat.end_piece();
+        worker.end_slice();
         idle.reset();
         continue;
       }
@@ -168,17 +168,17 @@ class worker_pool {
       if (const unsigned count = announcements_; std::exchange(heard, count) != count) idle.reset();
       idle.spin();
       if (keeps_spinning(idle.waited(), now)) continue;
-      const auto shortest_nap = crowded(now) ? habits_.crowded_nap : backoff::duration::zero();
+      const auto shortest_nap = crowded(now) ? timings_.crowded_nap : backoff::duration::zero();
       if (rest(std::max(idle.nap_time(), shortest_nap))) idle.reset();
       watch.last_seen = clock::now();
     }
-    worker_seats::leave(seat);
+    worker_placement::leave(worker);
   }
 
   [[nodiscard]] bool keeps_spinning(backoff::duration waited, clock::time_point now) const {
     if (crowded(now)) return false;
-    return waited < habits_.spin ||
-           (waited < habits_.last_spin && searching_ == 1 && source_.pending() > 0);
+    return waited < timings_.spin ||
+           (waited < timings_.last_spin && searching_ == 1 && source_.pending() > 0);
   }
 
   /// Sleeps, or naps as the watcher. Returns whether this thread was summoned.
@@ -201,8 +201,8 @@ class worker_pool {
   }
 
   Source& source_;
-  const worker_habits habits_;
-  worker_seats seats_;
+  const worker_timings timings_;
+  worker_placement placement_;
   std::atomic<int> size_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<clock::time_point> crowded_until_{clock::time_point()};

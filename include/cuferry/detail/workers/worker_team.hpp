@@ -23,27 +23,27 @@
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
-/// A team of workers, and the lanes that they serve in turn. Several engines may share it.
+/// A team of workers, and the queues that they serve in turn. Several engines may share it.
 ///
-/// A worker may look at a lane and its flags just after the last job has gone. So those stay here
+/// A worker may look at a queue and its flags just after the last job has gone. So those stay here
 /// for good, and go to the next engine once one has ended.
-class crew {
-  struct lane_entry {
-    lane jobs;
-    std::atomic<lane_entry*> next{nullptr};
-    bool is_open = false;  ///< Guarded by the crew's mutex.
+class worker_team {
+  struct queue_entry {
+    job_queue jobs;
+    std::atomic<queue_entry*> next{nullptr};
+    bool is_open = false;  ///< Guarded by the team's mutex.
   };
 
  public:
   /// With zero `workers`, their number follows the CPU budget.
-  CUFERRY_COLD crew(int workers, bool low_latency)
+  CUFERRY_COLD worker_team(int workers, bool low_latency)
       : fixed_size_(workers), low_latency_(low_latency), cpus_(workers + 1) {
     if (adapts()) read_cpu_budget(clock::now());
   }
 
-  crew(const crew&) = delete;
-  crew& operator=(const crew&) = delete;
-  ~crew() = default;
+  worker_team(const worker_team&) = delete;
+  worker_team& operator=(const worker_team&) = delete;
+  ~worker_team() = default;
 
   /// Whether the program has left it to us how many threads to use.
   [[nodiscard]] bool adapts() const { return fixed_size_ == 0; }
@@ -56,7 +56,7 @@ class crew {
   }
 
   /// What a copy can count on now, its caller included.
-  host_power power() {
+  cpu_resources resources() {
     const auto now = clock::now();
     if (adapts() && now > budget_expires_.load(std::memory_order_relaxed)) read_cpu_budget(now);
     const pool* const workers = workers_;
@@ -68,13 +68,13 @@ class crew {
 
   /// Starts the workers, or replaces ones that no longer suit. Returns whether there are any.
   bool start() {
-    process::watch_main_thread<crew>();
+    process::watch_main_thread<worker_team>();
     if (phase() != process_phase::running) return false;
     if (needs_new_workers()) replace_workers();
     return size() > 0;
   }
 
-  /// Untouched memory for the flags of one engine's lanes, or what an earlier engine gave back.
+  /// Untouched memory for the flags of one engine's queues, or what an earlier engine gave back.
   std::list<mapping> take_flag_memory(std::size_t bytes) {
     std::list<mapping> taken;
     const std::scoped_lock lock(mutex_);
@@ -88,60 +88,60 @@ class crew {
     spare_flags_.splice(spare_flags_.end(), taken);
   }
 
-  lane& open_lane(flags& shared) {
+  job_queue& open_queue(flags& shared) {
     const std::scoped_lock lock(mutex_);
-    auto found = std::find_if(lanes_.begin(), lanes_.end(),
-                              [](const lane_entry& each) { return !each.is_open; });
-    if (found == lanes_.end()) {
-      found = lanes_.emplace(lanes_.end());
-      if (found != lanes_.begin()) std::prev(found)->next = &*found;
-      first_lane_ = &lanes_.front();
+    auto found = std::find_if(queues_.begin(), queues_.end(),
+                              [](const queue_entry& each) { return !each.is_open; });
+    if (found == queues_.end()) {
+      found = queues_.emplace(queues_.end());
+      if (found != queues_.begin()) std::prev(found)->next = &*found;
+      first_queue_ = &queues_.front();
     }
     found->is_open = true;
     found->jobs.attach(shared);
     return found->jobs;
   }
 
-  /// For a lane whose jobs have all been released.
-  void close_lane(lane& closed) {
+  /// For a queue whose jobs have all been released.
+  void close_queue(job_queue& closed) {
     closed.detach();
     const std::scoped_lock lock(mutex_);
-    for (lane_entry& each : lanes_) each.is_open = each.is_open && &each.jobs != &closed;
+    for (queue_entry& each : queues_) each.is_open = each.is_open && &each.jobs != &closed;
   }
 
   /// Wakes threads for a job that is about to be posted, because waking takes longer than all that
-  /// comes before its first piece. If other jobs are pending, it may well have to wait anyway.
+  /// comes before its first slice. If other jobs are pending, it may well have to wait anyway.
   void expect(int threads) {
     if (pool* const workers = workers_) workers->note_caller();
-    if (threads > 0 && pending() == 0) summon(threads);
+    if (threads > 0 && pending() == 0) wake_up_to(threads);
   }
 
   /// For a caller that has found nothing to help with for a while.
   void lend_cpu() { workers_.load()->lend_cpu(); }
 
   /// From here on, `work` completes with no further help from the caller.
-  void post(lane& where, const std::shared_ptr<job>& work) {
-    where.post(work);
+  void post(job_queue& queue, const std::shared_ptr<job>& work) {
+    queue.post(work);
     workers_.load()->announce();
   }
 
-  /// Runs a piece of `where` on this thread, if one is ready.
-  bool help(lane& where) {
-    return help(where, [] {}, false);
+  /// Runs a slice of `where` on this thread, if one is ready.
+  bool help(job_queue& queue) {
+    return help(queue, [] {}, false);
   }
 
-  /// How many lanes hold a job.
+  /// How many queues hold a job.
   [[nodiscard]] int pending() const {
-    return sum_over_lanes([](const lane& each) { return each.busy() ? 1 : 0; });
+    return sum_over_queues([](const job_queue& each) { return each.busy() ? 1 : 0; });
   }
 
  private:
   using clock = backoff::clock;
-  using pool = worker_pool<crew>;
+  using pool = worker_pool<worker_team>;
   friend pool;
 
-  /// The lane with which a thread goes on. Null is the first.
-  using cursor = lane_entry*;
+  /// The queue with which a thread goes on. Null is the first.
+  using cursor = queue_entry*;
 
   CUFERRY_COLD void read_cpu_budget(clock::time_point now) {
     budget_expires_ = now + tuning::cpu_budget_lifetime;
@@ -167,7 +167,7 @@ class crew {
       if (&each != old) each.join();
     }
     const int wanted = adapts() ? default_workers(cpus_) : fixed_size_;
-    pool& started = pools_.emplace_back(*this, wanted, habits());
+    pool& started = pools_.emplace_back(*this, wanted, timings());
     if (started.size() == 0) {
       pools_.pop_back();
       return;
@@ -179,48 +179,48 @@ class crew {
     outdated_ = false;
   }
 
-  [[nodiscard]] worker_habits habits() const {
+  [[nodiscard]] worker_timings timings() const {
     using namespace tuning;
     return {low_latency_ ? low_latency_spin : worker_spin,
             last_worker_spin,
             long_preemption,
             crowded_memory,
             crowded_nap,
-            long_piece,
-            worker_time_slice,
+            long_slice,
+            worker_scheduler_quantum,
             wake_fan_out,
             cpus_ == 1};
   }
 
-  void summon(int threads) {
-    if (pool* const workers = workers_) workers->summon(threads);
+  void wake_up_to(int threads) {
+    if (pool* const workers = workers_) workers->wake_up_to(threads);
   }
 
   template <class Callback>
-  bool help(lane& where, const Callback& starting, bool is_worker) {
-    auto piece = where.claim();
-    if (!piece && where.renew_offer()) {
+  bool help(job_queue& queue, const Callback& starting, bool is_worker) {
+    auto slice = queue.claim();
+    if (!slice && queue.renew_offer()) {
       // This thread is one of those that the work needs, but it counts as awake only if a worker.
-      const int demand = sum_over_lanes([](const lane& each) { return each.demand(); });
-      if (demand > 1) summon(demand - (is_worker ? 0 : 1));
-      piece = where.claim();
+      const int demand = sum_over_queues([](const job_queue& each) { return each.demand(); });
+      if (demand > 1) wake_up_to(demand - (is_worker ? 0 : 1));
+      slice = queue.claim();
     }
-    if (!piece) return false;
+    if (!slice) return false;
     starting();
-    where.run(*piece);
+    queue.run(*slice);
     return true;
   }
 
-  /// Each thread goes on from the lane that it last served, so that busy lanes get equal shares.
+  /// Each thread goes on from the queue that it last served, so that busy queues get equal shares.
   template <class Callback>
-  bool run_piece(cursor& place, const Callback& starting) {
-    lane_entry* const start = place != nullptr ? place : first_lane_.load();
+  bool run_slice(cursor& place, const Callback& starting) {
+    queue_entry* const start = place != nullptr ? place : first_queue_.load();
     if (start == nullptr) return false;
     for (const bool urgent : {true, false}) {
-      lane_entry* each = start;
+      queue_entry* each = start;
       do {
         const bool ran = each->jobs.urgent() == urgent && help(each->jobs, starting, true);
-        each = each->next != nullptr ? each->next.load() : first_lane_.load();
+        each = each->next != nullptr ? each->next.load() : first_queue_.load();
         if (ran) {
           place = each;
           return true;
@@ -231,9 +231,9 @@ class crew {
   }
 
   template <class Count>
-  [[nodiscard]] int sum_over_lanes(const Count& count_of) const {
+  [[nodiscard]] int sum_over_queues(const Count& count_of) const {
     int sum = 0;
-    for (const lane_entry* each = first_lane_; each != nullptr; each = each->next) {
+    for (const queue_entry* each = first_queue_; each != nullptr; each = each->next) {
       sum += count_of(each->jobs);
     }
     return sum;
@@ -248,13 +248,13 @@ class crew {
   std::atomic<clock::time_point> budget_expires_{clock::time_point()};
   std::atomic<bool> outdated_{true};
   std::atomic<int> demoted_to_{not_demoted};  // The workers' niceness, if worse than the process's.
-  std::atomic<lane_entry*> first_lane_{nullptr};
+  std::atomic<queue_entry*> first_queue_{nullptr};
   std::atomic<pool*> workers_{nullptr};
 
   std::mutex mutex_;  // Guards the members below. Workers never take it.
   cpu_set allowed_;
   std::list<mapping> spare_flags_;
-  std::list<lane_entry> lanes_;
+  std::list<queue_entry> queues_;
   /// A caller may still be using a pool that has been replaced, so only its threads go. They use
   /// the other members, so this comes last.
   std::list<pool> pools_;

@@ -22,7 +22,7 @@ inline constexpr unsigned max_reshaping_threads = 512;
 /// A kernel reaches the host fastest in aligned requests of this size.
 inline constexpr std::size_t link_line = 128;
 
-struct launch_shape {
+struct launch_grid {
   unsigned blocks;
   unsigned threads;  ///< In each block.
 
@@ -32,7 +32,7 @@ struct launch_shape {
 };
 
 /// About `wanted` threads, within the limits. A small block finds room sooner on a busy GPU.
-inline launch_shape shape_for(std::size_t wanted, unsigned max_threads, unsigned max_blocks) {
+inline launch_grid grid_for(std::size_t wanted, unsigned max_threads, unsigned max_blocks) {
   const std::size_t threads =
       std::clamp<std::size_t>(round_up(wanted, warp_size), 4 * warp_size, max_threads);
   const std::size_t blocks =
