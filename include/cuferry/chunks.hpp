@@ -1,8 +1,8 @@
 #pragma once
 
+#include <cuferry/detail/dispatch/pumped_path.hpp>
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/detail/front/range.hpp>
-#include <cuferry/detail/staging/pumped_path.hpp>
 #include <cuferry/policy.hpp>
 
 #include <cstddef>

@@ -2,8 +2,8 @@
 
 #include <cuferry/config.hpp>
 #include <cuferry/detail/engine/default_engines.hpp>
-#include <cuferry/detail/entry/validate.hpp>
 #include <cuferry/detail/front/access.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/statistics.hpp>
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/decision.hpp>
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/dispatch/plan.hpp>
 #include <cuferry/detail/front/access.hpp>
 #include <cuferry/detail/shapes/contiguous.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/route.hpp>
 

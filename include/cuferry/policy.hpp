@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/call_options.hpp>
+#include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/front/access.hpp>
 #include <cuferry/detail/front/stream_argument.hpp>
 #include <cuferry/engine.hpp>

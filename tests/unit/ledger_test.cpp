@@ -1,4 +1,4 @@
-#include <cuferry/detail/engine/staging_ledger.hpp>
+#include <cuferry/detail/routing/staging_ledger.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,4 +1,4 @@
-#include <cuferry/detail/entry/overlap.hpp>
+#include <cuferry/detail/shapes/overlap.hpp>
 
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>

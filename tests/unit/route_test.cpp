@@ -1,6 +1,6 @@
-#include <cuferry/detail/dispatch/route.hpp>
-#include <cuferry/detail/engine/lag_history.hpp>
 #include <cuferry/detail/kernels/copy_logic.hpp>
+#include <cuferry/detail/routing/lag_history.hpp>
+#include <cuferry/detail/routing/route.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/common/owned.hpp>
-#include <cuferry/detail/dispatch/operation.hpp>
+#include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/engine/state.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/transfer_report.hpp>

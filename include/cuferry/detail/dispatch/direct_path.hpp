@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/engine/device_stage.hpp>
 #include <cuferry/detail/engine/state.hpp>
-#include <cuferry/detail/shapes/device_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 
 #include <algorithm>

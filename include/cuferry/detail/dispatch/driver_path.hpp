@@ -3,15 +3,15 @@
 // Small blocking copies that we can't improve on skip the engine: after a pause, the cache misses
 // of finding that alone would make them measurably slower than the driver's own call.
 
+#include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/call_options.hpp>
-#include <cuferry/detail/dispatch/route.hpp>
 #include <cuferry/detail/engine/default_engines.hpp>
-#include <cuferry/detail/entry/validate.hpp>
 #include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/detail/routing/route.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/segment.hpp>
 
 #include <algorithm>

@@ -4,8 +4,8 @@
 #include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/engine/lag_history.hpp>
 #include <cuferry/detail/os/spin_lock.hpp>
+#include <cuferry/detail/routing/lag_history.hpp>
 
 #include <algorithm>
 #include <array>

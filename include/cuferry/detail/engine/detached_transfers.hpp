@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/config.hpp>
-#include <cuferry/detail/dispatch/operation.hpp>
+#include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/error.hpp>
 
 #include <algorithm>

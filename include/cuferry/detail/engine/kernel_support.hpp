@@ -3,9 +3,9 @@
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/scratch.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/engine/device_stage.hpp>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/os/spin_lock.hpp>
-#include <cuferry/detail/shapes/device_stage.hpp>
 
 #include <algorithm>
 #include <array>

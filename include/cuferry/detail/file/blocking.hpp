@@ -6,11 +6,11 @@
 #include <cuferry/detail/disk/cache_view.hpp>
 #include <cuferry/detail/disk/file_order.hpp>
 #include <cuferry/detail/disk/open_file.hpp>
+#include <cuferry/detail/dispatch/pumped_path.hpp>
 #include <cuferry/detail/file/io_threads.hpp>
 #include <cuferry/detail/file/layout.hpp>
 #include <cuferry/detail/file/windows.hpp>
 #include <cuferry/detail/file/writer.hpp>
-#include <cuferry/detail/staging/pumped_path.hpp>
 #include <cuferry/file_types.hpp>
 
 #include <algorithm>

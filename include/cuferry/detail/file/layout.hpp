@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/dispatch/pumped_path.hpp>
 #include <cuferry/detail/file/windows.hpp>
-#include <cuferry/detail/staging/pumped_path.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/file_types.hpp>
 #include <cuferry/segment.hpp>
 

@@ -2,8 +2,8 @@
 
 // What every public transfer does around its own `submit(call, arguments..., options, mode)`.
 
+#include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/cuda/trace.hpp>
-#include <cuferry/detail/dispatch/call_options.hpp>
 #include <cuferry/detail/front/access.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/policy.hpp>

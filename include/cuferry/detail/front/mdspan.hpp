@@ -2,8 +2,8 @@
 
 // Reads any `mdspan` by its members, so that no mdspan header has to be compiled for it.
 
-#include <cuferry/detail/entry/validate_strides.hpp>
 #include <cuferry/detail/front/range.hpp>
+#include <cuferry/detail/shapes/validate_strides.hpp>
 #include <cuferry/traits.hpp>
 
 #include <cstddef>

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cuferry/detail/common/owned.hpp>
-#include <cuferry/detail/dispatch/dispatch.hpp>
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/pieces.hpp>
 #include <cuferry/detail/shapes/pointer_cache.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/segment.hpp>
 
 #include <cuda_runtime_api.h>

@@ -3,11 +3,11 @@
 #include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/dispatch.hpp>
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/kernels/convert_logic.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 
 #include <algorithm>
 #include <chrono>

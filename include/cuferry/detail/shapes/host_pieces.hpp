@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/dispatch.hpp>
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/piece_list.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/segment.hpp>
 
 #include <cstddef>

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cuferry/detail/call/context.hpp>
 #include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/dma.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/call_context.hpp>
 #include <cuferry/detail/shapes/piece_list.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/pointer_cache.hpp>

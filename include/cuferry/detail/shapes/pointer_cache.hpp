@@ -1,8 +1,8 @@
 #pragma once
 
+#include <cuferry/detail/call/context.hpp>
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
-#include <cuferry/detail/dispatch/call_context.hpp>
 #include <cuferry/detail/machine/mappings.hpp>
 #include <cuferry/detail/os/pages.hpp>
 #include <cuferry/detail/pinned/region.hpp>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/detail/common/copy_types.hpp>
-#include <cuferry/detail/dispatch/route.hpp>
-#include <cuferry/detail/shapes/device_stage.hpp>
+#include <cuferry/detail/engine/device_stage.hpp>
+#include <cuferry/detail/routing/route.hpp>
 #include <cuferry/detail/staging/chunk_sizes.hpp>
 
 #include <cstddef>

@@ -3,13 +3,13 @@
 #include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/dispatch.hpp>
-#include <cuferry/detail/entry/validate.hpp>
-#include <cuferry/detail/entry/validate_strides.hpp>
+#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/shapes/strides.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
+#include <cuferry/detail/shapes/validate_strides.hpp>
 
 #include <cstddef>
 #include <cstdint>

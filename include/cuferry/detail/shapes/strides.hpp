@@ -5,7 +5,7 @@
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/common/tuning.hpp>
-#include <cuferry/detail/dispatch/route.hpp>
+#include <cuferry/detail/routing/route.hpp>
 
 #include <algorithm>
 #include <cstddef>

@@ -4,9 +4,9 @@
 // calling thread hands each slot from one stage to the other, so the stream never waits for either.
 
 #include <cuferry/detail/dispatch/completion.hpp>
+#include <cuferry/detail/dispatch/slot_ring.hpp>
 #include <cuferry/detail/file/windows.hpp>
 #include <cuferry/detail/shapes/batch_sort.hpp>
-#include <cuferry/detail/staging/slot_ring.hpp>
 #include <cuferry/segment.hpp>
 
 #include <algorithm>

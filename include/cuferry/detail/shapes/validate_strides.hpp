@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cuferry/detail/entry/overlap.hpp>
-#include <cuferry/detail/entry/validate.hpp>
+#include <cuferry/detail/shapes/overlap.hpp>
 #include <cuferry/detail/shapes/strides.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/error.hpp>
 
 #include <algorithm>

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/dispatch/call_options.hpp>
-#include <cuferry/detail/dispatch/route.hpp>
 #include <cuferry/detail/engine/default_engines.hpp>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/detail/routing/route.hpp>
 #include <cuferry/error.hpp>
 
 #include <chrono>

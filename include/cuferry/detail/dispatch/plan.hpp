@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/call_context.hpp>
-#include <cuferry/detail/dispatch/route.hpp>
+#include <cuferry/detail/call/context.hpp>
+#include <cuferry/detail/routing/route.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/staging/pending_downloads.hpp>
 #include <cuferry/route.hpp>

@@ -2,7 +2,7 @@
 
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
-#include <cuferry/detail/dispatch/operation.hpp>
+#include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/engine/state.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/staging/chunk_plan.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/call_context.hpp>
-#include <cuferry/detail/dispatch/default_streams.hpp>
+#include <cuferry/detail/call/context.hpp>
+#include <cuferry/detail/call/default_streams.hpp>
 #include <cuferry/detail/os/pages.hpp>
 
 #include <algorithm>

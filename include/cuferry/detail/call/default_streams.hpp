@@ -1,8 +1,8 @@
 #pragma once
 
+#include <cuferry/detail/call/context.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
-#include <cuferry/detail/dispatch/call_context.hpp>
 
 #include <vector>
 

@@ -1,15 +1,15 @@
 #pragma once
 
+#include <cuferry/detail/call/context.hpp>
+#include <cuferry/detail/call/default_streams.hpp>
 #include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/trace.hpp>
-#include <cuferry/detail/dispatch/call_context.hpp>
 #include <cuferry/detail/dispatch/completion.hpp>
-#include <cuferry/detail/dispatch/decision.hpp>
-#include <cuferry/detail/dispatch/default_streams.hpp>
 #include <cuferry/detail/dispatch/direct_path.hpp>
+#include <cuferry/detail/dispatch/plan.hpp>
+#include <cuferry/detail/dispatch/staged_path.hpp>
 #include <cuferry/detail/engine/lag_watch.hpp>
-#include <cuferry/detail/staging/staged_path.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/transfer_report.hpp>
 
