@@ -13,14 +13,16 @@
 #include <cuferry/transfer.hpp>
 
 #include <iterator>
+#include <memory>
 #include <type_traits>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 template <class Src, class Dst>
-CUFERRY_PER_BINARY owned<in_flight> submit_convert(const char* call, const Src& src, Dst& dst,
-                                                   const call_options& how, mode wait) {
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_convert(const char* call, const Src& src,
+                                                             Dst& dst, const call_options& how,
+                                                             mode wait) {
   using from = element_t<const Src>;
   using to = element_t<Dst>;
   static_assert(is_number<from> && is_number<to>,

@@ -9,6 +9,7 @@
 #include <cuferry/transfer.hpp>
 
 #include <iterator>
+#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -16,8 +17,9 @@ CUFERRY_NAMESPACE_BEGIN
 namespace detail {
 
 template <class Src, class Dst>
-CUFERRY_PER_BINARY owned<in_flight> submit_copy(const char* call, const Src& src, Dst& dst,
-                                                const call_options& how, mode wait) {
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_copy(const char* call, const Src& src,
+                                                          Dst& dst, const call_options& how,
+                                                          mode wait) {
   if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
     strided_copy copy = between(call, src, dst);
     return submit_strided(call, copy.dst, copy.src, std::move(copy.layout), how, wait);

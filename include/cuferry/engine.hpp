@@ -59,7 +59,7 @@ class engine {
     return detail::with_errors_only("engine", [&] {
       detail::validate_config("engine", settings);
       auto made = detail::engine_state::make(detail::context::of_device(settings.device), settings,
-                                             detail::share(new detail::host_resources(settings)));
+                                             std::make_shared<detail::host_resources>(settings));
       made->load_kernels(kernels);
       return made;
     });

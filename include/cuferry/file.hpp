@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <memory>
 #include <type_traits>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -21,10 +22,10 @@ template <class Entries>
 using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0);
 
 template <class Entries>
-CUFERRY_PER_BINARY owned<in_flight> submit_write(const char* call, const file_ref& file,
-                                                 const Entries& entries,
-                                                 const file_options& settings,
-                                                 const call_options& how, mode wait) {
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_write(const char* call, const file_ref& file,
+                                                           const Entries& entries,
+                                                           const file_options& settings,
+                                                           const call_options& how, mode wait) {
   const file_layout layout(call, std::data(entries), std::size(entries), direction::download);
   if (wait == mode::async) return start_save(call, file, layout, how, settings);
   write_entries(call, file, layout, how, settings);

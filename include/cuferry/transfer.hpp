@@ -8,6 +8,7 @@
 #include <cuferry/transfer_report.hpp>
 
 #include <chrono>
+#include <memory>
 #include <utility>
 
 // nvcc would warn of every assignment to one. The calls that return one have the attribute too.
@@ -88,7 +89,8 @@ class CUFERRY_NODISCARD_TYPE transfer {
     }
   };
 
-  transfer(detail::access, detail::owned<detail::in_flight> started) : inner_(started.release()) {}
+  transfer(detail::access, std::unique_ptr<detail::in_flight> started)
+      : inner_(started.release()) {}
 
   [[nodiscard]] detail::in_flight& flight() const {
     detail::process::refuse_forked_child(inner_->engine->phase());
@@ -100,7 +102,7 @@ class CUFERRY_NODISCARD_TYPE transfer {
     return {inner_.release(), {running}};
   }
 
-  detail::owned<detail::in_flight, finish> inner_;
+  std::unique_ptr<detail::in_flight, finish> inner_;
   transfer_report report_;
 };
 

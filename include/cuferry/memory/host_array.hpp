@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/os/warm_pages.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/traits.hpp>
@@ -31,7 +30,7 @@ class host_array {
 
   [[nodiscard]] T* data() { return elements_.get(); }
   [[nodiscard]] const T* data() const { return elements_.get(); }
-  [[nodiscard]] std::size_t size() const { return elements_ ? elements_.releaser().count : 0; }
+  [[nodiscard]] std::size_t size() const { return elements_ ? elements_.get_deleter().count : 0; }
   [[nodiscard]] bool empty() const { return size() == 0; }
 
   [[nodiscard]] T* begin() { return data(); }
@@ -53,12 +52,12 @@ class host_array {
     }
   };
 
-  CUFERRY_PER_BINARY static detail::owned<T, release> allocate(std::size_t count) {
+  CUFERRY_PER_BINARY static std::unique_ptr<T, release> allocate(std::size_t count) {
     if (count > PTRDIFF_MAX / sizeof(T)) {
       detail::reject("host_array", detail::text("%zu elements exceed the address space", count));
     }
     if (count == 0) return {};
-    return detail::with_errors_only("host_array", [&]() -> detail::owned<T, release> {
+    return detail::with_errors_only("host_array", [&]() -> std::unique_ptr<T, release> {
       const std::size_t bytes = count * sizeof(T);
       if (bytes < detail::huge_page) return {std::allocator<T>().allocate(count), {count, {}}};
       auto pages = detail::warm_pages::take(bytes, true);
@@ -67,7 +66,7 @@ class host_array {
     });
   }
 
-  detail::owned<T, release> elements_;
+  std::unique_ptr<T, release> elements_;
 };
 
 CUFERRY_NAMESPACE_END

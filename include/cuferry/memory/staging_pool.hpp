@@ -2,7 +2,6 @@
 
 #include <cuferry/config.hpp>
 #include <cuferry/detail/common/arithmetic.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/os/process.hpp>
 #include <cuferry/detail/pinned/heap.hpp>
 
@@ -40,7 +39,7 @@ class staging_pool {
 
     explicit operator bool() const { return static_cast<bool>(data_); }
     [[nodiscard]] void* data() const { return data_.get(); }
-    [[nodiscard]] std::size_t size() const { return data_ ? data_.releaser().bytes : 0; }
+    [[nodiscard]] std::size_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
 
    private:
     friend staging_pool;
@@ -57,7 +56,7 @@ class staging_pool {
     lease(const std::shared_ptr<state>& pool, std::byte* data, std::size_t bytes)
         : data_(data, give_back{data != nullptr ? pool : nullptr, bytes}) {}
 
-    detail::owned<std::byte, give_back> data_;
+    std::unique_ptr<std::byte, give_back> data_;
   };
 
   /// Pins nothing yet. No lease can exceed `block_bytes`. Both sizes round down to `alignment`.

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cuferry/config.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
 
+#include <memory>
 #include <optional>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -99,7 +99,7 @@ class context_scope {
 
  private:
   relaxed_capture relaxed_;
-  owned<CUctx_st, pop_context> pushed_;
+  std::unique_ptr<CUctx_st, pop_context> pushed_;
 };
 
 /// Runs a destructor's CUDA calls in `owner`, unless it is gone and took their objects along.
@@ -110,7 +110,7 @@ void clean_up_in(const context& owner, const Cleanup& cleanup) noexcept {
     const relaxed_capture relaxed;
     // Even if this fails: a registration that outlived its mapping would catch the next one's DMA.
     const bool pushed = driver().context_push(owner.handle) == CUDA_SUCCESS;
-    const owned<CUctx_st, pop_context> entered(pushed ? owner.handle : nullptr);
+    const std::unique_ptr<CUctx_st, pop_context> entered(pushed ? owner.handle : nullptr);
     cleanup();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA is past caring
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/os/spin_lock.hpp>
 
@@ -23,7 +22,7 @@ class event_pool {
   };
 
  public:
-  using event = owned<CUevent_st, give_back>;
+  using event = std::unique_ptr<CUevent_st, give_back>;
 
   /// `owner` must be current.
   event_pool(const context& owner, CUevent_flags flags)
@@ -72,7 +71,7 @@ class event_pool {
 using shared_event = std::shared_ptr<CUevent_st>;
 
 inline shared_event shared(event_pool::event event) {
-  const auto give_back = event.releaser();
+  const auto give_back = event.get_deleter();
   return {event.release(), give_back};
 }
 

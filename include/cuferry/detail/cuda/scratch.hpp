@@ -3,10 +3,10 @@
 // Device memory and streams of our own.
 
 #include <cuferry/detail/common/arithmetic.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 
 #include <cstddef>
+#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -26,8 +26,8 @@ struct destroy_stream {
 };
 
 /// Freeing it waits for the device.
-using device_scratch = owned<std::byte, free_scratch>;
-using private_stream = owned<CUstream_st, destroy_stream>;
+using device_scratch = std::unique_ptr<std::byte, free_scratch>;
+using private_stream = std::unique_ptr<CUstream_st, destroy_stream>;
 
 /// Null if the device is full.
 inline device_scratch allocate_scratch(const context& owner, std::size_t bytes) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/engine/state.hpp>
 #include <cuferry/error.hpp>
@@ -65,7 +64,7 @@ struct in_flight {
 class awaited {
  public:
   awaited() = default;
-  awaited(owned<in_flight> flight) : flight_(flight.release()) {}
+  awaited(std::unique_ptr<in_flight> flight) : flight_(flight.release()) {}
 
   bool ready() { return !flight_ || flight_->progress.poll(); }
 
@@ -86,7 +85,7 @@ class awaited {
     }
   };
 
-  owned<in_flight, finish> flight_;
+  std::unique_ptr<in_flight, finish> flight_;
 };
 
 }  // namespace detail

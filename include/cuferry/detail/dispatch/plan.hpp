@@ -29,7 +29,7 @@ inline engine_facts gather_facts(const call_context& where, const shape& what,
   const bool adapts = !where.capturing && minds_traffic(copy);
   if (!copy.crosses_link() || (!adapts && copy.wanted != route::kernel)) return known;
   known.has_kernels = engine.kernels.loaded(where.kernels);
-  known.reachable = what.kernel_reaches();
+  known.reachable = what.kernel_reaches(where);
   if (!known.has_kernels || !adapts) return known;
 
   const direction way = copy.way();

@@ -2,7 +2,6 @@
 
 #include <cuferry/detail/call/context.hpp>
 #include <cuferry/detail/call/default_streams.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/trace.hpp>
 #include <cuferry/detail/dispatch/completion.hpp>
@@ -38,7 +37,7 @@ class dispatch {
     const std::uint64_t call = engine_.detached.begin_call();
     if (where.wait == mode::blocking) return;
     // Allocated first, because nothing may throw once the last copy is on its way.
-    flight_ = owned<in_flight>(new in_flight(where.engine));
+    flight_ = std::unique_ptr<in_flight>(new in_flight(where.engine));
     flight_->place = {id_of(stream_), call};
     if (where.options.timed) flight_->timer.emplace(engine_.timestamps);
   }
@@ -78,7 +77,7 @@ class dispatch {
       timing->start(stream_);
     }
     has_waited_ = has_waited_ || plan.in_call;
-    auto earlier = progress_.ended() ? nullptr : owned<operation>(new operation());
+    auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
     if (!earlier && progress_.failed()) throw progress_.failure();
     operation next = enqueue(what, plan, alone);
     if (earlier) *earlier = std::move(progress_);
@@ -96,7 +95,7 @@ class dispatch {
   }
 
   /// Returns null if the call gives no handle, or an empty one.
-  owned<in_flight> finish() {
+  std::unique_ptr<in_flight> finish() {
     if (where_.wait == mode::blocking) {
       progress_.wait_for();
       if (progress_.failed()) throw progress_.failure();
@@ -135,7 +134,7 @@ class dispatch {
 
     // The first two serve only the choice between DMA and a kernel.
     const bulk_register::ticket bulk = register_if_bulk(what.facts, plan);
-    owned<lag_watch> watch = watch_if_urgent(what.facts, plan);
+    std::unique_ptr<lag_watch> watch = watch_if_urgent(what.facts, plan);
     const device_stage stage = stage_for(what, plan);
     operation progress = plan.method == copy_method::staged
                              ? start_staged(what, plan, stage, waits_for_host)
@@ -187,12 +186,12 @@ class dispatch {
     return engine_.bulk.add(facts.way(), plan.via, stream_, engine_.events);
   }
 
-  owned<lag_watch> watch_if_urgent(const copy_facts& facts, const decision& plan) {
+  std::unique_ptr<lag_watch> watch_if_urgent(const copy_facts& facts, const decision& plan) {
     if (where_.kernels == nullptr || !facts.crosses_link() || facts.needs_kernel ||
         !minds_traffic(facts)) {
       return {};
     }
-    owned<lag_watch> watch(
+    std::unique_ptr<lag_watch> watch(
         new lag_watch(engine_.lags, facts.way(), plan.via, facts.bytes, stream_, engine_.events));
     if (flight_) {
       make_room(2);
@@ -300,7 +299,7 @@ class dispatch {
   CUstream stream_;
   default_stream_links links_;
   std::shared_ptr<stream_usage> usage_;
-  owned<in_flight> flight_;
+  std::unique_ptr<in_flight> flight_;
   operation progress_;
   report_tally tally_;
   bool has_waited_;          // The work that was on the stream before the call has run.
@@ -313,7 +312,8 @@ class dispatch {
 /// it runs again without kernels. No copy changes its own source, so doing parts of it twice is
 /// harmless.
 template <class Attempt>
-CUFERRY_PER_BINARY owned<in_flight> by_kernel_or_dma(call_context& where, const Attempt& attempt) {
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> by_kernel_or_dma(call_context& where,
+                                                               const Attempt& attempt) {
   try {
     return attempt();
   } catch (const no_free_sm&) {
@@ -324,7 +324,8 @@ CUFERRY_PER_BINARY owned<in_flight> by_kernel_or_dma(call_context& where, const 
 
 /// A call that has one `Shape(where, arguments...)`.
 template <class Shape, class... Arguments>
-CUFERRY_PER_BINARY owned<in_flight> carry(call_context& where, const Arguments&... arguments) {
+CUFERRY_PER_BINARY std::unique_ptr<in_flight> carry(call_context& where,
+                                                    const Arguments&... arguments) {
   return by_kernel_or_dma(where, [&] {
     const Shape what(where, arguments...);
     dispatch run(where);

@@ -136,9 +136,10 @@ class staged_copy {
           offset, slot, bytes);
       finish_lines();
     };
-    return share(new job(stage_.way, plan_chunks(total, host_.lead, host_.sizes, access_.parts),
-                         std::move(run_slice), static_cast<int>(host_.sizes.threads),
-                         access_.held->last.step + 1, is_urgent()));
+    return std::make_shared<job>(stage_.way,
+                                 plan_chunks(total, host_.lead, host_.sizes, access_.parts),
+                                 std::move(run_slice), static_cast<int>(host_.sizes.threads),
+                                 access_.held->last.step + 1, is_urgent());
   }
 
   void enqueue(const job& work, bool awaits_earlier_job) const {

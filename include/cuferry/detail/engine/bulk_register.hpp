@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/common/copy_types.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/os/spin_lock.hpp>
@@ -11,6 +10,7 @@
 #include <array>
 #include <cstddef>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -40,7 +40,7 @@ class bulk_register {
 
  public:
   /// Hold it while enqueuing. The bulk ends where the stream is when it is destroyed.
-  using ticket = owned<entry, mark_end>;
+  using ticket = std::unique_ptr<entry, mark_end>;
 
   ticket add(direction way, route via, CUstream stream, event_pool& events) {
     entry bulk{id_of(stream), way, via, events.take(), false};

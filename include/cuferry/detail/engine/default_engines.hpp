@@ -74,7 +74,7 @@ class default_engines {
 
   CUFERRY_COLD std::shared_ptr<engine_state> make(const context& owner) {
     std::unique_lock making(making_);
-    if (!host_) host_ = share(new host_resources(settings_));
+    if (!host_) host_ = std::make_shared<host_resources>(settings_);
     making.unlock();
     // A new engine holds no pinned memory yet, so losing a race to make it costs little.
     engine_list made{engine_state::make(owner, settings_, host_)};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
@@ -42,12 +41,12 @@ class operation {
   operation(const context& owner, posted_job staged)
       : owner_(owner), staged_(std::move(staged)), status_(CUDA_ERROR_NOT_READY) {}
 
-  CUFERRY_OUT_OF_LINE operation(operation&&) noexcept = default;
-  CUFERRY_OUT_OF_LINE operation& operator=(operation&&) noexcept = default;
-  CUFERRY_OUT_OF_LINE ~operation() = default;
+  operation(operation&&) noexcept = default;
+  operation& operator=(operation&&) noexcept = default;
+  ~operation() = default;
 
   /// Has whoever waits for the transfer measure its lag.
-  void watch(owned<lag_watch> lag) { watch_ = std::move(lag); }
+  void watch(std::unique_ptr<lag_watch> lag) { watch_ = std::move(lag); }
 
   [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
 
@@ -60,7 +59,7 @@ class operation {
   }
 
   /// Makes this stand for `earlier` too, which may be on another stream.
-  void follow(owned<operation> earlier) { earlier_ = std::move(earlier); }
+  void follow(std::unique_ptr<operation> earlier) { earlier_ = std::move(earlier); }
 
   [[nodiscard]] bool ended() const { return !earlier_ && status_ != CUDA_ERROR_NOT_READY; }
 
@@ -184,8 +183,8 @@ class operation {
   context owner_;
   event_pool::event done_;
   posted_job staged_;
-  owned<lag_watch> watch_;
-  owned<operation> earlier_;
+  std::unique_ptr<lag_watch> watch_;
+  std::unique_ptr<operation> earlier_;
   CUresult status_ = CUDA_SUCCESS;
   CUresult earlier_status_ = CUDA_SUCCESS;  // Of the earlier operations that have been dropped.
 };

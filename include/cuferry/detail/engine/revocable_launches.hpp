@@ -2,7 +2,6 @@
 
 // How a blocking call uses kernels without depending on a free SM.
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/scratch.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
@@ -15,6 +14,7 @@
 #include <cstdint>
 #include <exception>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <utility>
 
@@ -133,7 +133,7 @@ class launch_stream_pool {
 
  public:
   /// It may go while the stream's last kernel is still running.
-  using lease = owned<launch_stream, give_back>;
+  using lease = std::unique_ptr<launch_stream, give_back>;
 
   explicit launch_stream_pool(const context& owner) : owner_(owner) {}
 

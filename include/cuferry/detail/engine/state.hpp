@@ -53,7 +53,7 @@ class engine_state {
     const context_scope as_user(user);
     const context owner = resource_owner_of(user);
     const context_scope as_owner(owner);
-    return share<delete_while_running>(new engine_state(owner, settings, std::move(host)));
+    return share_while_running(new engine_state(owner, settings, std::move(host)));
   }
 
   engine_state(const engine_state&) = delete;

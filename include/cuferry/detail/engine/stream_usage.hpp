@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
@@ -95,7 +94,7 @@ class stream_table {
     const std::scoped_lock lock(mutex_);
     if (const auto found = usages_.find(id); found != usages_.end()) return found->second;
     if (usages_.size() >= tidy_at_) forget_quiet_streams();
-    return usages_.emplace(id, share(new stream_usage(events))).first->second;
+    return usages_.emplace(id, std::make_shared<stream_usage>(events)).first->second;
   }
 
  private:

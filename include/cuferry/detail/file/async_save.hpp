@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/dispatch/completion.hpp>
 #include <cuferry/detail/file/blocking.hpp>
 #include <cuferry/detail/file/byte_budget.hpp>
@@ -16,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -273,7 +273,7 @@ class async_save final : public errand {
   engine_state& engine_;
   const bool timed_;
   const file_label label_;
-  owned<file_writer> file_;  // The thread's own, once it has started.
+  std::unique_ptr<file_writer> file_;  // The thread's own, once it has started.
   // Kept until the handle has reported the outcome, so that no load misses a failure.
   const std::shared_ptr<const file_ticket> ticket_ = file_->ticket();
   const std::size_t bridged_gap_;

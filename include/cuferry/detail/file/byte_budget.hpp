@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/version.hpp>
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -17,7 +17,7 @@ class byte_budget {
   };
 
  public:
-  using share = owned<byte_budget, give_back>;
+  using share = std::unique_ptr<byte_budget, give_back>;
 
   explicit byte_budget(std::size_t bytes) : limit(bytes) {}
 

@@ -2,7 +2,6 @@
 
 // The caller's part in an asynchronous save: it enqueues the snapshots, within the engine's budget.
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/file/async_save.hpp>
 #include <cuferry/detail/file/layout.hpp>
 #include <cuferry/detail/file/windows.hpp>
@@ -12,6 +11,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -55,17 +55,19 @@ CUFERRY_PER_BINARY inline void take_snapshot(call_context& where, const file_lay
       carry_batch(where, from_device.data(), from_device.size(), {claim::host, claim::none}));
 }
 
-CUFERRY_PER_BINARY inline owned<in_flight> start_save(const char* call, const file_ref& name,
-                                                      const file_layout& layout,
-                                                      const call_options& options,
-                                                      const file_options& settings) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> start_save(const char* call,
+                                                                const file_ref& name,
+                                                                const file_layout& layout,
+                                                                const call_options& options,
+                                                                const file_options& settings) {
   if (settings.progress) reject(call, "only the blocking calls report progress");
   call_context where(call, options, mode::async, layout.devices, true);
   if (where.capturing) where.refuse_capture();
   byte_budget& budget = where.engine->host->file_buffers;
-  auto flight = owned<in_flight>(new in_flight(where.engine));
-  auto save = share(new async_save(*where.engine, label_of(call, name), name,
-                                   request_for(layout, settings, mode::async), options.timed));
+  auto flight = std::unique_ptr<in_flight>(new in_flight(where.engine));
+  auto save =
+      std::make_shared<async_save>(*where.engine, label_of(call, name), name,
+                                   request_for(layout, settings, mode::async), options.timed);
 
   const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/machine/cgroup.hpp>
 #include <cuferry/detail/machine/cpu_set.hpp>
 #include <cuferry/detail/machine/ranks.hpp>
@@ -13,6 +12,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -51,7 +51,7 @@ inline constexpr const char* own_thread_name = "cuferry";
 CUFERRY_COLD inline cpu_set process_cpus() {
   cpu_set cpus = cpu_set::of_thread(0);
   cpus |= openmp_cpus();
-  const owned<DIR, int (*)(DIR*)> threads(::opendir("/proc/self/task"), ::closedir);
+  const std::unique_ptr<DIR, int (*)(DIR*)> threads(::opendir("/proc/self/task"), ::closedir);
   if (!threads) return cpus;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
   while (const dirent* const entry = ::readdir(threads.get())) {

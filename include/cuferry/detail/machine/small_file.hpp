@@ -2,12 +2,11 @@
 
 // Reads the text files of /proc and /sys.
 
-#include <cuferry/detail/common/owned.hpp>
-
 #include <array>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <string>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -15,7 +14,8 @@ namespace detail {
 
 /// Empty if the file is missing.
 CUFERRY_COLD inline std::string read_text(const std::string& path) {
-  const owned<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"),
+                                                             std::fclose);
   std::string contents;
   std::array<char, 4096> block;
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {

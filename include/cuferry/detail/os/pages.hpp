@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/common/arithmetic.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/os/threads.hpp>
 #include <cuferry/error.hpp>
 
@@ -15,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -39,7 +39,7 @@ struct unmap {
   void operator()(std::byte* data) const { ::munmap(data, bytes); }
 };
 
-using mapping = owned<std::byte, unmap>;
+using mapping = std::unique_ptr<std::byte, unmap>;
 
 /// Maps untouched memory, on huge pages where the system gives them. Its tail stays on small pages,
 /// so that it never takes more memory than was asked for.

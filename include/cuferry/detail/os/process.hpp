@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/error.hpp>
 
 #include <cxxabi.h>
@@ -257,12 +256,17 @@ struct delete_while_running {
 };
 
 template <class T>
-using live_ptr = owned<T, delete_while_running>;
+using live_ptr = std::unique_ptr<T, delete_while_running>;
+
+template <class T>
+std::shared_ptr<T> share_while_running(T* object) {
+  return {object, delete_while_running()};
+}
 
 /// `call` names the public constructor in errors.
 template <class T, class... Arguments>
 std::shared_ptr<T> make_live(const char* call, const Arguments&... arguments) {
-  return with_errors_only(call, [&] { return share<delete_while_running>(new T(arguments...)); });
+  return with_errors_only(call, [&] { return share_while_running(new T(arguments...)); });
 }
 
 }  // namespace detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/machine/cpu_budget.hpp>
 #include <cuferry/detail/os/priority.hpp>
 
@@ -10,6 +9,7 @@
 #include <csignal>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <new>
 #include <vector>
 
@@ -42,7 +42,7 @@ class thread_group {
       threads_ = std::vector<pthread_t>(count);
       process_cpus().confine(placed);
       for (; started < count; ++started) {
-        owned<task> given(new task(body));
+        std::unique_ptr<task> given(new task(body));
         if (::pthread_create(&threads_[started], &placed, run, given.get()) != 0) break;
         given.release();
       }
@@ -69,7 +69,7 @@ class thread_group {
   using task = std::function<void()>;
 
   static void* run(void* given) noexcept {
-    const owned<task> own(static_cast<task*>(given));
+    const std::unique_ptr<task> own(static_cast<task*>(given));
     ::pthread_setname_np(::pthread_self(), own_thread_name);
     take_process_priority({});
     (*own)();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/common/arithmetic.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/os/pages.hpp>
 #include <cuferry/detail/os/process.hpp>
 
@@ -10,6 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <new>
 
@@ -29,14 +29,14 @@ class warm_pages {
   };
 
  public:
-  using block = owned<std::byte, give_back>;
+  using block = std::unique_ptr<std::byte, give_back>;
 
   /// At least `bytes`, with any contents. A forked child gets them only if they are `inherited`.
   CUFERRY_PER_BINARY static block take(std::size_t bytes, bool inherited) {
     process::watch_forks();
     static auto* const cache = new warm_pages;
     mapping pages = cache->find(round_up(std::min<std::size_t>(bytes, PTRDIFF_MAX), page_size()));
-    const std::size_t length = pages.releaser().bytes;
+    const std::size_t length = pages.get_deleter().bytes;
     ::madvise(pages.get(), length, inherited ? MADV_DOFORK : MADV_DONTFORK);
     return {pages.release(), give_back{cache, length}};
   }
@@ -51,10 +51,10 @@ class warm_pages {
     const std::scoped_lock lock(mutex_);
     mapping pages = take_best_fit(bytes);
     if (!pages) pages = map_pages(bytes);
-    in_use_ += pages.releaser().bytes;
+    in_use_ += pages.get_deleter().bytes;
     peak_ = std::max(peak_, in_use_);
     while (in_use_ + kept_bytes_ > peak_) {
-      kept_bytes_ -= kept_.front().releaser().bytes;
+      kept_bytes_ -= kept_.front().get_deleter().bytes;
       evicted.splice(evicted.end(), kept_, kept_.begin());
     }
     return pages;
@@ -64,11 +64,12 @@ class warm_pages {
   mapping take_best_fit(std::size_t bytes) {
     auto best = kept_.end();
     for (auto each = kept_.begin(); each != kept_.end(); ++each) {
-      const std::size_t length = each->releaser().bytes;
-      if (length >= bytes && (best == kept_.end() || length < best->releaser().bytes)) best = each;
+      const std::size_t length = each->get_deleter().bytes;
+      if (length >= bytes && (best == kept_.end() || length < best->get_deleter().bytes))
+        best = each;
     }
     if (best == kept_.end()) return {};
-    const std::size_t length = best->releaser().bytes;
+    const std::size_t length = best->get_deleter().bytes;
     const std::size_t taken = std::min(length, round_up(bytes, huge_page));
     std::byte* const data = best->release();
     if (taken < length) {
@@ -82,7 +83,7 @@ class warm_pages {
 
   void keep(mapping pages) noexcept {
     if (!is_usable()) return;
-    const std::size_t bytes = pages.releaser().bytes;
+    const std::size_t bytes = pages.get_deleter().bytes;
     // Linux refuses the first for locked memory, which it then couldn't take back.
     const bool keeps = bytes >= huge_page && ::madvise(pages.get(), bytes, MADV_FREE) == 0 &&
                        ::madvise(pages.get(), bytes, MADV_DONTFORK) == 0;
@@ -98,10 +99,12 @@ class warm_pages {
 
   /// Makes a mapping whole again that was cut for a smaller allocation.
   void join_neighbours(mapping& freed) {
-    const auto end_of = [](const mapping& pages) { return pages.get() + pages.releaser().bytes; };
+    const auto end_of = [](const mapping& pages) {
+      return pages.get() + pages.get_deleter().bytes;
+    };
     kept_.remove_if([&](mapping& each) {
       if (end_of(each) != freed.get() && each.get() != end_of(freed)) return false;
-      const unmap both{each.releaser().bytes + freed.releaser().bytes};
+      const unmap both{each.get_deleter().bytes + freed.get_deleter().bytes};
       freed = mapping(std::min(each.release(), freed.release()), both);
       return true;
     });

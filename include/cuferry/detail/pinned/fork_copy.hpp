@@ -11,6 +11,7 @@
 #include <cstring>
 #include <functional>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <utility>
@@ -60,7 +61,7 @@ class fork_copy {
 
   static registry& all_blocks() {
     static registry* const all = [] {
-      owned<registry> made(new registry);
+      std::unique_ptr<registry> made(new registry);
       if (::pthread_atfork(before_fork, in_parent, in_child) != 0) throw std::bad_alloc();
       return made.release();
     }();
@@ -90,7 +91,7 @@ class fork_copy {
   static void in_child() noexcept {
     for (entry& each : all_blocks().blocks) {
       if (!each.copy) continue;
-      const std::size_t bytes = each.copy.releaser().bytes;
+      const std::size_t bytes = each.copy.get_deleter().bytes;
       ::mremap(each.copy.release(), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
                pointer_to(each.block.start));
     }

@@ -55,7 +55,7 @@ class registration {
       reject(call, "only ordinary host memory can be pinned");
     }
     static auto* const all = new registry;
-    const auto made = share<delete_while_running>(new registration(*all));
+    const auto made = share_while_running(new registration(*all));
     for (backoff wait;; wait.pause()) {
       const std::scoped_lock lock(all->mutex);
       if (!process::running()) return nullptr;  // Nothing would unregister it.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/pieces.hpp>
@@ -13,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -116,8 +116,9 @@ class batch_sorter {
 };
 
 /// Sorts a long batch in ever larger parts, each while the one before is on its way.
-CUFERRY_PER_BINARY inline owned<in_flight> carry_batch(call_context& where, const segment* pieces,
-                                                       std::size_t count, claims said) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry_batch(call_context& where,
+                                                                 const segment* pieces,
+                                                                 std::size_t count, claims said) {
   // A graph must get all of it or none. Nor may any piece start before we know every GPU whose
   // default stream the batch must follow.
   const bool in_parts = count > 2 * tuning::first_sorted_pieces && !where.capturing &&
@@ -137,9 +138,9 @@ CUFERRY_PER_BINARY inline owned<in_flight> carry_batch(call_context& where, cons
   });
 }
 
-CUFERRY_PER_BINARY inline owned<in_flight> submit_batch(const char* call, const segment* pieces,
-                                                        std::size_t count, cudaMemcpyKind kind,
-                                                        const call_options& options, mode wait) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(
+    const char* call, const segment* pieces, std::size_t count, cudaMemcpyKind kind,
+    const call_options& options, mode wait) {
   const claims said = claims_of(call, kind);
   const segment* const first = validate_batch(call, pieces, count);
   if (first == nullptr) return nullptr;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/dispatch/driver_path.hpp>
 #include <cuferry/detail/dispatch/plan_runner.hpp>
@@ -9,6 +8,7 @@
 #include <cuferry/detail/shapes/validate.hpp>
 
 #include <cstddef>
+#include <memory>
 
 CUFERRY_NAMESPACE_BEGIN
 namespace detail {
@@ -17,28 +17,28 @@ namespace detail {
 class contiguous_shape final : public shape {
  public:
   contiguous_shape(const call_context& where, const memory_info& dst, const memory_info& src)
-      : shape(this,
-              where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
+      : shape(where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
                              dst.bytes),
               where.is_local(dst) && where.is_local(src), dst.range()),
-        where_(where),
         dst_(dst),
         src_(src),
         copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {
     if (src.kind == memory_kind::pageable && src.whole()) plain_source = src.range();
   }
 
-  [[nodiscard]] bool do_kernel_reaches() const { return where_.kernel_reaches(dst_, src_); }
+  [[nodiscard]] bool kernel_reaches(const call_context& where) const override {
+    return where.kernel_reaches(dst_, src_);
+  }
 
-  void do_advise_huge_pages() const { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
+  void advise_huge_pages() const override { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& host) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& host) const override {
     return plan_plain_stage(facts.way(), is_upload() ? copy_.src : copy_.dst, copy_.bytes,
                             dma_lead(device_side()), 1, host);
   }
 
-  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
-               std::size_t bytes) const {
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
     if (slot != nullptr) {
       stage(device_side() + offset, slot, bytes);
     } else {
@@ -46,23 +46,23 @@ class contiguous_shape final : public shape {
     }
   }
 
-  void do_copy_without_staging(CUstream stream) const {
+  void copy_without_staging(CUstream stream) const override {
     enqueue_driver_copy(copy_, dst_, src_, stream);
   }
 
  private:
   [[nodiscard]] const std::byte* device_side() const { return is_upload() ? copy_.dst : copy_.src; }
 
-  const call_context& where_;
   memory_info dst_;
   memory_info src_;
   byte_copy copy_;
 };
 
 /// What every contiguous copy comes down to. `call` names it in errors.
-CUFERRY_PER_BINARY inline owned<in_flight> submit(const char* call, void* dst, const void* src,
-                                                  std::size_t bytes, const call_options& options,
-                                                  mode wait) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
+                                                            const void* src, std::size_t bytes,
+                                                            const call_options& options,
+                                                            mode wait) {
   if (bytes == 0) return nullptr;
   const byte_copy copy = validated(call, {dst, src, bytes});
   const bool plain = bytes < tuning::min_bulk && is_plain(options, wait, bytes);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/dispatch/plan_runner.hpp>
@@ -12,6 +11,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -30,7 +30,7 @@ class converted_shape final : public shape {
  public:
   converted_shape(const call_context& where, const memory_info& dst, const memory_info& src,
                   const conversion& types)
-      : shape(this, where.facts_of(side_kind(dst), side_kind(src), 0),
+      : shape(where.facts_of(side_kind(dst), side_kind(src), 0),
               where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(pointer_to(address_of(dst.data))),
         src_(pointer_to(address_of(src.data))),
@@ -49,11 +49,13 @@ class converted_shape final : public shape {
     facts.bytes = count_ * wire_size();
   }
 
-  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+  [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
 
-  void do_advise_huge_pages() const { detail::advise_huge_pages(dst_, count_ * types_.dst_size); }
+  void advise_huge_pages() const override {
+    detail::advise_huge_pages(dst_, count_ * types_.dst_size);
+  }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     if (facts.needs_kernel) {
       // So that a group of elements is aligned in the slot where it is on the device.
       const std::size_t lead = address_of(device()) / device_size() % link_line * host_size();
@@ -76,8 +78,8 @@ class converted_shape final : public shape {
             }};
   }
 
-  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
-               std::size_t bytes) const {
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
     if (!facts.needs_kernel) {
       stage(device() + offset, slot, bytes);
       return;
@@ -95,7 +97,7 @@ class converted_shape final : public shape {
     stage.launch(types_.on_device, work);
   }
 
-  void do_copy_without_staging(CUstream stream) const {
+  void copy_without_staging(CUstream stream) const override {
     const bool fetches = facts.src == memory_kind::device;
     const bool sends = facts.dst == memory_kind::device;
     const std::size_t most = std::min(count_, tuning::unstaged_elements);
@@ -154,7 +156,7 @@ class converted_shape final : public shape {
   bool reachable_;
 };
 
-CUFERRY_PER_BINARY inline owned<in_flight> submit_conversion(
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_conversion(
     const char* call, void* dst, std::size_t dst_bytes, const void* src, std::size_t src_bytes,
     const conversion& types, const call_options& options, mode wait) {
   if (dst_bytes == 0) return nullptr;

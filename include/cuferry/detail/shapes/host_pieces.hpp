@@ -20,29 +20,29 @@ namespace detail {
 class host_pieces_shape final : public shape {
  public:
   host_pieces_shape(const call_context& where, const std::vector<segment>& pieces)
-      : shape(this, where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
+      : shape(where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
     const side_class host{memory_kind::pageable, reach::driver};
     piece_list list({host, host});
     for (const segment& piece : pieces) list.add(as_bytes(piece));
     facts.bytes = list.bytes();
     facts.wanted = route::dma;
-    pieces_ = share(new piece_list(std::move(list)));
+    pieces_ = std::make_shared<piece_list>(std::move(list));
   }
 
-  [[nodiscard]] static bool do_kernel_reaches() { return false; }
+  [[nodiscard]] bool kernel_reaches(const call_context&) const override { return false; }
 
-  static void do_advise_huge_pages() {}
+  void advise_huge_pages() const override {}
 
-  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     return {choose_chunk_sizes(direction::upload, facts.bytes, false, resources), 0,
             [list = pieces_](caching, std::size_t offset, std::byte*, std::size_t bytes) {
               copy(*list, offset, bytes);
             }};
   }
 
-  static void do_move(const device_stage&, std::size_t, std::byte*, std::size_t) {}
+  void move(const device_stage&, std::size_t, std::byte*, std::size_t) const override {}
 
-  void do_copy_without_staging(CUstream) const { copy(*pieces_, 0, facts.bytes); }
+  void copy_without_staging(CUstream) const override { copy(*pieces_, 0, facts.bytes); }
 
  private:
   static void copy(const piece_list& list, std::size_t offset, std::size_t bytes) {

@@ -22,11 +22,11 @@ namespace detail {
 class pieces_shape final : public shape {
  public:
   pieces_shape(const call_context& where, pointer_cache& memory, piece_list list)
-      : shape(this, where.facts_of(list.category().dst(), list.category().src(), list.bytes()),
+      : shape(where.facts_of(list.category().dst(), list.category().src(), list.bytes()),
               list.category().by() != reach::driver, list.dst_span()),
         memory_(memory),
         reachable_(list.category().by() == reach::kernel && facts.has(memory_kind::device)),
-        pieces_(share(new piece_list(std::move(list)))) {
+        pieces_(std::make_shared<piece_list>(std::move(list))) {
     padding = pieces_->wire_bytes() - facts.bytes;
     facts.driver_calls = pieces_->size();
     copy_facts as_moved = facts;
@@ -41,15 +41,15 @@ class pieces_shape final : public shape {
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
   }
 
-  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+  [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
 
-  void do_advise_huge_pages() const {
+  void advise_huge_pages() const override {
     for (std::size_t i = 0; pieces_->category().large() && i < pieces_->size(); ++i) {
       detail::advise_huge_pages((*pieces_)[i].dst, (*pieces_)[i].bytes);
     }
   }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
     const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
     chunk_sizes sizes = choose_chunk_sizes(facts.way(), wire_bytes(), untouched, resources);
@@ -75,8 +75,8 @@ class pieces_shape final : public shape {
             }};
   }
 
-  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
-               std::size_t bytes) const {
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
     parts_.clear();
     if (stage.kernels != nullptr) {
       move_by_kernel(stage, offset, slot, bytes);
@@ -90,7 +90,7 @@ class pieces_shape final : public shape {
     }
   }
 
-  void do_copy_without_staging(CUstream stream) const {
+  void copy_without_staging(CUstream stream) const override {
     for (std::size_t i = 0; i < pieces_->size(); ++i) enqueue_driver_copy((*pieces_)[i], stream);
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/dispatch/plan_runner.hpp>
@@ -13,6 +12,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
@@ -25,7 +25,7 @@ class strided_shape final : public shape {
   /// `dst` and `src` describe each side's span.
   strided_shape(const call_context& where, const memory_info& dst, const memory_info& src,
                 const strides& layout)
-      : shape(this, where.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
+      : shape(where.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
               where.is_local(dst) && where.is_local(src), dst.range()),
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
@@ -54,13 +54,13 @@ class strided_shape final : public shape {
     facts.driver_rows = whole_.rows();
   }
 
-  [[nodiscard]] bool do_kernel_reaches() const { return reachable_; }
+  [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
 
-  void do_advise_huge_pages() const {
+  void advise_huge_pages() const override {
     detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
   }
 
-  [[nodiscard]] host_plan do_plan_host_stage(const cpu_resources& resources) const {
+  [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     const std::uintptr_t host = is_upload() ? src_ : dst_;
     const std::size_t lead =
         device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
@@ -88,8 +88,8 @@ class strided_shape final : public shape {
             }};
   }
 
-  void do_move(const device_stage& stage, std::size_t offset, std::byte* slot,
-               std::size_t bytes) const {
+  void move(const device_stage& stage, std::size_t offset, std::byte* slot,
+            std::size_t bytes) const override {
     const bool by_kernel = stage.kernels != nullptr;
     if (slot != nullptr && device_half_.dims.empty()) {
       stage(pointer_to((is_upload() ? dst_ : src_) + offset), slot, bytes);
@@ -114,7 +114,7 @@ class strided_shape final : public shape {
     }
   }
 
-  void do_copy_without_staging(CUstream stream) const {
+  void copy_without_staging(CUstream stream) const override {
     if (!facts.has(memory_kind::device)) {
       copy_on_host(caching::keep, whole_, dst_, src_, 0, facts.bytes);
       return;
@@ -142,9 +142,10 @@ class strided_shape final : public shape {
 };
 
 /// Copies elements of `width` bytes along `dims`, which may come in any order.
-CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void* dst,
-                                                          const void* src, strides layout,
-                                                          const call_options& options, mode wait) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_strided(const char* call, void* dst,
+                                                                    const void* src, strides layout,
+                                                                    const call_options& options,
+                                                                    mode wait) {
   if (!validate_strides(call, layout)) return nullptr;
   layout = in_order_of(dst_side, std::move(layout));
   if (layout.dims.empty()) return submit(call, dst, src, layout.width, options, wait);
@@ -158,9 +159,11 @@ CUFERRY_PER_BINARY inline owned<in_flight> submit_strided(const char* call, void
   return carry<strided_shape>(where, to, from, layout);
 }
 
-CUFERRY_PER_BINARY inline owned<in_flight> submit_2d(const char* call, void* dst, const void* src,
-                                                     std::size_t width, const dimension& rows,
-                                                     const call_options& options, mode wait) {
+CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_2d(const char* call, void* dst,
+                                                               const void* src, std::size_t width,
+                                                               const dimension& rows,
+                                                               const call_options& options,
+                                                               mode wait) {
   return submit_strided(call, dst, src, pitched(call, width, rows), options, wait);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/config.hpp>
-#include <cuferry/detail/common/owned.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/pinned/region.hpp>
@@ -16,6 +15,7 @@
 #include <exception>
 #include <functional>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -34,7 +34,7 @@ struct leave_ring {
 /// A caller's sole right to enqueue on a ring, or why it has none.
 struct ring_access {
   fallback refusal = fallback::none;
-  owned<ring, leave_ring> held{};
+  std::unique_ptr<ring, leave_ring> held{};
   std::vector<ring_part> parts{};
 };
 
