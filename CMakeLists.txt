@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 
-file(READ include/cuferry/version.hpp cuferry_version_header)
+file(READ include/cuferry/version.h cuferry_version_header)
 string(REGEX MATCH "MAJOR ([0-9]+).*MINOR ([0-9]+).*PATCH ([0-9]+)" _ "${cuferry_version_header}")
 # CMake can't ask a project that has enabled only CUDA for a feature of C++.
 set(cuferry_standard cxx_std_17)
@@ -14,6 +14,7 @@ project(
   DESCRIPTION "Host-device transfers at the speed of the link"
   LANGUAGES CXX)
 
+option(CUFERRY_BUILD_SHARED "Build libcuferry.so, for other languages" OFF)
 option(CUFERRY_BUILD_TESTS "Build the tests, which need Catch2" OFF)
 option(CUFERRY_BUILD_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
 option(CUFERRY_BUILD_EXAMPLES "Build the examples and the demo" OFF)
@@ -45,16 +46,21 @@ target_link_libraries(
             "$<$<STREQUAL:${cuferry_runtime},STATIC>:CUDA::cudart_static>"
             "$<$<STREQUAL:${cuferry_runtime},>:CUDA::cudart_static>")
 
+# An unoptimised build would copy slowly.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set_property(CACHE CMAKE_BUILD_TYPE PROPERTY VALUE Release)
+endif()
+
+include(cmake/cuferry-compiled.cmake)
+if(CUFERRY_BUILD_SHARED)
+  include(cmake/shared.cmake)
+endif()
 if(CUFERRY_INSTALL)
   include(cmake/install.cmake)
 endif()
 
 if(CUFERRY_BUILD_TESTS OR CUFERRY_BUILD_BENCHMARKS OR CUFERRY_BUILD_EXAMPLES
    OR CUFERRY_BUILD_REPORT)
-  # An unoptimised program would measure its own slowness.
-  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    set_property(CACHE CMAKE_BUILD_TYPE PROPERTY VALUE Release)
-  endif()
   include(cmake/development.cmake)
   enable_testing()
   add_subdirectory(tests/model EXCLUDE_FROM_ALL)

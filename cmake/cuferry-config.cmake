@@ -7,3 +7,4 @@ find_dependency(CUDAToolkit 12.0)
 find_dependency(libcudacxx CONFIG HINTS "${CUDAToolkit_LIBRARY_DIR}/cmake")
 
 include("${CMAKE_CURRENT_LIST_DIR}/cuferry-targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/cuferry-compiled.cmake")

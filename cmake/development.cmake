@@ -3,32 +3,27 @@
 include(FetchContent)
 
 set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
-enable_language(CUDA)
+enable_language(C CUDA)
 
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
+add_library(cuferry_warnings INTERFACE)
+target_compile_options(cuferry_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion>")
+target_link_libraries(cuferry_compiled PRIVATE cuferry_warnings)
+
 add_library(cuferry_development INTERFACE)
-target_link_libraries(cuferry_development INTERFACE cuferry::cuferry)
-target_compile_options(cuferry_development INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion>")
+target_link_libraries(cuferry_development INTERFACE cuferry::compiled cuferry_warnings)
 
 # Builds an executable that runs on the CPU model instead of the CUDA runtime.
 function(cuferry_add_model_executable name)
   add_executable(${name} ${ARGN})
   set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)
   target_link_libraries(${name} PRIVATE cuferry_model cuferry_support)
-endfunction()
-
-# Most of a file's build time is the library's inline code, so the files of these targets share
-# translation units.
-function(cuferry_unite_sources)
-  set_target_properties(
-    ${ARGN}
-    PROPERTIES UNITY_BUILD ON
-               UNITY_BUILD_BATCH_SIZE 15
-               UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
 # Finds a package. If it is missing, gets it from conda-forge where there is micromamba, and

@@ -1,10 +1,10 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api at_once bad_input batch caller_state capture chunks deadlock engine file file_async file_errors
+set(api at_once bad_input batch c_api caller_state capture chunks deadlock engine file file_async file_errors
         file_locks file_order file_replace kernel large memcpy memory_kinds ordering pinned_memory
         pinned_pool policy pool_bounds random range report reset scheduling scoped_pin soak strided transfer)
-set(faults contention default_streams disk failure libraries machine pool shapes sms timing)
+set(faults contention default_streams disk failure libraries machine plans pool shapes sms timing)
 set(unit cpu_budget job_queue ledger line_copy numa numbers overlap plan route strides system warm_pages
          windows worker_placement)
 foreach(folder IN ITEMS api faults unit)
@@ -12,8 +12,6 @@ foreach(folder IN ITEMS api faults unit)
 endforeach()
 
 add_library(cuferry_api_tests OBJECT ${api_sources} api/per_thread_unit.cpp)
-# It is built with a flag of its own.
-set_source_files_properties(api/per_thread_unit.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
 
 add_library(cuferry_model_harness OBJECT every_call.cpp model_main.cpp)
@@ -30,8 +28,6 @@ target_link_options(model_tests PRIVATE
 cuferry_add_model_executable(model_scarcity faults/scarcity.cpp faults/scarcity_test.cpp)
 target_link_libraries(model_scarcity PRIVATE cuferry_model_harness)
 target_link_options(model_scarcity PRIVATE LINKER:--wrap=mmap,--wrap=pthread_create)
-
-cuferry_unite_sources(cuferry_api_tests cuferry_model_harness model_tests)
 
 # Only nvcc builds the real convert, so its cases are compiled twice.
 list(APPEND api convert)

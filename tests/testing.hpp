@@ -3,6 +3,7 @@
 // What every test of the public API includes.
 
 #include <cuferry/cuferry.hpp>
+#include <cuferry/detail/kernels/table.hpp>
 
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>
@@ -102,10 +103,6 @@ inline void check_every_call(std::byte* host, std::byte* device, std::size_t byt
     down.start(host, device, bytes, how).wait();
     CHECK(holds_pattern(host, bytes, 1 + i));
   }
-}
-
-inline bool is_pinned(const void* data, std::size_t bytes) {
-  return cuferry::detail::inspect(data, bytes).kind == cuferry::detail::memory_kind::pinned;
 }
 
 /// The error that `action` throws. Fails the test if it throws none.

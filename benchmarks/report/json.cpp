@@ -1,6 +1,6 @@
 #include "json.hpp"
 
-#include <cuferry/version.hpp>
+#include <cuferry/version.h>
 
 #include <cmath>
 #include <iomanip>

@@ -25,7 +25,7 @@ else()
 endif()
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp)
-target_link_libraries(_native PRIVATE cuferry::cuferry)
+target_link_libraries(_native PRIVATE cuferry::compiled)
 
 if(CUFERRY_PYTHON_MODEL)
   # The module exports the model's runtime calls, and the tests make their device memory with them.

@@ -1,12 +1,23 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/pumped_path.hpp>
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/detail/front/range.hpp>
 #include <cuferry/policy.hpp>
 
 #include <cstddef>
-#include <iterator>
+
+CUFERRY_DETAIL_BEGIN
+
+/// Has `pump`, a function of the C API, call `use(Element*, count)` for each chunk of `range`.
+template <class Element, class Pump, class Range, class Use>
+void for_each_chunk(const char* name, Pump pump, Range& range, Use& use, const policy& how) {
+  callback each{[&](void* slot, std::size_t count) { use(static_cast<Element*>(slot), count); }};
+  const cuferry_options options = options_for(name, how);
+  each.finish(pump(data_of(range), size_in_bytes(name, range), sizeof(Element),
+                   decltype(each)::template run<void*, std::size_t>, &each, &options));
+}
+
+CUFERRY_DETAIL_END
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -18,27 +29,17 @@ CUFERRY_NAMESPACE_BEGIN
 /// @throws error as `memcpy` does.
 template <class Src, class Sink>
 CUFERRY_PER_BINARY void download_chunks(const Src& src, Sink&& sink, const policy& how = {}) {
-  using element = detail::element_t<const Src>;
-  const char* const call = "download_chunks";
-  detail::call_blocking(call, how, detail::pump_chunks, detail::direction::download,
-                        detail::data_of(src), detail::size_in_bytes(call, src), sizeof(element),
-                        [&](const std::byte* slot, std::size_t count) {
-                          detail::call_back(sink, reinterpret_cast<const element*>(slot), count);
-                        });
+  detail::for_each_chunk<const detail::element_t<const Src>>(
+      "download_chunks", cuferry_download_chunks, src, sink, how);
 }
 
 /// The reverse: `source(T* data, std::size_t count)` must fill each chunk of `dst`, in order. It
 /// returns when all have arrived.
 template <class Source, class Dst>
 CUFERRY_PER_BINARY void upload_chunks(Source&& source, Dst&& dst, const policy& how = {}) {
-  using element = detail::element_t<Dst>;
   detail::require_writable<detail::access_t<Dst>>();
-  const char* const call = "upload_chunks";
-  detail::call_blocking(call, how, detail::pump_chunks, detail::direction::upload,
-                        detail::data_of(dst), detail::size_in_bytes(call, dst), sizeof(element),
-                        [&](std::byte* slot, std::size_t count) {
-                          detail::call_back(source, reinterpret_cast<element*>(slot), count);
-                        });
+  detail::for_each_chunk<detail::element_t<Dst>>("upload_chunks", cuferry_upload_chunks, dst,
+                                                 source, how);
 }
 
 CUFERRY_NAMESPACE_END

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/types.h>
 #include <cuferry/error.hpp>
 
 #include <cstddef>
@@ -9,7 +10,7 @@
 CUFERRY_NAMESPACE_BEGIN
 
 /// Stands for the calling thread's current device wherever a device number is taken.
-inline constexpr int current_device = -1;
+inline constexpr int current_device = CUFERRY_CURRENT_DEVICE;
 
 namespace detail {
 
@@ -24,10 +25,10 @@ struct config {
   int device = current_device;
 
   /// The most memory that the engine pins, at least 1 MiB.
-  std::size_t staging_bytes = std::size_t{256} << 20;
+  std::size_t staging_bytes = CUFERRY_DEFAULT_STAGING_BYTES;
 
   /// The most of it that one busy stream holds, at least 256 KiB.
-  std::size_t stream_staging_bytes = std::size_t{64} << 20;
+  std::size_t stream_staging_bytes = CUFERRY_DEFAULT_STREAM_STAGING_BYTES;
 
   /// The number of copying threads. Zero chooses from the process's affinity and CPU quota, and
   /// leaves copies to the driver while the CPUs are too busy for threads to help.

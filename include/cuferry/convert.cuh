@@ -2,45 +2,33 @@
 
 // Include it through <cuferry/cuferry.cuh>, which registers the kernels.
 
-#include <cuferry/detail/cpu/convert.hpp>
-#include <cuferry/detail/cpu/number_formats.hpp>
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/detail/front/range.hpp>
-#include <cuferry/detail/kernels/convert.cuh>
-#include <cuferry/detail/shapes/contiguous.hpp>
-#include <cuferry/detail/shapes/converted.hpp>
+#include <cuferry/detail/kernels/register_conversion.cuh>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
+#include <cstddef>
 #include <iterator>
-#include <memory>
-#include <type_traits>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-template <class Src, class Dst>
-CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_convert(const char* call, const Src& src,
-                                                             Dst& dst, const call_options& how,
-                                                             mode wait) {
+template <class Call, class Src, class Dst>
+auto convert_typed(const Call& call, const Src& src, Dst& dst) {
   using from = element_t<const Src>;
   using to = element_t<Dst>;
   static_assert(is_number<from> && is_number<to>,
                 "cuferry: convert takes double, float, __half, __nv_bfloat16 and the integers");
   require_writable<access_t<Dst>>();
-  require_same_size(call, src, dst);
-  const std::size_t src_bytes = size_in_bytes(call, src);
-  if constexpr (std::is_same_v<from, to>) {
-    return submit(call, data_of(dst), data_of(src), src_bytes, how, wait);
-  } else {
-    const conversion types{sizeof(to), sizeof(from), convert_on_host<to, from>,
-                           launch_conversion<to, from>};
-    return submit_conversion(call, data_of(dst), size_in_bytes(call, dst), data_of(src), src_bytes,
-                             types, how, wait);
-  }
+  require_same_size(call.name, src, dst);
+  register_conversion<to, from>();
+  return call(cuferry_convert, data_of(dst), number_type_of<to>(), data_of(src),
+              number_type_of<from>(), static_cast<std::size_t>(std::size(src)));
 }
 
-}  // namespace detail
+CUFERRY_DETAIL_END
+
+CUFERRY_NAMESPACE_BEGIN
 
 namespace calls {
 
@@ -52,18 +40,14 @@ namespace calls {
 /// @throws error as `copy` does.
 template <class Src, class Dst>
 CUFERRY_PER_BINARY void convert(const Src& src, Dst&& dst, const policy& how = {}) {
-  detail::call_blocking("convert", how, detail::submit_convert<Src, std::remove_reference_t<Dst>>,
-                        src, dst);
+  detail::convert_typed(detail::blocking_call{"convert", how}, src, dst);
 }
 
 /// `convert` in stream order, as `memcpy_async` is. A temporary container does not compile.
 template <class Src, class Dst>
 [[nodiscard]] CUFERRY_PER_BINARY transfer convert_async(Src&& src, Dst&& dst, const policy& how) {
   detail::require_lasting<Src, Dst>();
-  return detail::call_async("convert_async", how,
-                            detail::submit_convert<std::remove_cv_t<std::remove_reference_t<Src>>,
-                                                   std::remove_reference_t<Dst>>,
-                            src, dst);
+  return detail::convert_typed(detail::async_call{"convert_async", how}, src, dst);
 }
 
 }  // namespace calls

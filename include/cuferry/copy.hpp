@@ -3,34 +3,29 @@
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/detail/front/mdspan.hpp>
 #include <cuferry/detail/front/range.hpp>
-#include <cuferry/detail/shapes/contiguous.hpp>
-#include <cuferry/detail/shapes/strided.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
-#include <iterator>
-#include <memory>
 #include <type_traits>
-#include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-template <class Src, class Dst>
-CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_copy(const char* call, const Src& src,
-                                                          Dst& dst, const call_options& how,
-                                                          mode wait) {
+template <class Call, class Src, class Dst>
+auto copy_typed(const Call& call, const Src& src, Dst& dst) {
   if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
-    strided_copy copy = between(call, src, dst);
-    return submit_strided(call, copy.dst, copy.src, std::move(copy.layout), how, wait);
+    const auto copy = between(call.name, src, dst);
+    return call(cuferry_copy_strided, copy.dst, copy.src, copy.element_bytes,
+                copy.dimensions.data(), copy.dimensions.size());
   } else {
     require_copyable<element_t<const Src>, access_t<Dst>>();
-    require_same_size(call, src, dst);
-    return submit(call, data_of(dst), data_of(src), size_in_bytes(call, src), how, wait);
+    require_same_size(call.name, src, dst);
+    return call(cuferry_copy, data_of(dst), data_of(src), size_in_bytes(call.name, src));
   }
 }
 
-}  // namespace detail
+CUFERRY_DETAIL_END
+
+CUFERRY_NAMESPACE_BEGIN
 
 namespace calls {
 
@@ -42,18 +37,14 @@ namespace calls {
 /// @throws error if the sizes or extents differ or overflow, and as `memcpy` does.
 template <class Src, class Dst>
 CUFERRY_PER_BINARY void copy(const Src& src, Dst&& dst, const policy& how = {}) {
-  detail::call_blocking("copy", how, detail::submit_copy<Src, std::remove_reference_t<Dst>>, src,
-                        dst);
+  detail::copy_typed(detail::blocking_call{"copy", how}, src, dst);
 }
 
 /// `copy` in stream order, as `memcpy_async` is. A temporary container does not compile.
 template <class Src, class Dst>
 [[nodiscard]] CUFERRY_PER_BINARY transfer copy_async(Src&& src, Dst&& dst, const policy& how) {
   detail::require_lasting<Src, Dst>();
-  return detail::call_async("copy_async", how,
-                            detail::submit_copy<std::remove_cv_t<std::remove_reference_t<Src>>,
-                                                std::remove_reference_t<Dst>>,
-                            src, dst);
+  return detail::copy_typed(detail::async_call{"copy_async", how}, src, dst);
 }
 
 }  // namespace calls

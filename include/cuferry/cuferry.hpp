@@ -2,10 +2,10 @@
 
 // All of cuferry but its kernels, which cuferry.cuh adds. It builds with a plain host compiler.
 
+#include <cuferry/version.h>
 #include <cuferry/chunks.hpp>
 #include <cuferry/config.hpp>
 #include <cuferry/copy.hpp>
-#include <cuferry/cuda_category.hpp>
 #include <cuferry/engine.hpp>
 #include <cuferry/error.hpp>
 #include <cuferry/explain.hpp>
@@ -25,8 +25,8 @@
 #include <cuferry/route.hpp>
 #include <cuferry/segment.hpp>
 #include <cuferry/statistics.hpp>
+#include <cuferry/status.hpp>
 #include <cuferry/to_host.hpp>
 #include <cuferry/traits.hpp>
 #include <cuferry/transfer.hpp>
 #include <cuferry/transfer_report.hpp>
-#include <cuferry/version.hpp>

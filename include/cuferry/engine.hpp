@@ -1,17 +1,20 @@
 #pragma once
 
 #include <cuferry/config.hpp>
-#include <cuferry/detail/engine/default_engines.hpp>
-#include <cuferry/detail/front/access.hpp>
-#include <cuferry/detail/shapes/validate.hpp>
-#include <cuferry/error.hpp>
+#include <cuferry/detail/front/config.hpp>
+#include <cuferry/detail/front/handle.hpp>
+#include <cuferry/policy.hpp>
 #include <cuferry/statistics.hpp>
+#include <cuferry/status.hpp>
 
-#include <cstddef>
 #include <memory>
-#include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
+
+/// The engine that calls on `device` use when their policy names none. Each executable and shared
+/// library has its own, and those of all devices share their workers.
+/// @throws error if there is no such device.
+[[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device);
 
 /// One device's staging memory and workers. Thread-safe; copies share one engine.
 ///
@@ -24,7 +27,7 @@ class engine {
   /// load the kernels, if the program has them, which can wait for the device.
   /// @throws error if there is no such device, or a setting is out of range.
   CUFERRY_PER_BINARY explicit engine(const config& settings = {})
-      : inner_(make(settings, detail::registered_kernels())) {}
+      : engine("engine", create(settings)) {}
 
   engine(const engine&) = default;
   engine& operator=(const engine&) = default;
@@ -34,62 +37,69 @@ class engine {
   /// device.
   /// @throws error if the system refuses to pin, or to start any thread. The engine still works,
   /// with what it has.
-  CUFERRY_PER_BINARY void prepare() const {
-    detail::with_errors_only("engine::prepare",
-                             [&] { state().prepare(detail::registered_kernels()); });
-  }
+  CUFERRY_PER_BINARY void prepare() const { throw_on_error(cuferry_engine_prepare(handle())); }
 
   /// Throws the first failure that nobody waited for since the last `check()`. It doesn't wait.
-  void check() const {
-    if (auto failure = state().detached.take_failure()) throw std::move(*failure);
+  CUFERRY_PER_BINARY void check() const { throw_on_error(cuferry_engine_check(handle())); }
+
+  [[nodiscard]] CUFERRY_PER_BINARY statistics stats() const {
+    cuferry_statistics totals{};
+    throw_on_error(cuferry_engine_stats(handle(), &totals, sizeof totals));
+    return {totals.staged_copies,
+            totals.staged_bytes,
+            totals.direct_copies,
+            totals.direct_bytes,
+            totals.kernel_copies,
+            totals.fallbacks,
+            static_cast<fallback>(totals.last_fallback),
+            totals.pinned_bytes,
+            totals.workers};
   }
 
-  [[nodiscard]] statistics stats() const { return state().stats(); }
+  [[nodiscard]] CUFERRY_PER_BINARY int device() const {
+    int number = 0;
+    throw_on_error(cuferry_engine_device(handle(), &number));
+    return number;
+  }
 
-  [[nodiscard]] int device() const { return inner_->device; }
+  /// For the C API. It stays valid for as long as this object lives.
+  [[nodiscard]] const cuferry_engine* handle() const { return handle_.get(); }
 
  private:
-  friend detail::access;
+  friend policy;
+  friend engine default_engine(int device);
 
-  engine(detail::access, std::shared_ptr<detail::engine_state> shared)
-      : inner_(std::move(shared)) {}
+  CUFERRY_PER_BINARY engine(const char* call, cuferry_engine* made)
+      : handle_(detail::share_handle(call, made, cuferry_engine_release)) {}
 
-  static std::shared_ptr<detail::engine_state> make(const config& settings,
-                                                    const detail::kernel_table* kernels) {
-    return detail::with_errors_only("engine", [&] {
-      detail::validate_config("engine", settings);
-      auto made = detail::engine_state::make(detail::context::of_device(settings.device), settings,
-                                             std::make_shared<detail::host_resources>(settings));
-      made->load_kernels(kernels);
-      return made;
-    });
+  CUFERRY_PER_BINARY static cuferry_engine* create(const config& settings) {
+    const cuferry_config given = detail::to_c("engine", settings);
+    cuferry_engine* made = nullptr;
+    throw_on_error(cuferry_engine_create(&given, &made));
+    return made;
   }
 
-  [[nodiscard]] detail::engine_state& state() const {
-    detail::process::refuse_forked_child(inner_->phase());
-    return *inner_;
-  }
-
-  std::shared_ptr<detail::engine_state> inner_;
+  std::shared_ptr<cuferry_engine> handle_;
 };
 
-/// The engine that calls on `device` use when their policy names none. Each executable and shared
-/// library has its own, and those of all devices share their workers.
-/// @throws error if there is no such device.
-[[nodiscard]] CUFERRY_PER_BINARY inline engine default_engine(int device = current_device) {
-  return detail::access::wrap<engine>(detail::with_errors_only("default_engine", [&] {
-    return detail::default_engines::instance().of(detail::context::of_device(device));
-  }));
+inline policy policy::with(const engine& owner) const {
+  policy result = *this;
+  result.engine_ = owner.handle_;
+  return result;
+}
+
+inline engine default_engine(int device) {
+  cuferry_engine* made = nullptr;
+  throw_on_error(cuferry_engine_default(device, &made));
+  return {"default_engine", made};
 }
 
 /// Sets what this executable's or shared library's default engines are made with. `config::device`
 /// is ignored. Call it before any copy.
 /// @throws error if a setting is out of range, or a default engine has been made already.
 CUFERRY_PER_BINARY inline void set_default_config(const config& settings) {
-  detail::with_errors_only("set_default_config", [&] {
-    detail::validate_config("set_default_config", settings);
-    detail::default_engines::instance().configure(settings);
-  });
+  const cuferry_config given = detail::to_c("set_default_config", settings);
+  throw_on_error(cuferry_set_default_config(&given));
 }
 
 CUFERRY_NAMESPACE_END

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/file/blocking.hpp>
-#include <cuferry/detail/file/snapshots.hpp>
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/file_types.hpp>
 #include <cuferry/policy.hpp>
@@ -9,37 +7,49 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <iterator>
-#include <memory>
 #include <type_traits>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Keeps the forms that take a list apart from those that take a pointer.
 template <class Entries>
 using if_entries = decltype(std::data(std::declval<const Entries&>())->offset, 0);
 
-template <class Entries>
-CUFERRY_PER_BINARY std::unique_ptr<in_flight> submit_write(const char* call, const file_ref& file,
-                                                           const Entries& entries,
-                                                           const file_options& settings,
-                                                           const call_options& how, mode wait) {
-  const file_layout layout(call, std::data(entries), std::size(entries), direction::download);
-  if (wait == mode::async) return start_save(call, file, layout, how, settings);
-  write_entries(call, file, layout, how, settings);
-  return nullptr;
+template <class Void>
+const cuferry_file_entry* to_c(const basic_file_entry<Void>* entries) {
+  static_assert(sizeof *entries == sizeof(cuferry_file_entry));
+  return reinterpret_cast<const cuferry_file_entry*>(entries);
 }
 
-template <class Entries>
-CUFERRY_PER_BINARY void submit_read(const char* call, const file_ref& file, const Entries& entries,
-                                    const file_options& settings, const call_options& how, mode) {
-  read_entries(call, file, {call, std::data(entries), std::size(entries), direction::upload}, how,
-               settings);
-}
+/// A file and its options, as the C API takes them.
+struct file_argument {
+  file_argument(const char* call, const file_ref& file, const file_options& options)
+      : progress{options.progress} {
+    given.size = sizeof given;
+    if (!options.sync) given.flags |= CUFERRY_FILE_NO_SYNC;
+    if (!options.direct_io) given.flags |= CUFERRY_FILE_NO_DIRECT_IO;
+    if (const auto* const path = file.path()) {
+      if (path->native().find('\0') != std::string::npos)
+        reject(call, "the path holds a null byte");
+      given.path = path->c_str();
+    } else {
+      given.descriptor = file.descriptor();
+    }
+    if (!options.progress) return;
+    given.progress = decltype(progress)::run<std::uint64_t, std::uint64_t>;
+    given.user = &progress;
+  }
 
-}  // namespace detail
+  mutable callback<const decltype(file_options::progress)&> progress;
+  cuferry_file given{};
+};
+
+CUFERRY_DETAIL_END
+
+CUFERRY_NAMESPACE_BEGIN
 
 /// Writes a contiguous range of entries to a file, after earlier work on the stream.
 ///
@@ -52,7 +62,10 @@ CUFERRY_PER_BINARY void submit_read(const char* call, const file_ref& file, cons
 template <class Entries = std::initializer_list<const_file_entry>, detail::if_entries<Entries> = 0>
 CUFERRY_PER_BINARY void write_file(const file_ref& file, const Entries& entries,
                                    const policy& how = {}, const file_options& options = {}) {
-  detail::call_blocking("write_file", how, detail::submit_write<Entries>, file, entries, options);
+  const detail::file_argument to("write_file", file, options);
+  const cuferry_options asked = detail::options_for("write_file", how);
+  to.progress.finish(cuferry_write_file(&to.given, detail::to_c(std::data(entries)),
+                                        std::size(entries), &asked, nullptr));
 }
 
 /// The same for one entry, at offset zero.
@@ -73,8 +86,9 @@ template <class Entries = std::initializer_list<const_file_entry>, detail::if_en
                                                            const Entries& entries,
                                                            const policy& how,
                                                            const file_options& options = {}) {
-  return detail::call_async("write_file_async", how, detail::submit_write<Entries>, file, entries,
-                            options);
+  const detail::file_argument to("write_file_async", file, options);
+  return detail::async_call{"write_file_async", how}(
+      cuferry_write_file, &to.given, detail::to_c(std::data(entries)), std::size(entries));
 }
 
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer write_file_async(
@@ -93,7 +107,10 @@ CUFERRY_PER_BINARY void read_file(const file_ref& file, const Entries& entries,
                                   const policy& how = {}, const file_options& options = {}) {
   static_assert(std::is_convertible_v<decltype(std::data(entries)), const file_entry*>,
                 "cuferry: the destination is read-only");
-  detail::call_blocking("read_file", how, detail::submit_read<Entries>, file, entries, options);
+  const detail::file_argument from("read_file", file, options);
+  const cuferry_options asked = detail::options_for("read_file", how);
+  from.progress.finish(
+      cuferry_read_file(&from.given, detail::to_c(std::data(entries)), std::size(entries), &asked));
 }
 
 CUFERRY_PER_BINARY inline void read_file(const file_ref& file, void* dst, std::size_t bytes,

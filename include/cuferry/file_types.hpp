@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 #include <cstdint>

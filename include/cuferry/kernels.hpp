@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 CUFERRY_NAMESPACE_BEGIN
 

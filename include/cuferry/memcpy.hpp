@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/front/call.hpp>
-#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
@@ -20,7 +19,7 @@ namespace calls {
 ///         nothing is written then. Also if the copy fails, which leaves `dst` unspecified.
 CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t bytes,
                                       const policy& how = {}) {
-  detail::call_blocking("memcpy", how, detail::submit, dst, src, bytes);
+  detail::blocking_call{"memcpy", how}(cuferry_copy, dst, src, bytes);
 }
 
 /// Copies `bytes` from `src` to `dst` in stream order, and returns without waiting.
@@ -34,7 +33,7 @@ CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t by
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_async(void* dst, const void* src,
                                                               std::size_t bytes,
                                                               const policy& how) {
-  return detail::call_async("memcpy_async", how, detail::submit, dst, src, bytes);
+  return detail::async_call{"memcpy_async", how}(cuferry_copy, dst, src, bytes);
 }
 
 }  // namespace calls

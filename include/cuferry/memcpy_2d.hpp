@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/front/call.hpp>
-#include <cuferry/detail/shapes/strided.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/transfer.hpp>
 
@@ -18,16 +17,16 @@ CUFERRY_NAMESPACE_BEGIN
 CUFERRY_PER_BINARY inline void memcpy_2d(void* dst, std::size_t dst_pitch, const void* src,
                                          std::size_t src_pitch, std::size_t width,
                                          std::size_t height, const policy& how = {}) {
-  detail::call_blocking("memcpy_2d", how, detail::submit_2d, dst, src, width,
-                        detail::dimension{height, dst_pitch, src_pitch});
+  detail::blocking_call{"memcpy_2d", how}(cuferry_copy_2d, dst, dst_pitch, src, src_pitch, width,
+                                          height);
 }
 
 /// `memcpy_2d` in stream order, as `memcpy_async` is.
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_2d_async(
     void* dst, std::size_t dst_pitch, const void* src, std::size_t src_pitch, std::size_t width,
     std::size_t height, const policy& how) {
-  return detail::call_async("memcpy_2d_async", how, detail::submit_2d, dst, src, width,
-                            detail::dimension{height, dst_pitch, src_pitch});
+  return detail::async_call{"memcpy_2d_async", how}(cuferry_copy_2d, dst, dst_pitch, src, src_pitch,
+                                                    width, height);
 }
 
 CUFERRY_NAMESPACE_END

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cuferry/detail/front/call.hpp>
-#include <cuferry/detail/shapes/batch_sort.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/segment.hpp>
 #include <cuferry/transfer.hpp>
@@ -10,6 +9,15 @@
 
 #include <initializer_list>
 #include <iterator>
+
+CUFERRY_DETAIL_BEGIN
+
+inline const cuferry_segment* to_c(const segment* pieces) {
+  static_assert(sizeof(segment) == sizeof(cuferry_segment));
+  return reinterpret_cast<const cuferry_segment*>(pieces);
+}
+
+CUFERRY_DETAIL_END
 
 CUFERRY_NAMESPACE_BEGIN
 
@@ -24,16 +32,16 @@ CUFERRY_NAMESPACE_BEGIN
 template <class Segments = std::initializer_list<segment>>
 CUFERRY_PER_BINARY void memcpy_batch(const Segments& pieces, const policy& how = {},
                                      cudaMemcpyKind kind = cudaMemcpyDefault) {
-  detail::call_blocking("memcpy_batch", how, detail::submit_batch, std::data(pieces),
-                        std::size(pieces), kind);
+  detail::blocking_call{"memcpy_batch", how}(cuferry_copy_batch, detail::to_c(std::data(pieces)),
+                                             std::size(pieces), kind);
 }
 
 /// `memcpy_batch` in stream order, as `memcpy_async` is. The list itself is free again on return.
 template <class Segments = std::initializer_list<segment>>
 [[nodiscard]] CUFERRY_PER_BINARY transfer memcpy_batch_async(
     const Segments& pieces, const policy& how, cudaMemcpyKind kind = cudaMemcpyDefault) {
-  return detail::call_async("memcpy_batch_async", how, detail::submit_batch, std::data(pieces),
-                            std::size(pieces), kind);
+  return detail::async_call{"memcpy_batch_async", how}(
+      cuferry_copy_batch, detail::to_c(std::data(pieces)), std::size(pieces), kind);
 }
 
 CUFERRY_NAMESPACE_END

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/types.h>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 
@@ -8,9 +9,9 @@ CUFERRY_NAMESPACE_BEGIN
 
 /// What moves the bytes across the link.
 enum class route {
-  automatic,
-  dma,     ///< A copy engine. It can have to wait for other copies.
-  kernel,  ///< A few thread blocks. They can have to wait for other kernels.
+  automatic = CUFERRY_ROUTE_AUTOMATIC,
+  dma = CUFERRY_ROUTE_DMA,        ///< A copy engine. It can have to wait for other copies.
+  kernel = CUFERRY_ROUTE_KERNEL,  ///< A few thread blocks. They can have to wait for other kernels.
 };
 
 /// How a copy would run, and why.
@@ -22,9 +23,4 @@ struct explanation {
   const char* reason = "";  ///< Why that route, in plain words.
 };
 
-namespace detail {
-
-enum class priority { background, normal, urgent };
-
-}  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/types.h>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -9,12 +10,17 @@ CUFERRY_NAMESPACE_BEGIN
 
 /// Why a copy that should have been staged went to the driver instead.
 enum class fallback {
-  none,
-  no_wait_values,   ///< Streams can't wait on a flag here.
-  pinning_refused,  ///< The system would not pin memory.
-  no_threads,       ///< No worker could be started, or the process is exiting.
-  pool_exhausted,   ///< Other busy streams held every ring or all the staging memory.
-  foreign_memory,   ///< The device range is on another GPU than the stream, or spans allocations.
+  none = CUFERRY_FALLBACK_NONE,
+  /// Streams can't wait on a flag here.
+  no_wait_values = CUFERRY_FALLBACK_NO_WAIT_VALUES,
+  /// The system would not pin memory.
+  pinning_refused = CUFERRY_FALLBACK_PINNING_REFUSED,
+  /// No worker could be started, or the process is exiting.
+  no_threads = CUFERRY_FALLBACK_NO_THREADS,
+  /// Other busy streams held every ring or all the staging memory.
+  pool_exhausted = CUFERRY_FALLBACK_POOL_EXHAUSTED,
+  /// The device range is on another GPU than the stream, or spans allocations.
+  foreign_memory = CUFERRY_FALLBACK_FOREIGN_MEMORY,
 };
 
 /// An engine's totals since it was made. Copies count when they are enqueued. A blocking copy that

@@ -2,8 +2,6 @@
 
 // What needs Thrust's own types. The other calls take its vectors as they do any range.
 
-#include <cuferry/copy.hpp>
-#include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/front/call.hpp>
 #include <cuferry/detail/front/range.hpp>
 #include <cuferry/memory/pinned_allocator.hpp>
@@ -11,51 +9,64 @@
 
 #include <thrust/device_vector.h>
 #include <thrust/mr/memory_resource.h>
+#include <thrust/version.h>
 
 #include <cstddef>
 #include <iterator>
 #include <new>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-/// Before CCCL 3.1, only a derived class can size a vector without a kernel that fills it.
+/// A vector on the current device, made without a kernel that fills it.
 template <class T>
-struct unfilled_vector : thrust::device_vector<T> {
-  void allocate(const char* call, std::size_t count) {
-    try {
-      this->m_storage.allocate(count);
-    } catch (const std::bad_alloc& cause) {
-      throw cuda_error(cudaErrorMemoryAllocation, text("%s: allocating %zu bytes on the device: %s",
-                                                       call, count * sizeof(T), cause.what()));
+thrust::device_vector<T> unfilled_vector(std::size_t count) try {
+#if THRUST_VERSION >= 300100
+  return thrust::device_vector<T>(count, thrust::default_init);
+#else
+  // Before CCCL 3.1, only a derived class can size a vector that way.
+  struct unfilled : thrust::device_vector<T> {
+    explicit unfilled(std::size_t elements) {
+      this->m_storage.allocate(elements);
+      this->m_size = elements;
     }
-    this->m_size = count;
-  }
-};
-
-template <class Src>
-CUFERRY_PER_BINARY thrust::device_vector<element_t<const Src>> submit_to_device(
-    const char* call, const Src& src, const call_options& how, mode wait) {
-  const std::size_t bytes = size_in_bytes(call, src);
-  if (bytes == 0) return {};
-  validate_side(call, "source", data_of(src), bytes);
-  const call_context where(call, how, wait, {}, false);
-  if (where.capturing) where.refuse_capture();
-  unfilled_vector<element_t<const Src>> result;
-  result.allocate(call, std::size(src));
-  submit(call, data_of(result), data_of(src), bytes, how, wait);
-  return std::move(static_cast<thrust::device_vector<element_t<const Src>>&>(result));
+  } result(count);
+  return std::move(static_cast<thrust::device_vector<T>&>(result));
+#endif
+} catch (const std::bad_alloc& cause) {
+  throw error(cudaErrorMemoryAllocation, cuda_category(),
+              text("cuferry: to_device: allocating %zu bytes on the device: %s", count * sizeof(T),
+                   cause.what()));
 }
 
-}  // namespace detail
+template <class T>
+thrust::device_vector<T> upload_to_vector(const void* src, std::size_t bytes, const policy& how) {
+  thrust::device_vector<T> result;
+  callback allocate{[&](void** memory) {
+    result = unfilled_vector<T>(bytes / sizeof(T));
+    *memory = data_of(result);
+  }};
+  const auto for_c = [](void* user, std::size_t) {
+    void* memory = nullptr;
+    decltype(allocate)::run(user, &memory);
+    return memory;
+  };
+  const cuferry_options options = how.options();
+  allocate.finish(cuferry_to_device(src, bytes, for_c, &allocate, &options));
+  return result;
+}
+
+CUFERRY_DETAIL_END
+
+CUFERRY_NAMESPACE_BEGIN
 
 /// Copies a range into a new vector on the stream's device, which is not filled with zeros first.
 /// @throws error if the device has no room, and as `memcpy` does.
 template <class Src>
 [[nodiscard]] CUFERRY_PER_BINARY thrust::device_vector<detail::element_t<const Src>> to_device(
     const Src& src, const policy& how = {}) {
-  return detail::call_blocking("to_device", how, detail::submit_to_device<Src>, src);
+  return detail::upload_to_vector<detail::element_t<const Src>>(
+      detail::data_of(src), detail::size_in_bytes("to_device", src), how);
 }
 
 /// `pinned_allocator` as a Thrust memory resource, for `thrust::mr::allocator` and its kin.

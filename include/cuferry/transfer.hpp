@@ -1,14 +1,10 @@
 #pragma once
 
-#include <cuferry/detail/cuda/trace.hpp>
-#include <cuferry/detail/dispatch/completion.hpp>
-#include <cuferry/detail/front/access.hpp>
-#include <cuferry/detail/os/process.hpp>
-#include <cuferry/error.hpp>
+#include <cuferry/types.h>
+#include <cuferry/detail/front/status_error.hpp>
 #include <cuferry/transfer_report.hpp>
 
 #include <chrono>
-#include <memory>
 #include <utility>
 
 // nvcc would warn of every assignment to one. The calls that return one have the attribute too.
@@ -20,6 +16,22 @@
 
 CUFERRY_NAMESPACE_BEGIN
 
+namespace detail {
+
+/// The C functions that a `transfer` calls. It gets them from the call that starts it, so a file
+/// that only holds transfers needs none of the implementation.
+struct transfer_functions {
+  cuferry_status (*wait_for)(cuferry_transfer**, double, cuferry_report*, std::size_t);
+  cuferry_status (*ready)(cuferry_transfer*, int*);
+  cuferry_status (*detach)(cuferry_transfer**);
+  void (*release)(cuferry_transfer*);
+  const char* (*last_error)();
+};
+
+struct CUFERRY_PER_BINARY async_call;
+
+}  // namespace detail
+
 /// A copy in flight. Move-only, and for one thread at a time.
 ///
 /// Destroying or overwriting the handle waits for the copy, so one declared after its buffers keeps
@@ -29,19 +41,37 @@ class CUFERRY_NODISCARD_TYPE transfer {
  public:
   transfer() = default;
 
+  transfer(transfer&& other) noexcept
+      : handle_(std::exchange(other.handle_, nullptr)),
+        calls_(other.calls_),
+        report_(other.report_) {}
+
+  transfer& operator=(transfer&& other) noexcept {
+    transfer replaced(std::move(other));
+    std::swap(handle_, replaced.handle_);
+    std::swap(calls_, replaced.calls_);
+    report_ = replaced.report_;
+    return *this;
+  }
+
+  ~transfer() {
+    if (handle_ != nullptr) calls_->release(handle_);
+  }
+
   /// Waits for this copy, but not for later work on its stream.
   /// @throws error if the copy failed. Nothing touches its buffers afterwards either way.
-  void wait() { static_cast<void>(wait_for(detail::operation::seconds::max())); }
+  void wait() { static_cast<void>(wait_for(seconds::max())); }
 
   /// Like `wait()`, but returns false if the copy is still running after `limit`.
   template <class Rep, class Period>
   [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> limit) {
-    if (!inner_) return true;
-    const detail::trace_range range("%s", "wait");
-    if (!flight().wait_for(limit)) return false;
-    const auto ended = release();
-    if (auto failure = ended->failure()) throw std::move(*failure);
-    report_ = ended->report();
+    if (handle_ == nullptr) return true;
+    cuferry_report ended{};
+    check(calls_->wait_for(&handle_, seconds(limit).count(), &ended, sizeof ended));
+    if (handle_ != nullptr) return false;
+    report_ = {ended.bytes, static_cast<route>(ended.route), ended.staged != 0,
+               static_cast<fallback>(ended.fallback)};
+    if (ended.seconds >= 0) report_.time = transfer_time(seconds(ended.seconds));
     return true;
   }
 
@@ -54,55 +84,32 @@ class CUFERRY_NODISCARD_TYPE transfer {
 
   /// Whether `wait()` would return or throw at once.
   [[nodiscard]] bool ready() const {
-    return !inner_ || flight().wait_for(detail::operation::seconds::zero());
+    int is_ready = 1;
+    if (handle_ != nullptr) check(calls_->ready(handle_, &is_ready));
+    return is_ready != 0;
   }
 
   /// Lets the copy run on without the handle. Keep its buffers until its stream has passed it. If
   /// the stream fails instead, keep them until `engine::check()`, which calls the workers off.
   /// For a file, it waits as the destructor does.
   void detach() {
-    if (!inner_) return;
-    if (flight().rest) {
-      inner_.reset();
-    } else {
-      detail::with_errors_only("transfer::detach", [&] {
-        inner_->engine->detached.adopt(std::move(inner_->progress), inner_->place);
-      });
-      release();
-    }
+    if (handle_ != nullptr) check(calls_->detach(&handle_));
   }
 
  private:
-  friend detail::access;
+  friend detail::async_call;
 
-  struct finish {
-    void operator()(detail::in_flight* flight) const {
-      const detail::process_phase phase = flight->engine->phase();
-      if (phase == detail::process_phase::exiting) flight->progress.abandon();
-      if (phase != detail::process_phase::running) return;
-      const detail::live_ptr<detail::in_flight> last(flight);
-      flight->wait_for();
-      if (!flight->rest && !flight->progress.surely_failed()) return;
-      const auto failure = flight->failure();
-      if (failure && flight->rest) flight->engine->detached.report_lost_save(*failure);
-      if (failure && !flight->rest) flight->engine->detached.report(*failure);
-    }
-  };
+  using seconds = std::chrono::duration<double>;
 
-  transfer(detail::access, std::unique_ptr<detail::in_flight> started)
-      : inner_(started.release()) {}
+  transfer(cuferry_transfer* started, const detail::transfer_functions& calls)
+      : handle_(started), calls_(&calls) {}
 
-  [[nodiscard]] detail::in_flight& flight() const {
-    detail::process::refuse_forked_child(inner_->engine->phase());
-    return *inner_;
+  void check(cuferry_status status) const {
+    if (status != 0) throw detail::error_of(status, calls_->last_error());
   }
 
-  detail::live_ptr<detail::in_flight> release() {
-    const bool running = inner_->engine->phase() == detail::process_phase::running;
-    return {inner_.release(), {running}};
-  }
-
-  std::unique_ptr<detail::in_flight, finish> inner_;
+  cuferry_transfer* handle_ = nullptr;
+  const detail::transfer_functions* calls_ = nullptr;
   transfer_report report_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/error.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/route.hpp>
 #include <cuferry/statistics.hpp>
 
@@ -24,8 +24,8 @@ class transfer_time {
   [[nodiscard]] duration get() const {
     if (taken_) return *taken_;
     detail::reject("transfer_report",
-                   "the transfer has no time; start it with .timed() in its policy, and neither "
-                   "detach nor capture it");
+                   "the transfer has no time; for one, it must have .timed() in its policy and "
+                   "some bytes, and be neither detached nor captured");
   }
 
   [[nodiscard]] double count() const { return get().count(); }
@@ -52,24 +52,4 @@ struct transfer_report {
   }
 };
 
-namespace detail {
-
-/// Sums up the parts of a transfer, but for their times.
-struct report_tally {
-  void add(const transfer_report& part) {
-    ++parts;
-    total.bytes += part.bytes;
-    if (part.fell_back != fallback::none) total.fell_back = part.fell_back;
-    if (part.bytes < largest) return;
-    largest = part.bytes;
-    total.via = part.via;
-    total.staged = part.staged;
-  }
-
-  transfer_report total;
-  std::size_t parts = 0;
-  std::size_t largest = 0;
-};
-
-}  // namespace detail
 CUFERRY_NAMESPACE_END

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 TEST_CASE("chunks come in order, as whole elements, on the caller's thread") {
@@ -85,7 +86,7 @@ TEST_CASE("what a callable throws comes out as it is, and its staging memory goe
   CHECK_THROWS_AS(cuferry::download_chunks(device, third_throws, how), std::logic_error);
   CHECK_THROWS_AS(cuferry::upload_chunks(third_throws, device, how), std::logic_error);
   CHECK(calls == 6);
-  CHECK(cuferry::detail::access::inner(engine)->rings.pool().leased() == 0);
+  CHECK(state_of(engine)->rings.pool().leased() == 0);
   CHECK(round_trips(form::async, 3_MiB, how));
 }
 

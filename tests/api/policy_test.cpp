@@ -8,7 +8,7 @@ std::vector<cuferry::policy> per_thread_default_policies();
 namespace {
 
 cudaStream_t stream_of(const cuferry::policy& how) {
-  return cuferry::detail::access::inner(how).stream;
+  return how.options().stream;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <list>
 
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -150,7 +151,7 @@ TEST_CASE("waiting for earlier work on its stream doesn't turn an urgent copy ag
   CHECK(holds_pattern(host, 1));
 
   // Only a lag longer than the one that it has seen makes DMA give up the lead again.
-  auto& lags = cuferry::detail::access::inner(engine)->lags;
+  auto& lags = state_of(engine)->lags;
   const auto down = cuferry::detail::direction::download;
   lags.note(down, route::dma, 200ms);
   CHECK(lags.of(down).favourite() == route::kernel);
@@ -160,7 +161,7 @@ TEST_CASE("prepare doesn't calibrate beside a copy in flight") {
   const auto engine = test_engine(32_MiB);
   const buffer host(GENERATE(memory::pageable, memory::pinned), 8_MiB);
   const buffer device(memory::device, host.size());
-  const auto& kernels = cuferry::detail::access::inner(engine)->kernels;
+  const auto& kernels = state_of(engine)->kernels;
   held_stream held;
   auto upload = cuferry::copy_async(
       host, device, cuferry::on(held).with(engine).via(GENERATE(route::dma, route::kernel)));

@@ -2,6 +2,7 @@
 
 #include "fixtures.hpp"
 #include "model/model.hpp"
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 using cuferry::route;
@@ -39,7 +40,7 @@ TEST_CASE_METHOD(changed_machine, "prepare works on a full device, without calib
   model::settings().device_full = true;
   const auto engine = test_engine(1_MiB);
   CHECK_NOTHROW(engine.prepare());
-  CHECK_FALSE(cuferry::detail::access::inner(engine)->kernels.calibrated());
+  CHECK_FALSE(state_of(engine)->kernels.calibrated());
 }
 
 TEST_CASE_METHOD(changed_machine, "an urgent copy changes route when its own lags, and only then") {

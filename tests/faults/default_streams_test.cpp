@@ -4,6 +4,7 @@
 
 #include "fixtures.hpp"
 #include "model/model.hpp"
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -87,14 +88,13 @@ TEST_CASE("later work on the other GPU's default stream sees an async copy, whic
 }
 
 TEST_CASE("the default engines share their workers, and a dead context's engine goes") {
-  using cuferry::detail::access;
-  CHECK(access::inner(cuferry::default_engine(0))->host ==
-        access::inner(cuferry::default_engine(1))->host);
+  CHECK(state_of(cuferry::default_engine(0))->host ==
+        state_of(cuferry::default_engine(1))->host);
 
   cuda_try(cudaSetDevice(1));
   cuferry::default_engine().prepare();
   const std::weak_ptr<cuferry::detail::engine_state> second =
-      access::inner(cuferry::default_engine());
+      state_of(cuferry::default_engine());
   cuda_try(cudaDeviceReset());
   cuda_try(cudaSetDevice(0));
   CHECK(round_trips(form::async, 4_MiB));

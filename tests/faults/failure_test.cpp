@@ -1,5 +1,6 @@
 #include "fixtures.hpp"
 #include "model/model.hpp"
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 TEST_CASE(
@@ -147,7 +148,7 @@ TEST_CASE_METHOD(faulting_device, "a GPU fault ends every call with an error") {
   });
   fault.wait();
   CHECK(failure.code() == cuda_code(cudaErrorIllegalAddress));
-  auto& state = *cuferry::detail::access::inner(engine);
+  auto& state = *state_of(engine);
   state.detached.take_failure();  // Some of the calls detach a part.
   CHECK(state.host->workers.pending() == 0);
 }

@@ -10,6 +10,7 @@
 
 #include "fixtures.hpp"
 #include "model/model.hpp"
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -149,7 +150,7 @@ TEST_CASE_METHOD(faulting_device, "after a GPU fault, the workers let go of all 
   auto transfer = cuferry::memcpy_batch_async(batch.pieces, cuferry::on(held).with(engine));
   model::raise_fault();
   CHECK(error_from([&] { transfer.wait(); }).code() == cuda_code(cudaErrorIllegalAddress));
-  CHECK(cuferry::detail::access::inner(engine)->host->workers.pending() == 0);
+  CHECK(state_of(engine)->host->workers.pending() == 0);
 }
 
 TEST_CASE_METHOD(changed_machine, "shaped transfers are right on machines that lack something") {

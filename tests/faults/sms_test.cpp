@@ -10,6 +10,7 @@
 
 #include "fixtures.hpp"
 #include "model/model.hpp"
+#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -174,7 +175,7 @@ TEST_CASE_METHOD(changed_machine,
   fill_pattern(host, 0);
   cuferry::copy(device, host, how);
   CHECK(holds_pattern(host, 1));
-  auto& rings = cuferry::detail::access::inner(engine)->rings;
+  auto& rings = state_of(engine)->rings;
   CHECK_FALSE(rings.idle());
   stall.reset();
   cuda_try(cudaDeviceSynchronize());

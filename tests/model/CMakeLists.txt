@@ -1,4 +1,3 @@
-add_library(cuferry_model STATIC driver.cpp kernels.cpp memory.cpp runtime.cpp state.cpp stream.cpp)
+add_library(cuferry_model OBJECT driver.cpp kernels.cpp memory.cpp runtime.cpp state.cpp stream.cpp)
 target_link_libraries(cuferry_model PRIVATE cuferry_development)
 target_include_directories(cuferry_model BEFORE PUBLIC include)
-cuferry_unite_sources(cuferry_model)

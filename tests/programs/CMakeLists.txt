@@ -73,11 +73,13 @@ foreach(name IN ITEMS first_library second_library first_hidden_library second_h
   if(name MATCHES hidden)
     set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden
                                              VISIBILITY_INLINES_HIDDEN ON)
+    target_link_libraries(${name} PRIVATE cuferry_development)
+  else()
+    target_link_libraries(${name} PRIVATE cuferry::cuferry cuferry_warnings)
   endif()
   target_compile_definitions(${name} PRIVATE LIBRARY=${name})
   # Without inlining, every function is a symbol that the dynamic linker could bind elsewhere.
   target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE cuferry_development)
   target_link_libraries(model_tests PRIVATE ${name})
 endforeach()
 
@@ -105,7 +107,8 @@ function(cuferry_add_misuse_test macro message)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
   set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
   list(TRANSFORM toolkit PREPEND -I)
-  cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro} ${toolkit}
+  cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro}
+                   -DCUFERRY_SEPARATE_COMPILATION ${toolkit}
                    -I${PROJECT_SOURCE_DIR}/include
                    ${CMAKE_CURRENT_SOURCE_DIR}/must_not_compile.cpp)
   set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "cuferry: ${message}")

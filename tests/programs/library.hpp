@@ -15,7 +15,8 @@ struct __attribute__((visibility("default"))) library {
 };
 
 extern "C" {
-// Two export their inline functions, and two have hidden visibility.
+// Two are header-only and export their inline functions. Two have the compiled mode and hidden
+// visibility.
 __attribute__((visibility("default"))) extern const library first_library, second_library,
     first_hidden_library, second_hidden_library;
 }

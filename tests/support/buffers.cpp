@@ -1,5 +1,6 @@
 #include "buffers.hpp"
 
+#include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/memcpy.hpp>
 
 #include <sys/mman.h>
@@ -118,6 +119,15 @@ std::size_t peak_growth_during(const std::function<void()>& action) {
 }
 
 std::size_t available_bytes() { return read_kib("/proc/meminfo", "MemAvailable:"); }
+
+bool is_pinned(const void* data, std::size_t bytes) {
+  return cuferry::detail::inspect(data, bytes).kind == cuferry::detail::memory_kind::pinned;
+}
+
+bool is_on_device(const void* data) {
+  const auto kind = cuferry::detail::inspect(data, 1).kind;
+  return kind == cuferry::detail::memory_kind::device || kind == cuferry::detail::memory_kind::managed;
+}
 
 void load_default_kernels() {
   const buffer device(memory::device, 1);

@@ -80,6 +80,12 @@ std::size_t peak_growth_during(const std::function<void()>& action);
 /// What the system could give without swapping.
 std::size_t available_bytes();
 
+/// Whether one registration covers the range.
+bool is_pinned(const void* data, std::size_t bytes);
+
+/// Whether it is device or managed memory.
+bool is_on_device(const void* data);
+
 /// Loads the kernels into the current device's default engine, without pinning its memory.
 void load_default_kernels();
 

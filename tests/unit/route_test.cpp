@@ -39,9 +39,9 @@ bool is_sound(const kernel_copy& copy, direction way) {
 TEST_CASE("only copies between pageable and device memory are staged") {
   CHECK(path_of(kind::device, kind::pageable, 1, false) == copy_method::staged);
   CHECK(path_of(kind::pageable, kind::device, mib, true) == copy_method::staged);
-  CHECK(path_of(kind::device, kind::pageable, kib, true) == copy_method::driver_after_stream);
-  CHECK(path_of(kind::device, kind::pageable, mib, true, true) == copy_method::driver_after_stream);
-  CHECK(path_of(kind::pinned, kind::pageable, mib, false) == copy_method::driver_after_stream);
+  CHECK(path_of(kind::device, kind::pageable, kib, true) == copy_method::driver);
+  CHECK(path_of(kind::device, kind::pageable, mib, true, true) == copy_method::driver);
+  CHECK(path_of(kind::pinned, kind::pageable, mib, false) == copy_method::driver);
   CHECK(path_of(kind::device, kind::pinned, mib, false) == copy_method::direct);
 }
 

@@ -47,7 +47,7 @@ TEST_CASE("a staged piece has its device side's alignment on the wire") {
   piece_list list({{memory_kind::device, reach::kernel}, {memory_kind::pageable, reach::kernel}});
   for (const auto& [device, bytes] :
        {std::pair<std::size_t, std::size_t>{1003, 10}, {1013, 20}, {5001, 7}}) {
-    list.add({pointer_to(device), nullptr, bytes});
+    list.add({pointer_to(device), nullptr, bytes}, 1000);
   }
   std::vector<std::size_t> starts;
   list.for_each_part(0, list.wire_bytes(), [&](const byte_copy&, std::size_t at, const byte_copy*) {
@@ -56,6 +56,11 @@ TEST_CASE("a staged piece has its device side's alignment on the wire") {
   CHECK(starts == std::vector<std::size_t>{11, 21, 41});
   CHECK(list.runs() == 2);
   CHECK(list.bytes() == 37);
+
+  // A neighbour in another mapping is kept apart.
+  list.add({pointer_to(5008), nullptr, 1}, 5008);
+  CHECK(list.wire_bytes() == 48 + 16 + 1);
+  CHECK(list.runs() == 3);
 }
 
 TEST_CASE("the readable mappings hold the stack, and not a reservation") {

@@ -21,7 +21,6 @@
 #include <vector>
 
 #include "dlpack.hpp"
-#include "strided_bytes.hpp"
 
 namespace binding {
 namespace {
@@ -73,9 +72,16 @@ void wait(address stream) {
 
 void copy(address src, const sizes& src_strides, address dst, const sizes& dst_strides,
           const sizes& extents, address stream) {
+  std::vector<cuferry_dimension> dimensions;
+  dimensions.reserve(extents.size());
+  for (std::size_t r = 0; r < extents.size(); ++r) {
+    dimensions.push_back({extents[r], dst_strides.at(r), src_strides.at(r)});
+  }
   // A framework would load a kernel of its own for such a copy.
-  cuferry::copy(strided_bytes(pointer(src), extents, src_strides),
-                strided_bytes(pointer(dst), extents, dst_strides), on(stream).load_kernels());
+  cuferry_options options = on(stream).load_kernels().options();
+  options.call_name = "copy";
+  cuferry::throw_on_error(cuferry_copy_strided(pointer(dst), pointer(src), 1, dimensions.data(),
+                                               dimensions.size(), &options, nullptr));
 }
 
 void copy_batch(const piece_list& pieces, bool from_host, bool to_host, address stream) {

@@ -1,15 +1,18 @@
 #pragma once
 
-#include <cuferry/detail/os/warm_pages.hpp>
-#include <cuferry/error.hpp>
+#include <cuferry/detail/front/handle.hpp>
+#include <cuferry/status.hpp>
 #include <cuferry/traits.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 CUFERRY_NAMESPACE_BEGIN
+
+namespace detail {
+struct CUFERRY_PER_BINARY host_array_maker;
+}  // namespace detail
 
 /// An array in ordinary host memory whose elements start with no particular value. Move-only.
 ///
@@ -26,11 +29,19 @@ class host_array {
   host_array() = default;
 
   /// @throws error if the memory can't be had.
-  CUFERRY_PER_BINARY explicit host_array(std::size_t count) : elements_(allocate(count)) {}
+  CUFERRY_PER_BINARY explicit host_array(std::size_t count) {
+    if (count > PTRDIFF_MAX / sizeof(T)) {
+      detail::reject("host_array", detail::text("%zu elements exceed the address space", count));
+    }
+    cuferry_host_buffer* made = nullptr;
+    void* memory = nullptr;
+    throw_on_error(cuferry_host_buffer_create(count * sizeof(T), alignof(T), &made, &memory));
+    memory_ = {made, cuferry_host_buffer_release, memory, count * sizeof(T)};
+  }
 
-  [[nodiscard]] T* data() { return elements_.get(); }
-  [[nodiscard]] const T* data() const { return elements_.get(); }
-  [[nodiscard]] std::size_t size() const { return elements_ ? elements_.get_deleter().count : 0; }
+  [[nodiscard]] T* data() { return static_cast<T*>(memory_.data()); }
+  [[nodiscard]] const T* data() const { return static_cast<const T*>(memory_.data()); }
+  [[nodiscard]] std::size_t size() const { return memory_.size() / sizeof(T); }
   [[nodiscard]] bool empty() const { return size() == 0; }
 
   [[nodiscard]] T* begin() { return data(); }
@@ -42,31 +53,9 @@ class host_array {
   const T& operator[](std::size_t index) const { return data()[index]; }
 
  private:
-  struct release {
-    std::size_t count;
-    detail::warm_pages::block pages;  ///< Null for a small array, which is on the heap.
+  friend detail::host_array_maker;
 
-    void operator()(T* elements) {
-      if (!pages) std::allocator<T>().deallocate(elements, count);
-      pages.reset();
-    }
-  };
-
-  CUFERRY_PER_BINARY static std::unique_ptr<T, release> allocate(std::size_t count) {
-    if (count > PTRDIFF_MAX / sizeof(T)) {
-      detail::reject("host_array", detail::text("%zu elements exceed the address space", count));
-    }
-    if (count == 0) return {};
-    return detail::with_errors_only("host_array", [&]() -> std::unique_ptr<T, release> {
-      const std::size_t bytes = count * sizeof(T);
-      if (bytes < detail::huge_page) return {std::allocator<T>().allocate(count), {count, {}}};
-      auto pages = detail::warm_pages::take(bytes, true);
-      auto* const elements = reinterpret_cast<T*>(pages.get());
-      return {elements, {count, std::move(pages)}};
-    });
-  }
-
-  std::unique_ptr<T, release> elements_;
+  detail::owned_memory<cuferry_host_buffer> memory_;
 };
 
 CUFERRY_NAMESPACE_END

@@ -31,7 +31,8 @@ struct pinned_source {
   /// A default stream is what a container gets if none is named, so it says nothing about where the
   /// elements are used.
   pinned_source(const pinned_pool& from, cudaStream_t order)
-      : pool(from), stream(is_default_stream(order) ? nullptr : order) {}
+      : pool(from),
+        stream(order == cudaStreamLegacy || order == cudaStreamPerThread ? nullptr : order) {}
 
   /// Never null, as a memory resource's result must not be.
   [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment) const {
@@ -42,7 +43,10 @@ struct pinned_source {
     }
   }
 
-  void deallocate(void* data) const { pool.deallocate_after(data, stream); }
+  CUFERRY_PER_BINARY void deallocate(void* data) const {
+    throw_on_error(stream != nullptr ? cuferry_pinned_pool_free_async(pool.handle(), data, stream)
+                                     : cuferry_pinned_pool_free_after_all(pool.handle(), data));
+  }
 
   [[nodiscard]] bool equals(const pinned_source& other) const {
     return pool == other.pool && stream == other.stream;

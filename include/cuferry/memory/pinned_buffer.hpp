@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/config.hpp>
-#include <cuferry/detail/os/process.hpp>
-#include <cuferry/detail/pinned/region.hpp>
+#include <cuferry/detail/front/handle.hpp>
+#include <cuferry/status.hpp>
 
 #include <cstddef>
 
@@ -17,20 +17,19 @@ class pinned_buffer {
   pinned_buffer() = default;
 
   /// @throws error if there is no device, or the memory can't be had or pinned.
-  explicit pinned_buffer(std::size_t bytes, int device = current_device) {
-    if (bytes == 0) return;
-    detail::with_errors_only("pinned_buffer", [&] {
-      const auto owner = detail::context::of_device(device);
-      region_ = {new detail::pinned_region(owner, bytes, detail::all_of_block), {}};
-    });
+  CUFERRY_PER_BINARY explicit pinned_buffer(std::size_t bytes, int device = current_device) {
+    cuferry_pinned_buffer* made = nullptr;
+    void* memory = nullptr;
+    throw_on_error(cuferry_pinned_buffer_create(bytes, device, &made, &memory));
+    memory_ = {made, cuferry_pinned_buffer_release, memory, bytes};
   }
 
-  [[nodiscard]] void* data() { return region_ ? region_->data() : nullptr; }
-  [[nodiscard]] const void* data() const { return region_ ? region_->data() : nullptr; }
-  [[nodiscard]] std::size_t size() const { return region_ ? region_->size() : 0; }
+  [[nodiscard]] void* data() { return memory_.data(); }
+  [[nodiscard]] const void* data() const { return memory_.data(); }
+  [[nodiscard]] std::size_t size() const { return memory_.size(); }
 
  private:
-  detail::live_ptr<detail::pinned_region> region_;
+  detail::owned_memory<cuferry_pinned_buffer> memory_;
 };
 
 CUFERRY_NAMESPACE_END

@@ -2,7 +2,7 @@
 
 #include <cuferry/config.hpp>
 #include <cuferry/detail/front/range.hpp>
-#include <cuferry/detail/pinned/registration.hpp>
+#include <cuferry/status.hpp>
 
 #include <cstddef>
 #include <memory>
@@ -22,11 +22,11 @@ class scoped_pin {
   /// Zero bytes is a no-op, and so is any pin once the process is exiting.
   /// @throws error if it is not host memory, there is no such device, or the system refuses.
   CUFERRY_PER_BINARY scoped_pin(const void* data, std::size_t bytes, int device = current_device) {
-    if (bytes == 0 || detail::process::phase() == detail::process_phase::exiting) return;
-    held_ = detail::with_errors_only("scoped_pin", [&] {
-      return detail::registration::cover("scoped_pin", data, bytes, device);
-    });
-    whole_ = held_ || detail::inspect(data, bytes).kind == detail::memory_kind::pinned;
+    cuferry_pin* made = nullptr;
+    int whole = 0;
+    throw_on_error(cuferry_pin_create(data, bytes, device, &made, &whole));
+    held_ = {made, cuferry_pin_release};
+    whole_ = whole != 0;
   }
 
   template <class Range, class = detail::pointee_t<Range>>
@@ -51,7 +51,7 @@ class scoped_pin {
   [[nodiscard]] bool pinned() const { return whole_; }
 
  private:
-  std::shared_ptr<const detail::registration> held_;
+  std::unique_ptr<cuferry_pin, void (*)(cuferry_pin*)> held_{nullptr, nullptr};
   bool whole_ = false;
 };
 

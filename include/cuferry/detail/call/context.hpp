@@ -1,36 +1,32 @@
 #pragma once
 
 #include <cuferry/detail/call/options.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/engine/default_engines.hpp>
 #include <cuferry/detail/kernels/table.hpp>
 #include <cuferry/detail/pinned/region.hpp>
 #include <cuferry/detail/routing/route.hpp>
-#include <cuferry/error.hpp>
 
 #include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-/// Where one call runs. While it lives, that context is current.
+/// The CUDA context, engine and capture state of one call. While it lives, that context is current.
 class call_context {
  public:
-  /// `touched` holds the devices of the call's memory, as far as they are known yet. If it
-  /// `stays_local`, the driver can't simply do the work from another GPU's stream than the first
-  /// one's.
-  CUFERRY_PER_BINARY call_context(const char* name, const call_options& policy, mode call_mode,
-                                  const device_set& touched, bool stays_local)
-      : call(name),
-        options(policy),
-        wait(call_mode),
+  /// `touched` holds the devices of the call's memory, as far as they are known yet. A call on a
+  /// default stream runs on the current device, unless it `needs_own_device`: pageable memory can
+  /// be staged only from a stream of the device that holds the other side.
+  call_context(const call_options& asked, const device_set& touched, bool needs_own_device)
+      : options(asked),
         devices(touched),
         kernels(registered_kernels()),
-        home(choose_context(touched.first(), stays_local)),
+        home(choose_context(touched.first(), needs_own_device)),
         scope(home),
         engine(options.engine ? checked_engine() : default_engines::instance().of(home)),
         capturing(is_capturing(options.stream)) {
@@ -42,11 +38,11 @@ class call_context {
         cudaErrorStreamCaptureUnsupported, cuda_category(),
         text("cuferry::%s: a graph can hold only an _async copy, and only of pinned or device"
              " memory; a conversion needs its kernel too",
-             call));
+             options.name));
   }
 
   [[nodiscard]] copy_facts facts_of(memory_kind dst, memory_kind src, std::size_t bytes) const {
-    return {dst, src, bytes, wait == mode::blocking, options.wanted, options.urgency};
+    return {dst, src, bytes, options.mode == call_mode::blocking, options.wanted, options.urgency};
   }
 
   /// Whether GPU memory is one allocation on the stream's device. Otherwise chunks and kernels
@@ -88,13 +84,11 @@ class call_context {
   /// For a call that wants kernels whatever they save. A blocking one needs a free SM for that.
   cudaError_t load_kernels() const {  // NOLINT(modernize-use-nodiscard): a call may do without
     if (kernels == nullptr || engine->kernels.loaded(kernels)) return cudaSuccess;
-    return wait == mode::async ? engine->kernels.load(*kernels)
-                               : engine->kernels.try_load(*kernels);
+    return options.mode == call_mode::async ? engine->kernels.load(*kernels)
+                                            : engine->kernels.try_load(*kernels);
   }
 
-  const char* const call;
   const call_options& options;
-  const mode wait;
   const device_set devices;
   const kernel_table* kernels;    ///< Null if there are none, or the call has given up on them.
   std::optional<context> detour;  ///< The caller's context, where that is not `home`.
@@ -104,29 +98,30 @@ class call_context {
   const bool capturing;
 
  private:
-  context choose_context(int device, bool stays_local) {
+  context choose_context(int device, bool needs_own_device) {
     if (!is_default_stream(options.stream)) return context_of(options.stream);
     const auto current = context::current();
     if (!current) {
       // Not the runtime's choice of device 0, on which it would start a context.
       return device < 0 && options.engine ? options.engine->owner : context::of_device(device);
     }
-    if (device < 0 || !stays_local || device == current_context_device()) return *current;
+    if (device < 0 || !needs_own_device || device == current_context_device()) return *current;
     detour = current;
     return context::of_device(device);
   }
 
   [[nodiscard]] std::shared_ptr<engine_state> checked_engine() const {
-    if (options.engine->owner.id == home.id) return options.engine;
-    if (options.engine->owner.id == resource_owner_of(home).id) return options.engine;
+    if (options.engine->owner.id == home.id) return options.engine->shared_from_this();
+    if (options.engine->owner.id == resource_owner_of(home).id)
+      return options.engine->shared_from_this();
     if (!options.engine->owner.alive()) throw options.engine->reset_error();
-    reject(call, text("the engine serves device %d, but the stream belongs elsewhere",
-                      options.engine->device));
+    reject(options.name, text("the engine serves device %d, but the stream belongs elsewhere",
+                              options.engine->device));
   }
 
   void require_kernels() const {
     if (kernels == nullptr) {
-      reject(call,
+      reject(options.name,
              "route::kernel needs the copy kernels; include <cuferry/cuferry.cuh> in a .cu file");
     }
     const cudaError_t status = load_kernels();
@@ -151,5 +146,4 @@ inline bool has_pageable(const memory_info& dst, const memory_info& src) {
   return dst.kind == memory_kind::pageable || src.kind == memory_kind::pageable;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -6,25 +6,25 @@
 
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Each GPU has default streams of its own. This orders a call on one in that stream of every other
 /// GPU that it touches, and of the caller's current one. It never waits.
 class default_stream_links {
  public:
-  CUFERRY_PER_BINARY explicit default_stream_links(const call_context& where) : where_(where) {
-    if (where.detour && !link(*where.detour)) where.refuse_capture();
-    follow(where.devices);
+  explicit default_stream_links(const call_context& call) : call_(call) {
+    if (call.detour && !link(*call.detour)) call.refuse_capture();
+    follow(call.devices);
   }
 
   /// Has the call's stream wait for the work that is on those devices' default streams now.
-  CUFERRY_PER_BINARY void follow(const device_set& devices) {
+  void follow(const device_set& devices) {
     // A graph can't depend on work outside it, and a step's call has done this already.
-    if (!is_default_stream(where_.options.stream) || where_.capturing || where_.wait == mode::step)
+    if (!is_default_stream(call_.options.stream) || call_.capturing ||
+        call_.options.mode == call_mode::step)
       return;
     for (int device = 0; device < driver().device_count; ++device) {
-      if (device == where_.engine->device || !devices.contains(device) ||
+      if (device == call_.engine->device || !devices.contains(device) ||
           followed_.contains(device)) {
         continue;
       }
@@ -36,8 +36,8 @@ class default_stream_links {
   /// Has all the streams that it follows wait for what the call has enqueued.
   void lead() const {
     if (others_.empty()) return;
-    const auto done = where_.engine->events.take();
-    record(done, where_.options.stream);
+    const auto done = call_.engine->events.take();
+    record(done, call_.options.stream);
     for (const context& other : others_) {
       const context_scope scope(other);
       wait_for(done);
@@ -46,14 +46,14 @@ class default_stream_links {
 
  private:
   /// Returns false instead if the stream is being captured there.
-  CUFERRY_PER_BINARY bool link(const context& other) {
+  bool link(const context& other) {
     const auto engine = default_engines::instance().of(other);
     event_pool::event reached;
     {
       const context_scope scope(other);
-      if (is_capturing(where_.options.stream)) return false;
+      if (is_capturing(call_.options.stream)) return false;
       reached = engine->events.take();
-      record(reached, where_.options.stream);
+      record(reached, call_.options.stream);
     }
     wait_for(reached);
     others_.push_back(other);
@@ -62,14 +62,13 @@ class default_stream_links {
 
   /// The wait is for the event as it is now, so the event may be reused at once.
   void wait_for(const event_pool::event& event) const {
-    check(driver().stream_wait_event(where_.options.stream, event.get(), 0),
+    check(driver().stream_wait_event(call_.options.stream, event.get(), 0),
           "ordering two GPUs' streams");
   }
 
-  const call_context& where_;
+  const call_context& call_;
   device_set followed_;
   std::vector<context> others_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

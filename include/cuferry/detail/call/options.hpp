@@ -1,36 +1,35 @@
 #pragma once
 
+#include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/route.hpp>
 
 #include <cuda.h>
 
-#include <memory>
-
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 class engine_state;
 
-/// What a `policy` holds.
+enum class call_mode {
+  blocking,
+  async,
+  /// One step of a blocking call that has waited for its stream. It gives a `completion` as an
+  /// `_async` call does, but like a blocking call it must never depend on a free SM.
+  step,
+};
+
+/// What the caller has asked for, apart from the memory to copy.
 struct call_options {
-  CUstream stream = CU_STREAM_LEGACY;    ///< Never null.
-  std::shared_ptr<engine_state> engine;  ///< Null for the default engine.
+  const char* name = "";  ///< Of the public call, for error messages.
+  call_mode mode = call_mode::blocking;
+  CUstream stream = CU_STREAM_LEGACY;  ///< Never null.
+  /// Null for the default engine. The caller keeps it alive during the call.
+  engine_state* engine = nullptr;
   route wanted = route::automatic;
   priority urgency = priority::normal;
   bool huge_pages = false;
   bool timed = false;
   bool read_now = false;
   bool load_kernels = false;
-  const char* label = nullptr;
 };
 
-enum class mode {
-  blocking,
-  async,
-  /// One step of a blocking call that has waited for its stream. It gives a handle, but must never
-  /// depend on a free SM.
-  step,
-};
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline constexpr std::size_t kib = 1024;
 inline constexpr std::size_t mib = 1024 * kib;
@@ -25,6 +24,13 @@ constexpr std::size_t floor_power_of_two(std::size_t value) {
   std::size_t power = 1;
   while (power <= value / 2) power *= 2;
   return power;
+}
+
+/// Adds `count * size` to `total`, and tells whether that can still be addressed.
+inline bool add_within_reach(std::size_t& total, std::size_t count, std::size_t size) {
+  std::size_t product = 0;
+  return !__builtin_mul_overflow(count, size, &product) &&
+         !__builtin_add_overflow(total, product, &total) && total <= PTRDIFF_MAX;
 }
 
 inline CUFERRY_HOST_DEVICE std::uintptr_t address_of(const void* pointer) {
@@ -48,5 +54,4 @@ struct address_range {
   }
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

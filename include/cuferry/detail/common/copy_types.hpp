@@ -1,14 +1,16 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/types.h>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Host memory counts as pinned only if one registration covers all of it.
 enum class memory_kind { pageable, pinned, device, managed };
+
+enum class priority { background = -1, normal, urgent };
 
 enum class direction { upload, download };
 
@@ -45,12 +47,6 @@ constexpr bool dma_takes_pitches(std::size_t width, std::size_t one, std::size_t
   return width <= one && width <= other && (one | other) >> 31 == 0;
 }
 
-/// One axis of a strided copy. The strides are in bytes.
-struct dimension {
-  std::size_t extent;
-  std::size_t dst_stride;
-  std::size_t src_stride;
-};
+using dimension = cuferry_dimension;
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

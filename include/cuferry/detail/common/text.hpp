@@ -1,14 +1,13 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstdarg>
 #include <cstddef>
 #include <cstdio>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What `printf` would print. Joining strings instead takes every caller much longer to compile.
 // NOLINTNEXTLINE(modernize-avoid-variadic-functions)
@@ -25,5 +24,4 @@ CUFERRY_COLD __attribute__((format(printf, 1, 2))) inline std::string text(const
   return result;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

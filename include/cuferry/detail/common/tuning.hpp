@@ -7,8 +7,8 @@
 #include <chrono>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail::tuning {
+CUFERRY_DETAIL_BEGIN
+namespace tuning {
 
 /// A smaller blocking copy is done by the driver before a sleeping worker could join in.
 inline constexpr std::size_t min_staged_upload = 512 * kib;
@@ -106,6 +106,9 @@ inline constexpr std::size_t max_demoted_ring = 32 * mib;
 inline constexpr std::size_t min_keeping_threads = 4;
 inline constexpr std::size_t min_keeping_upload = 128 * mib;
 inline constexpr std::size_t kept_ring = 32 * mib;
+
+/// An engine pins its staging memory in blocks of this size.
+inline constexpr std::size_t staging_block = 16 * mib;
 
 /// A ring takes at most one part in `ring_share` of the free staging memory, so that rings get
 /// smaller as more streams are busy.
@@ -247,5 +250,5 @@ inline constexpr std::chrono::microseconds caller_spin{2000};
 /// A waiting caller leaves the driver alone for this long before it asks about faults.
 inline constexpr std::chrono::microseconds fault_check_delay{200};
 
-}  // namespace detail::tuning
-CUFERRY_NAMESPACE_END
+}  // namespace tuning
+CUFERRY_DETAIL_END

@@ -6,8 +6,7 @@
 
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline constexpr std::size_t conversion_block = 64;
 
@@ -69,5 +68,4 @@ void convert_on_host(std::byte* dst, const std::byte* src, std::size_t count) {
   convert_portably<To, From>(dst, src, count);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

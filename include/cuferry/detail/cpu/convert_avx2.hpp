@@ -18,8 +18,8 @@
 #define CUFERRY_AVX2 __attribute__((target("avx2,f16c")))
 
 // NOLINTBEGIN(portability-simd-intrinsics)
-CUFERRY_NAMESPACE_BEGIN
-namespace detail::avx2 {
+CUFERRY_DETAIL_BEGIN
+namespace avx2 {
 
 struct doubles {
   __m256d low;
@@ -182,8 +182,8 @@ CUFERRY_AVX2 void convert_eight(std::byte* dst, const std::byte* src) {
   }
 }
 
-}  // namespace detail::avx2
-CUFERRY_NAMESPACE_END
+}  // namespace avx2
+CUFERRY_DETAIL_END
 // NOLINTEND(portability-simd-intrinsics)
 
 #endif

@@ -12,8 +12,7 @@
 #include <cstddef>
 #include <cstring>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 #ifdef __x86_64__
 
@@ -125,5 +124,4 @@ void produce_lines(caching mode, std::byte* dst, std::size_t bytes, const Produc
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

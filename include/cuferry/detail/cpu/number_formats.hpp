@@ -5,7 +5,7 @@
 // They work on bits, and use floating-point instructions only where those are exact. So no rounding
 // mode, flush-to-zero setting or fast-math flag changes a result.
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -15,8 +15,7 @@
 struct __half;         // NOLINT: CUDA's name
 struct __nv_bfloat16;  // NOLINT: CUDA's name
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 template <class Bits, unsigned Exponent, unsigned Fraction>
 struct float_format {
@@ -242,5 +241,4 @@ CUFERRY_HOST_DEVICE void convert_element(std::byte* dst, const std::byte* src, s
   std::memcpy(dst + index * sizeof after, &after, sizeof after);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -9,8 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// From this width, a row has enough whole lines for `copy_lines`.
 inline constexpr std::size_t min_line_copy = 256;
@@ -65,5 +64,4 @@ inline void copy_rows(caching mode, const row_copy& rows) {
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -6,8 +6,7 @@
 #include <memory>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Names a CUDA context. `cudaDeviceReset` keeps the handle but changes the id.
 struct context {
@@ -116,5 +115,4 @@ void clean_up_in(const context& owner, const Cleanup& cleanup) noexcept {
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -7,8 +7,7 @@
 #include <bitset>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline CUdevice current_context_device() {
   CUdevice device = 0;
@@ -95,5 +94,4 @@ inline bool shares_host_memory(CUdevice device) {
              0;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

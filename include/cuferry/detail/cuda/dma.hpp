@@ -9,8 +9,7 @@
 #include <array>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline void check_copy(CUresult status, const byte_copy& copy) {
   if (status == CUDA_SUCCESS) return;
@@ -72,5 +71,4 @@ inline constexpr std::size_t max_batch_call = 512;
 #endif
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

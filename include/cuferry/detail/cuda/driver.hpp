@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cuferry/cuda_category.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/os/process.hpp>
-#include <cuferry/error.hpp>
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -15,8 +14,7 @@
 #include <cstddef>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Takes a `CUresult` or a `cudaError_t`, which give one number to one failure.
 CUFERRY_COLD inline error cuda_error(int status, const std::string& doing) {
@@ -130,7 +128,7 @@ struct driver_api {
   int device_count = 0;
 };
 
-CUFERRY_PER_BINARY CUFERRY_COLD inline driver_api load_driver() {
+CUFERRY_COLD inline driver_api load_driver() {
   // This starts the runtime and the driver, so that their exit handlers run after ours.
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
@@ -152,19 +150,18 @@ CUFERRY_PER_BINARY CUFERRY_COLD inline driver_api load_driver() {
   return loaded;
 }
 
-CUFERRY_PER_BINARY CUFERRY_COLD inline const driver_api* start_driver() {
+CUFERRY_COLD inline const driver_api* start_driver() {
   process::watch_forks();
   static const driver_api api = load_driver();
   return &api;
 }
 
 /// @throws error if there is no driver or device, or this is a forked child.
-CUFERRY_PER_BINARY CUFERRY_OUT_OF_LINE inline const driver_api& driver() {
+CUFERRY_OUT_OF_LINE inline const driver_api& driver() {
   process::refuse_forked_child();
   static std::atomic<const driver_api*> api{nullptr};
   if (api == nullptr) api = start_driver();
   return *api;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

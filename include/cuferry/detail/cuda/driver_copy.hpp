@@ -11,8 +11,7 @@
 #include <algorithm>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Waits for all that the stream's next copy would follow. Unlike a sync, it naps if that takes
 /// long.
@@ -92,5 +91,4 @@ inline void enqueue_driver_copy(const row_copy& rows, CUstream stream) {
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

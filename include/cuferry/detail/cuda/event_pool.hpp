@@ -8,8 +8,7 @@
 #include <mutex>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Recycles a context's events, because destroying one can block. It must outlive those it lent.
 class event_pool {
@@ -83,5 +82,4 @@ void record(const Event& event, CUstream stream) {
 /// Whether the work before the event has finished or failed.
 inline bool is_over(CUevent event) { return driver().event_query(event) != CUDA_ERROR_NOT_READY; }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

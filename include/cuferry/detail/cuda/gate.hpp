@@ -5,8 +5,7 @@
 #include <array>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A stream's writes to and waits on host flags between two copies. As one batch they take a single
 /// entry of the stream's queue, and less time than apart.
@@ -40,5 +39,4 @@ class gate {
   unsigned count_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -6,7 +6,7 @@
 // either would break the programs that use the other. Every binary that uses NVTX 3 has its own
 // copy of the tables below, so profilers expect many copies, and their layout is fixed.
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <dlfcn.h>
 
@@ -20,8 +20,8 @@
 extern "C" int (*InitializeInjectionNvtx2_fnptr)(const void* (*)(std::uint32_t))
     __attribute__((weak, visibility("hidden")));
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail::nvtx {
+CUFERRY_DETAIL_BEGIN
+namespace nvtx {
 
 inline constexpr std::uint16_t version = 3;
 
@@ -50,15 +50,14 @@ struct function_module {
 };
 
 /// Indexed by `NvtxCallbackModule`.
-CUFERRY_PER_BINARY inline std::array<function_module, 7>& modules() {
+inline std::array<function_module, 7>& modules() {
   static std::array<function_module, 7> all{};
   return all;
 }
 
 /// `NvtxExportTableCallbacks::GetModuleFunctionTable`. It serves every module, although cuferry
 /// calls into only one, because a profiler may give up if any is missing.
-CUFERRY_PER_BINARY inline int get_function_table(unsigned module, function*** table,
-                                                 unsigned* size) {
+inline int get_function_table(unsigned module, function*** table, unsigned* size) {
   constexpr std::array<unsigned, 7> sizes{0, 16, 9, 15, 7, 16, 7};
   if (module == 0 || module >= sizes.size()) return 0;
   function_module& asked = modules()[module];
@@ -70,7 +69,7 @@ CUFERRY_PER_BINARY inline int get_function_table(unsigned module, function*** ta
 }
 
 /// What a profiler's entry point is given. `id` is an `NvtxExportTableID`.
-CUFERRY_PER_BINARY inline const void* get_export_table(std::uint32_t id) {
+inline const void* get_export_table(std::uint32_t id) {
   static constexpr struct {
     std::size_t size;
     int (*get_table)(unsigned, function***, unsigned*);
@@ -100,7 +99,7 @@ CUFERRY_COLD inline entry_point find_profiler(const entry_point* linked_in) {
 }
 
 /// Attaches the profiler, if there is one, and creates a domain in it. Each binary calls this once.
-CUFERRY_PER_BINARY CUFERRY_COLD inline profiler attach_profiler(const char* domain) {
+CUFERRY_COLD inline profiler attach_profiler(const char* domain) {
   const entry_point attach = find_profiler(&InitializeInjectionNvtx2_fnptr);
   if (attach == nullptr || attach(get_export_table) == 0) return {};
 
@@ -114,5 +113,5 @@ CUFERRY_PER_BINARY CUFERRY_COLD inline profiler attach_profiler(const char* doma
           reinterpret_cast<decltype(profiler::pop)>(pop)};
 }
 
-}  // namespace detail::nvtx
-CUFERRY_NAMESPACE_END
+}  // namespace nvtx
+CUFERRY_DETAIL_END

@@ -9,8 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What CUDA knows about a range of memory.
 struct memory_info {
@@ -151,5 +150,17 @@ inline bool is_virtual(const memory_info& side) {
          !has_attribute(side.data, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+/// Whether a range that CUDA knows runs past its allocation. The driver would refuse a copy of the
+/// whole range, but parts of it could run on unnoticed into a neighbour.
+inline bool overruns_allocation(const memory_info& side) {
+  return !side.whole() && side.kind != memory_kind::pageable &&
+         !(is_virtual(side) && is_accessible(side, access_right::none));
+}
+
+[[noreturn]] inline void reject_overrun(const char* call, const std::string& name,
+                                        const memory_info& side) {
+  reject(call, text("the %s has %zu bytes, but its allocation ends after %zu", name.c_str(),
+                    side.bytes, side.extent));
+}
+
+CUFERRY_DETAIL_END

@@ -8,8 +8,7 @@
 #include <cstddef>
 #include <memory>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 struct free_scratch {
   context owner;
@@ -49,5 +48,4 @@ inline private_stream create_private_stream(const context& owner) {
   return {stream, {owner}};
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -7,8 +7,7 @@
 #include <mutex>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A context's events that take timestamps. It must outlive them.
 class device_clock {
@@ -74,5 +73,4 @@ class stopwatch {
   event_pool::event end_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

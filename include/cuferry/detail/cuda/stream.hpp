@@ -2,8 +2,7 @@
 
 #include <cuferry/detail/cuda/context.hpp>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// These two handles mean the default stream of whichever context is current.
 inline bool is_default_stream(CUstream stream) {
@@ -69,5 +68,4 @@ inline void check_for_fault(CUstream stream) {
   if (status != CUDA_ERROR_NOT_READY) check(status, "waiting for a stream");
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

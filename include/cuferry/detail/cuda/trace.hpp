@@ -2,21 +2,19 @@
 
 // Ranges for Nsight, in the NVTX domain "cuferry".
 
+#include <cuferry/detail/common/macros.hpp>
 #include <cuferry/detail/cuda/nvtx_profiler.hpp>
-#include <cuferry/version.hpp>
 
 #include <array>
 #include <cstdio>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A range on the calling thread, named as `printf` would. Without a profiler it costs a branch.
 class trace_range {
  public:
   template <class... Values>
-  CUFERRY_PER_BINARY explicit trace_range([[maybe_unused]] const char* format,
-                                          [[maybe_unused]] Values... values) {
+  explicit trace_range([[maybe_unused]] const char* format, [[maybe_unused]] Values... values) {
 #if !defined(CUFERRY_DISABLE_NVTX) && !defined(NVTX_DISABLE)
     const nvtx::profiler& profiler = attached_profiler();
     if (profiler.domain == nullptr) return;
@@ -38,7 +36,7 @@ class trace_range {
   }
 
  private:
-  CUFERRY_PER_BINARY static const nvtx::profiler& attached_profiler() {
+  static const nvtx::profiler& attached_profiler() {
     static const nvtx::profiler profiler = nvtx::attach_profiler("cuferry");
     return profiler;
   }
@@ -46,5 +44,4 @@ class trace_range {
   const nvtx::profiler* shown_in_ = nullptr;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

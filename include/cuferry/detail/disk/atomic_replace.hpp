@@ -18,8 +18,7 @@
 #include <string>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Puts a new file in the place of a path's, all at once or not at all.
 ///
@@ -145,7 +144,7 @@ class replacement {
     throw error(EBUSY, std::generic_category(),
                 text("cuferry::%s: %s is a mount point, so it can't be replaced atomically; mount"
                      " its directory instead, or pass an open descriptor to write it in place",
-                     label_.call, label_.name.c_str()));
+                     label_.call.c_str(), label_.name.c_str()));
   }
 
   file_label label_;
@@ -155,5 +154,4 @@ class replacement {
   std::optional<struct stat> old_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -10,8 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Tells which parts of a file the page cache holds, without reading any. Linux calls all of a file
 /// cached unless the process owns it or could write to it.
@@ -37,5 +36,4 @@ class cache_view {
   mapping pages_;  // Never touched, so a file that shrinks raises no signal.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

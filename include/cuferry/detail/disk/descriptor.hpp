@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/error.hpp>
+#include <cuferry/detail/common/failure.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,8 +11,7 @@
 #include <system_error>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Makes a system call again for as long as a signal interrupts it.
 template <class Call>
@@ -88,12 +87,11 @@ class descriptor {
 
 /// How errors name a call and its file.
 struct file_label {
-  const char* call;
+  std::string call;
   std::string name;
 
   [[nodiscard]] error failure(const std::string& doing, int cause) const {
-    return {cause, std::generic_category(),
-            std::string("cuferry::") + call + ": " + doing + " " + name};
+    return {cause, std::generic_category(), "cuferry::" + call + ": " + doing + " " + name};
   }
 
   [[noreturn]] void fail(const std::string& doing, int cause) const { throw failure(doing, cause); }
@@ -105,5 +103,4 @@ struct file_label {
   }
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

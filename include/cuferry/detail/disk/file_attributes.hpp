@@ -16,8 +16,7 @@
 #include <string>
 #include <string_view>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Linux's limit both on an extended attribute and on the list of a file's attributes.
 inline constexpr std::size_t max_attribute_bytes = 64 * kib;
@@ -78,5 +77,4 @@ inline void inherit_permissions(const file_label& label, int file, const std::st
   if ((now.st_mode & ALLPERMS) != mode) label.check(::fchmod(file, mode) == 0, doing);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

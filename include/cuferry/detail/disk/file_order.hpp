@@ -14,8 +14,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 enum class file_access { load, blocking_save, async_save };
 
@@ -163,5 +162,4 @@ class file_ticket {
   call_list::iterator place_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <sys/stat.h>
 
@@ -10,8 +10,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A set of offsets in a file.
 class file_ranges {
@@ -86,5 +85,4 @@ class file_region {
   file_ranges bytes_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <cstring>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The number that the mount has in `/proc/self/mountinfo`, or -1 if the system doesn't tell.
 inline long mount_id(int file) {
@@ -60,5 +59,4 @@ inline bool locks_reach_every_host(int directory) {
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -18,14 +18,10 @@
 #include <string>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline file_label label_of(const char* call, const file_ref& file) {
-  if (const auto* const path = file.path()) {
-    if (path->native().find('\0') != std::string::npos) reject(call, "the path holds a null byte");
-    return {call, "'" + path->string() + "'"};
-  }
+  if (const auto* const path = file.path()) return {call, "'" + path->string() + "'"};
   std::error_code ignored;
   const auto known = std::filesystem::read_symlink(descriptor::path_of(file.descriptor()), ignored);
   return {call, "descriptor " + std::to_string(file.descriptor()) +
@@ -56,7 +52,7 @@ class open_file {
     if ((granted != O_RDWR && granted != access) || (flags & O_PATH) != 0)
       label.fail(doing(), EBADF);
     if (access == O_WRONLY && (flags & O_APPEND) != 0) {
-      reject(label.call, label.name + " has O_APPEND, which ignores offsets");
+      reject(label.call.c_str(), label.name + " has O_APPEND, which ignores offsets");
     }
     if ((flags & O_DIRECT) == 0) return;
     // What isn't aligned can't go through it.
@@ -198,5 +194,4 @@ class open_file {
   struct stat status_{};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

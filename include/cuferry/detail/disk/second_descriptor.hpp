@@ -14,8 +14,7 @@
 #include <new>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Whether this process holds an `fcntl` record lock on any part of the file.
 inline bool holds_record_lock(int file) noexcept {
@@ -113,5 +112,4 @@ class second_descriptor {
   std::list<descriptor> own_;  // At most one. In a list, so that keeping it allocates nothing.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -21,8 +21,7 @@
 #include <thread>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The hidden name that a save's new file has until it is renamed over its target.
 ///
@@ -231,5 +230,4 @@ class temporary_name {
   descriptor marker_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,92 +1,130 @@
 #pragma once
 
+#include <cuferry/detail/cuda/stopwatch.hpp>
 #include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/engine/state.hpp>
-#include <cuferry/error.hpp>
 #include <cuferry/transfer_report.hpp>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-/// A transfer that a thread of its own sees to its end.
-class errand {
- public:
-  errand() = default;
-  errand(const errand&) = delete;
-  errand& operator=(const errand&) = delete;
-  virtual ~errand() = default;
-
-  virtual bool wait_for(operation::seconds limit) = 0;
-
-  /// These are for one that has ended.
-  [[nodiscard]] virtual std::optional<error> failure() = 0;
-  [[nodiscard]] virtual transfer_report report() = 0;
-};
-
-/// A transfer that may not have ended yet: an operation, or else an errand.
-struct in_flight {
-  explicit in_flight(std::shared_ptr<engine_state> owner) : engine(std::move(owner)) {}
-
-  bool wait_for(operation::seconds limit = operation::seconds::max()) {
-    return rest ? rest->wait_for(limit) : progress.wait_for(limit);
+/// Sums up the parts of a transfer, but for their times.
+struct report_tally {
+  void add(const transfer_report& part) {
+    ++parts;
+    total.bytes += part.bytes;
+    if (part.fell_back != fallback::none) total.fell_back = part.fell_back;
+    if (part.bytes < largest) return;
+    largest = part.bytes;
+    total.via = part.via;
+    total.staged = part.staged;
   }
 
-  /// For one that has ended.
-  [[nodiscard]] std::optional<error> failure() const {
-    if (rest) return rest->failure();
+  transfer_report total;
+  std::size_t parts = 0;
+  std::size_t largest = 0;
+};
+
+/// Follows a transfer that may still be running after its call has returned. One thread at a time
+/// may use it. A `completion_ptr` owns it, and that is the one way in which a transfer ends.
+class completion {
+ public:
+  using seconds = std::chrono::duration<double>;
+
+  completion(const completion&) = delete;
+  completion& operator=(const completion&) = delete;
+  virtual ~completion() = default;
+
+  /// Waits for up to `limit`, and tells whether the transfer has ended, well or not.
+  virtual bool wait_for(seconds limit) = 0;
+
+  /// Waits until the transfer has ended.
+  /// @throws error if it failed.
+  transfer_report finish() {
+    wait_for(seconds::max());
+    owes_outcome = false;
+    if (auto cause = failure()) throw std::move(*cause);
+    return report();
+  }
+
+  /// Hands the transfer over to the engine, if it is of a kind that can run on without an owner.
+  /// Destroying the completion then doesn't wait.
+  virtual void detach() {}
+
+  const std::shared_ptr<engine_state> engine;
+  /// Whether the program holds this transfer and has not been told its outcome. A failure then goes
+  /// to `config::on_error` when the completion is destroyed.
+  bool owes_outcome = false;
+
+ protected:
+  explicit completion(std::shared_ptr<engine_state> owner) : engine(std::move(owner)) {}
+
+ private:
+  friend struct wait_and_delete;
+
+  // These three are for a transfer that has ended.
+  [[nodiscard]] virtual std::optional<error> failure() = 0;
+  [[nodiscard]] virtual transfer_report report() = 0;
+  virtual void tell_engine_of_failure() = 0;
+
+  /// Makes the workers let go of the caller's memory while the process exits, with no CUDA call.
+  virtual void abandon() {}
+};
+
+/// Destroys a completion once nothing touches the transfer's memory any more. In a forked child and
+/// after our exit handler, CUDA and the workers are gone, so it leaks the completion instead.
+struct wait_and_delete {
+  void operator()(completion* ending) const {
+    const process_phase phase = ending->engine->phase();
+    if (phase == process_phase::exiting) ending->abandon();
+    if (phase != process_phase::running) return;
+    const live_ptr<completion> last(ending);
+    ending->wait_for(completion::seconds::max());
+    if (ending->owes_outcome) ending->tell_engine_of_failure();
+  }
+};
+
+/// Null stands for a transfer that has ended well, or was captured into a graph.
+using completion_ptr = std::unique_ptr<completion, wait_and_delete>;
+
+/// The completion of copies that were enqueued on a stream.
+class stream_completion final : public completion {
+ public:
+  stream_completion(std::shared_ptr<engine_state> owner, stream_place place)
+      : completion(std::move(owner)), place_(place) {}
+
+  bool wait_for(seconds limit) override { return progress.wait_for(limit); }
+
+  void detach() override {
+    engine->detached.adopt(std::move(progress), place_);
+    progress = {};
+  }
+
+  operation progress;
+  transfer_report summary;         ///< Everything but the time.
+  std::optional<stopwatch> timer;  ///< Set if the call is timed.
+
+ private:
+  std::optional<error> failure() override {
     return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
-  /// For one that has ended well.
-  [[nodiscard]] transfer_report report() const {
-    if (rest) return rest->report();
-    transfer_report whole = summary;
+  transfer_report report() override {
     if (timer && engine->owner.alive()) {
       timer->wait();
-      if (const auto taken = timer->elapsed()) whole.time = transfer_time(*taken);
+      if (const auto taken = timer->elapsed()) summary.time = transfer_time(*taken);
     }
-    return whole;
+    return summary;
   }
 
-  std::shared_ptr<engine_state> engine;
-  transfer_report summary;  ///< Of the operation, but for its time.
-  std::optional<stopwatch> timer;
-  operation progress;
-  stream_place place;
-  std::shared_ptr<errand> rest;
+  void tell_engine_of_failure() override { engine->detached.finish(progress); }
+  void abandon() override { progress.abandon(); }
+
+  stream_place place_;
 };
 
-/// A transfer that is part of a larger one. Destruction waits for it, and drops its failure.
-class awaited {
- public:
-  awaited() = default;
-  awaited(std::unique_ptr<in_flight> flight) : flight_(flight.release()) {}
-
-  bool ready() { return !flight_ || flight_->progress.poll(); }
-
-  /// Throws if it failed.
-  transfer_report wait() {
-    if (!flight_) return {};
-    flight_->wait_for();
-    const auto ended = std::move(flight_);
-    if (auto failure = ended->failure()) throw std::move(*failure);
-    return ended->report();
-  }
-
- private:
-  struct finish {
-    void operator()(in_flight* flight) const {
-      const live_ptr<in_flight> last(flight);
-      if (process::running()) flight->wait_for();
-    }
-  };
-
-  std::unique_ptr<in_flight, finish> flight_;
-};
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -8,8 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
 /// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
@@ -50,9 +49,8 @@ inline void enqueue_direct_copy(engine_state& engine, const shape& what, const d
   if (is_lone || capturing) {
     move_all();
   } else {
-    stage.drain_on_failure(move_all);
+    drain_on_failure(stage.stream, move_all);
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

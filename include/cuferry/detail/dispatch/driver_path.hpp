@@ -1,7 +1,10 @@
 #pragma once
 
-// Small blocking copies that we can't improve on skip the engine: after a pause, the cache misses
-// of finding that alone would make them measurably slower than the driver's own call.
+// The way of the copies that staging would not speed up: the driver does them itself.
+//
+// Small blocking copies with the default policy take it at once, through the `try_` functions,
+// before any engine is looked up or any plan is made. After a pause, the cache misses of that alone
+// would make them measurably slower than the driver's own call.
 
 #include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/common/tuning.hpp>
@@ -9,8 +12,10 @@
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/engine/default_engines.hpp>
+#include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/pinned/region.hpp>
 #include <cuferry/detail/routing/route.hpp>
+#include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/segment.hpp>
 
@@ -21,16 +26,30 @@
 #include <mutex>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
+
+/// Has the driver copy a shape on a stream that has drained, and waits until it has arrived.
+inline void copy_by_driver(const shape& what, CUstream stream) {
+  drain_on_failure(stream, [&] { what.copy_without_staging(stream); });
+  synchronize(stream);
+}
+
+/// Hands the driver a flat pageable upload. The driver has read all of the source on return, and
+/// the rest follows in stream order.
+inline operation upload_by_driver(engine_state& engine, const shape& what, CUstream stream) {
+  event_pool::event done = engine.events.take();
+  what.copy_without_staging(stream);
+  drain_on_failure(stream, [&] { record(done, stream); });
+  return {engine.owner, std::move(done)};
+}
 
 inline constexpr std::size_t never_staged_bytes =
     std::min(tuning::min_staged_upload, tuning::min_staged_download);
 
 /// Whether the policy and the default engines would do no more with a flat copy of `bytes` than a
 /// plain `cudaMemcpy` does.
-CUFERRY_PER_BINARY inline bool is_plain(const call_options& options, mode wait, std::size_t bytes) {
-  if (wait != mode::blocking || options.engine) return false;
+inline bool is_plain(const call_options& options, std::size_t bytes) {
+  if (options.mode != call_mode::blocking || options.engine != nullptr) return false;
   if (options.wanted == route::kernel || options.urgency != priority::normal) return false;
   return bytes < tuning::min_low_latency_copy || !default_engines::low_latency();
 }
@@ -70,7 +89,7 @@ inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
 
 /// The largest uploads that the driver sends among the stream's commands go faster by DMA from a
 /// pinned copy. But DMA can wait behind bulk, so after a slow one this declines for a while.
-CUFERRY_PER_BINARY inline bool try_bounced_upload(const byte_copy& copy, CUstream stream) {
+inline bool try_bounced_upload(const byte_copy& copy, CUstream stream) {
   using clock = std::chrono::steady_clock;
   struct bounce_buffer {
     std::mutex mutex;
@@ -106,7 +125,7 @@ CUFERRY_PER_BINARY inline bool try_bounced_upload(const byte_copy& copy, CUstrea
   return copied;
 }
 
-CUFERRY_PER_BINARY inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
+inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
   if (involves_other_streams(copy, stream)) return false;
   if (try_bounced_upload(copy, stream)) return true;
   if (stream == CU_STREAM_LEGACY) return try_legacy_copy(copy);
@@ -150,5 +169,4 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
   });
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -9,28 +9,32 @@
 #include <memory>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
+
+/// The size of the slots for `bytes`, up to `most`. A short transfer gets enough of them to
+/// overlap.
+inline std::size_t slot_bytes(std::uint64_t bytes, std::size_t most) {
+  return std::clamp(floor_power_of_two(bytes / tuning::least_slots), tuning::min_slot, most);
+}
 
 /// Equal slots of staging memory, or of ordinary memory if there is none to be had.
 class slot_ring {
  public:
   /// Waits for the stream's earlier work, and then takes up to `wanted` bytes in slots of up to
   /// `size`. They hold at least `least` each.
-  CUFERRY_PER_BINARY slot_ring(const char* call, const call_options& options,
-                               const device_set& devices, std::size_t wanted, std::size_t size,
-                               std::size_t least = 1) {
-    const call_context where(call, options, mode::blocking, devices, true);
-    if (where.capturing) where.refuse_capture();
-    const default_stream_links links(where);
-    engine = where.engine;
+  slot_ring(const call_options& options, const device_set& devices, std::size_t wanted,
+            std::size_t size, std::size_t least = 1) {
+    const call_context call(options, devices, true);
+    if (call.capturing) call.refuse_capture();
+    const default_stream_links links(call);
+    engine = call.engine;
     wait_for_earlier_work(options.stream, engine->events);
 
     leases_ = engine->rings.lend(std::max(wanted, size));
     size_ = std::min(size, floor_power_of_two(size_of(leases_) / 2));
     for (const auto& lease : leases_) {
       for (std::size_t at = 0; size_ >= least && at + size_ <= lease.size(); at += size_) {
-        slots_.push_back(static_cast<std::byte*>(lease.data()) + at);
+        slots_.push_back(lease.data() + at);
       }
     }
     if (!slots_.empty()) return;
@@ -52,11 +56,10 @@ class slot_ring {
   std::shared_ptr<engine_state> engine;
 
  private:
-  std::vector<staging_pool::lease> leases_;
+  std::vector<lease_pool::lease> leases_;
   mapping unpinned_;
   std::vector<std::byte*> slots_;
   std::size_t size_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -18,8 +18,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What happens between two of a job's copies, in chunks done.
 struct gate_steps {
@@ -67,7 +66,7 @@ class staged_copy {
         host_(what.plan_host_stage(workers_.resources())) {
     if (yields_) host_.sizes.max_chunk = std::min(host_.sizes.max_chunk, yield_bytes);
     workers_.expect(static_cast<int>(host_.sizes.threads) - (stream_has_drained ? 1 : 0));
-    const std::size_t wanted = host_.lead + what.wire_bytes();
+    const std::size_t wanted = needs_slots() ? host_.lead + what.wire_bytes() : 0;
     access_ = engine.rings.enter(stage.stream, std::min(wanted, host_.sizes.max_ring), is_urgent());
     if (refusal() != fallback::none) return;
 
@@ -112,7 +111,7 @@ class staged_copy {
     }
     own_ring.last = {work.last_step(), posted.done, ungated_ && work.way == direction::download};
     if (work.urgent) own_ring.last_urgent = own_ring.last;
-    stage_.drain_on_failure([&] {
+    drain_on_failure(stage_.stream, [&] {
       try {
         enqueue(work, awaits_earlier_job);
         record(posted.done, stage_.stream);
@@ -125,21 +124,27 @@ class staged_copy {
   }
 
  private:
+  [[nodiscard]] bool needs_slots() const { return what_.facts.crosses_link(); }
   [[nodiscard]] bool is_urgent() const { return what_.facts.urgency == priority::urgent; }
 
   std::shared_ptr<job> make_job() {
     const std::size_t total = what_.wire_bytes();
-    auto run_slice = [run = std::move(host_.stage), way = stage_.way, lines = host_.sizes.lines,
-                      total, ring_size = size_of(access_.parts)](
-                         std::size_t offset, std::byte* slot, std::size_t bytes) {
+    // With no slots, the workers start when the stream gets there and it waits until they are done,
+    // as for an upload of one chunk.
+    const direction way = needs_slots() ? stage_.way : direction::upload;
+    auto chunks = needs_slots()
+                      ? plan_chunks(total, host_.lead, host_.sizes, access_.parts)
+                      : std::vector{chunk{0, total, nullptr, host_.sizes.max_slice, 0, 0}};
+    auto run_slice = [run = std::move(host_.stage), way, lines = host_.sizes.lines, total,
+                      ring_size = size_of(access_.parts)](std::size_t offset, std::byte* slot,
+                                                          std::size_t bytes) {
       run(way == direction::upload ? upload_lines_at(lines, offset, total, ring_size) : lines,
           offset, slot, bytes);
       finish_lines();
     };
-    return std::make_shared<job>(stage_.way,
-                                 plan_chunks(total, host_.lead, host_.sizes, access_.parts),
-                                 std::move(run_slice), static_cast<int>(host_.sizes.threads),
-                                 access_.held->last.step + 1, is_urgent());
+    return std::make_shared<job>(way, std::move(chunks), std::move(run_slice),
+                                 static_cast<int>(host_.sizes.threads), access_.held->last.step + 1,
+                                 is_urgent());
   }
 
   void enqueue(const job& work, bool awaits_earlier_job) const {
@@ -199,5 +204,4 @@ class staged_copy {
   bool ungated_ = false;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -14,8 +14,7 @@
 #include <mutex>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// An engine's own bulk that may still be running. Its context must be current in every call.
 class bulk_register {
@@ -98,5 +97,4 @@ class lag_record {
   std::array<lag_history, 2> histories_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

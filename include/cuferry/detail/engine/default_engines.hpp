@@ -9,26 +9,25 @@
 #include <memory>
 #include <mutex>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// One binary's default engines: one for each context, made on first need. Thread-safe.
 class default_engines {
  public:
   /// It is never destroyed, because static destructors may still copy.
-  CUFERRY_PER_BINARY static default_engines& instance() {
+  static default_engines& instance() {
     process::refuse_forked_child();
     static auto* const all = new default_engines;
     return *all;
   }
 
   /// Whether they stage copies that others leave to the driver. This takes no look at the rest.
-  CUFERRY_PER_BINARY static std::atomic<bool>& low_latency() {
+  static std::atomic<bool>& low_latency() {
     static std::atomic<bool> chosen{false};
     return chosen;
   }
 
-  CUFERRY_PER_BINARY void configure(const config& settings) {
+  void configure(const config& settings) {
     const std::scoped_lock lock(making_);
     if (host_) {
       fail(std::errc::operation_not_permitted, "set_default_config",
@@ -95,5 +94,4 @@ class default_engines {
   engine_list engines_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/config.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/engine/operation.hpp>
-#include <cuferry/error.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -14,8 +14,7 @@
 #include <optional>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Where a transfer stands among its engine's others.
 struct stream_place {
@@ -143,5 +142,4 @@ class detached_transfers {
   std::optional<error> first_failure_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -11,8 +11,7 @@
 #include <algorithm>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// How pinned and device memory are moved: by kernel if there are `kernels`, else by DMA. All that
 /// a transfer enqueues goes through it, so that the stream's queue never overfills.
@@ -85,22 +84,21 @@ struct device_stage {
       enqueue({});
     }
   }
-
-  /// Runs `enqueue`. If that fails halfway, lets what it did enqueue finish before it rethrows.
-  template <class Enqueue>
-  void drain_on_failure(const Enqueue& enqueue) const {
-    try {
-      enqueue();
-    } catch (const no_free_sm&) {
-      throw;  // All that is left on the stream is a kernel that will do nothing, some day.
-    } catch (...) {
-      driver().stream_synchronize(stream);
-      throw;
-    }
-  }
 };
+
+/// Runs `enqueue`. If that throws halfway, what it did enqueue on `stream` finishes first.
+template <class Enqueue>
+void drain_on_failure(CUstream stream, const Enqueue& enqueue) {
+  try {
+    enqueue();
+  } catch (const no_free_sm&) {
+    throw;  // The stream holds only a revoked kernel, which does nothing and may never get an SM.
+  } catch (...) {
+    driver().stream_synchronize(stream);
+    throw;
+  }
+}
 
 static_assert(tuning::max_on_device_blocks <= launch_board::max_blocks);
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -16,8 +16,7 @@
 #include <optional>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Whether an engine can use the copy kernels, and for large copies too. Its context must be
 /// current in every call.
@@ -131,5 +130,4 @@ class kernel_support {
   device_scratch probe_memory_;  // Kept, because freeing it waits for the device.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

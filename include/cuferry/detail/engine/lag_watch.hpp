@@ -9,8 +9,7 @@
 #include <cstddef>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Measures how long a copy waited for its route, not counting earlier work on its stream.
 ///
@@ -79,5 +78,4 @@ class lag_watch {
   std::optional<std::chrono::nanoseconds> waited_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

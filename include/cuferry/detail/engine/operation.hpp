@@ -14,8 +14,7 @@
 #include <thread>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Where a staged transfer's host stage runs.
 struct posted_job {
@@ -189,5 +188,4 @@ class operation {
   CUresult earlier_status_ = CUDA_SUCCESS;  // Of the earlier operations that have been dropped.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

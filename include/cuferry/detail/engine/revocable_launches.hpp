@@ -18,8 +18,7 @@
 #include <mutex>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Thrown when a blocking call gives up on a kernel. Nothing of that launch or any earlier one
 /// still touches memory, so the call can start over by DMA.
@@ -192,5 +191,4 @@ class launch_stream_pool {
   std::list<entry> entries_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -27,8 +27,7 @@
 #include <optional>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What an engine takes of the host, apart from pinned memory. The default engines share one.
 struct host_resources {
@@ -43,7 +42,7 @@ struct host_resources {
 };
 
 /// All that an `engine` is. Its transfers share in owning it.
-class engine_state {
+class engine_state : public std::enable_shared_from_this<engine_state> {
  public:
   /// One that is made for a green context serves its primary context and all the green ones of
   /// that.
@@ -77,9 +76,9 @@ class engine_state {
     keeping_last_error(table->load);
     // Beside other traffic, a calibration would disturb it and measure it.
     if (!rings.idle() || bulk.any()) return;
-    staging_pool& pool = rings.pool();
+    lease_pool& pool = rings.pool();
     if (const auto slot = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
-      kernels.calibrate(*table, static_cast<std::byte*>(slot.data()), slot.size());
+      kernels.calibrate(*table, slot.data(), slot.size());
     }
   }
 
@@ -179,5 +178,4 @@ class engine_state {
   staging_ledger ledger_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -15,8 +15,7 @@
 #include <mutex>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What an engine has lately put on one stream. Thread-safe.
 class stream_usage {
@@ -113,5 +112,4 @@ class stream_table {
   std::size_t tidy_at_ = least_kept;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

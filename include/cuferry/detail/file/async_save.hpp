@@ -9,6 +9,7 @@
 #include <cuferry/detail/os/warm_pages.hpp>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -23,8 +24,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Some of a file's windows, copied to host memory in stream order.
 struct snapshot {
@@ -36,23 +36,23 @@ struct snapshot {
   std::vector<placed> windows;
   byte_budget::share share;
   warm_pages::block pages;
-  std::vector<awaited> copies;  ///< Last, so that they end before their memory goes.
+  /// From host memory and from devices. They come last, so that they end before their memory goes.
+  std::array<completion_ptr, 2> copies;
 };
 
 /// Writes a file's snapshots on a thread of its own, which no stream ever waits for.
 ///
 /// Destroying it before `close` abandons the save, once the snapshots' copies have ended.
-class async_save final : public errand {
+class async_save final : public completion {
  public:
-  /// The engine must outlive it.
-  async_save(engine_state& engine, file_label label, const file_ref& name,
+  async_save(std::shared_ptr<engine_state> owner, file_label label, const file_ref& name,
              const save_request& terms, bool timed)
-      : engine_(engine),
+      : completion(std::move(owner)),
         timed_(timed),
         label_(std::move(label)),
         file_(new file_writer(label_, name, terms)),
         bridged_gap_(detail::bridged_gap(*file_)),
-        place_(engine.host->pending_saves.try_take(1)) {
+        place_(engine->host->pending_saves.try_take(1)) {
     process::watch_main_thread<async_save>();
     process_.settle_before_present_statics();
     exit_hook_ =
@@ -104,16 +104,19 @@ class async_save final : public errand {
   /// and open files, it waits for this one.
   void close() {
     change([&] { closed_ = true; });
-    if (!has_place_) wait_for(operation::seconds::max());
+    if (!has_place_) wait_for(seconds::max());
   }
 
-  bool wait_for(operation::seconds limit) override {
+  bool wait_for(seconds limit) override {
     std::unique_lock lock(mutex_);
     const auto has_ended = [&] { return ended_; };
     if (limit < std::chrono::hours(24 * 365)) return changed_.wait_for(lock, limit, has_ended);
     changed_.wait(lock, has_ended);
     return true;
   }
+
+ private:
+  using clock = backoff::clock;
 
   [[nodiscard]] std::optional<error> failure() override {
     const std::scoped_lock lock(mutex_);
@@ -125,8 +128,9 @@ class async_save final : public errand {
     return report_.total;
   }
 
- private:
-  using clock = backoff::clock;
+  void tell_engine_of_failure() override {
+    if (const auto cause = failure()) engine->detached.report_lost_save(*cause);
+  }
 
   template <class Change>
   void change(const Change& apply) {
@@ -194,12 +198,14 @@ class async_save final : public errand {
       if (queue_.empty()) return next;
       next.splice(next.end(), queue_, queue_.begin());
     }
-    for (awaited& copy : next.front().copies) await(copy);
+    for (completion_ptr& copy : next.front().copies) {
+      if (copy) await(copy);
+    }
     return next;
   }
 
   /// Waits for it even if the save has failed, because it reads the caller's memory.
-  void await(awaited& copy) {
+  void await(completion_ptr& copy) {
     for (backoff idle(std::chrono::seconds(0));; idle.pause()) {
       if (stopped_) file_.reset();  // Later saves to the file need not wait.
       std::unique_lock in_cuda(in_cuda_);
@@ -208,9 +214,9 @@ class async_save final : public errand {
         in_cuda.unlock();
         for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
       }
-      if (!copy.ready()) continue;
-      attempt([&] { count(copy.wait()); });
-      copy = {};
+      if (!copy->wait_for({})) continue;
+      attempt([&] { count(copy->finish()); });
+      copy.reset();
       return;
     }
   }
@@ -262,7 +268,7 @@ class async_save final : public errand {
     }
     change([&] { ended_ = true; });
     count_if_lost();
-    if (const auto cause = failure()) engine_.detached.report(*cause);
+    if (const auto cause = failure()) engine->detached.report(*cause);
   }
 
   [[nodiscard]] error exit_error() const {
@@ -270,7 +276,6 @@ class async_save final : public errand {
         [&] { return label_.failure("the process exited before it had saved", ECANCELED); });
   }
 
-  engine_state& engine_;
   const bool timed_;
   const file_label label_;
   std::unique_ptr<file_writer> file_;  // The thread's own, once it has started.
@@ -299,5 +304,4 @@ class async_save final : public errand {
   process::exit_hook exit_hook_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -22,29 +22,26 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A file's entries on their way through slots, a window in each.
 class staged_windows {
  public:
-  CUFERRY_PER_BINARY staged_windows(const char* call, const call_options& options,
-                                    const file_layout& layout, std::size_t max_slot,
-                                    std::size_t bridged)
-      : call_(call),
-        options_(options),
+  staged_windows(const call_options& options, const file_layout& layout, std::size_t max_slot,
+                 std::size_t bridged)
+      : options_(options),
         layout_(layout),
-        ring_(call, options, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
+        ring_(options, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
               page_size()),
         windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
 
   /// Runs `move(buffer, window)` for each window on up to `threads` threads. That comes before the
   /// link in an upload, and after it in a download.
   template <class Move>
-  CUFERRY_PER_BINARY void run(direction way, std::size_t threads, const file_options& settings,
-                              const Move& move) const {
+  void run(direction way, std::size_t threads, const file_options& settings,
+           const Move& move) const {
     const bool upload = way == direction::upload;
-    link_stage link(call_, options_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
+    link_stage link(options_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
       layout_.list(windows_[i], buffer(i), way, false, pieces);
     });
     threads = std::min({threads, ring_.count(), windows_.size()});
@@ -55,15 +52,14 @@ class staged_windows {
     });
     std::uint64_t done = 0;
     const auto report = [&](std::size_t i) {
-      if (settings.progress)
-        call_back(settings.progress, done += windows_[i].payload, layout_.bytes);
+      if (settings.progress) settings.progress(done += windows_[i].payload, layout_.bytes);
     };
     if (upload) {
       pump(windows_.size(), ring_.count(), disk, link, report);
     } else {
       pump(windows_.size(), ring_.count(), link, disk, report);
     }
-    if (windows_.empty() && settings.progress) call_back(settings.progress, done, done);
+    if (windows_.empty() && settings.progress) settings.progress(done, done);
   }
 
   [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.resources().threads; }
@@ -87,7 +83,6 @@ class staged_windows {
     });
   }
 
-  const char* call_;
   const call_options& options_;
   const file_layout& layout_;
   slot_ring ring_;
@@ -109,13 +104,12 @@ inline std::unique_ptr<file_ticket> ticket_at_path(const file_label& label, cons
   return std::make_unique<file_ticket>(label, std::move(*region), file_access::load);
 }
 
-CUFERRY_PER_BINARY inline void read_entries(const char* call, const file_ref& name,
-                                            const file_layout& layout, const call_options& options,
-                                            const file_options& settings) {
-  const file_label label = label_of(call, name);
+inline void read_entries(const call_options& options, const file_ref& name,
+                         const file_layout& layout, const file_options& settings) {
+  const file_label label = label_of(options.name, name);
   const std::unique_ptr<file_ticket> at_path = ticket_at_path(label, name);
   // This waits for the stream, whose earlier work may be what writes the file.
-  std::optional<staged_windows> staged(std::in_place, call, options, layout, tuning::max_read_slot,
+  std::optional<staged_windows> staged(std::in_place, options, layout, tuning::max_read_slot,
                                        tuning::max_bridged_gap);
   const auto wait_for = [&](const file_ticket& ticket) {
     // A save can take long, and may itself need the staging memory.
@@ -126,8 +120,7 @@ CUFERRY_PER_BINARY inline void read_entries(const char* call, const file_ref& na
   open_file file = open_file::of(label, name, O_RDONLY);
   const file_ticket in_file(label, {file.status(), ranges_of(layout)}, file_access::load);
   wait_for(in_file);
-  if (!staged)
-    staged.emplace(call, options, layout, tuning::max_read_slot, tuning::max_bridged_gap);
+  if (!staged) staged.emplace(options, layout, tuning::max_read_slot, tuning::max_bridged_gap);
 
   const std::uint64_t size = file.size();
   if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
@@ -143,11 +136,11 @@ CUFERRY_PER_BINARY inline void read_entries(const char* call, const file_ref& na
 }
 
 inline save_request request_for(const file_layout& layout, const file_options& settings,
-                                mode wait) {
+                                call_mode mode) {
   // Without a sync, the page cache takes the bytes sooner than the disk would.
   const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
   return {ranges_of(layout), layout.end, layout.bytes,
-          settings.sync,     direct,     wait == mode::blocking};
+          settings.sync,     direct,     mode == call_mode::blocking};
 }
 
 /// Writes through the page cache take turns on one file.
@@ -159,13 +152,13 @@ inline std::size_t bridged_gap(const file_writer& file) {
   return file.replaces() ? tuning::max_bridged_gap : 0;
 }
 
-CUFERRY_PER_BINARY inline void write_entries(const char* call, const file_ref& name,
-                                             const file_layout& layout, const call_options& options,
-                                             const file_options& settings) {
-  file_writer file(label_of(call, name), name, request_for(layout, settings, mode::blocking));
+inline void write_entries(const call_options& options, const file_ref& name,
+                          const file_layout& layout, const file_options& settings) {
+  file_writer file(label_of(options.name, name), name,
+                   request_for(layout, settings, call_mode::blocking));
   // This can wait for an earlier save, so it comes before taking any staging memory.
   file.begin();
-  staged_windows(call, options, layout, tuning::max_write_slot, bridged_gap(file))
+  staged_windows(options, layout, tuning::max_write_slot, bridged_gap(file))
       .run(direction::download, write_threads(file), settings,
            [&](const std::byte* buffer, const window& part) {
              file.write(buffer, part.offset, part.bytes);
@@ -173,5 +166,4 @@ CUFERRY_PER_BINARY inline void write_entries(const char* call, const file_ref& n
   file.commit();
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

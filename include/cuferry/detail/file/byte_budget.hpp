@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <atomic>
 #include <cstddef>
 #include <memory>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Counts bytes against a limit. Thread-safe, and it must outlive its shares.
 class byte_budget {
@@ -36,5 +35,4 @@ class byte_budget {
   std::atomic<std::size_t> used_{0};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

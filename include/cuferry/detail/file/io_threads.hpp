@@ -10,8 +10,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The threads of one file transfer, so that a slow disk holds up nothing else. They run tasks that
 /// are numbered from zero, of which at most `depth` are started and not yet waited for.
@@ -100,5 +99,4 @@ class io_threads {
   thread_group threads_;  // Last, because they use the rest.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

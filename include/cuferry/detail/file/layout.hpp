@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/pumped_path.hpp>
+#include <cuferry/types.h>
+#include <cuferry/detail/call/context.hpp>
 #include <cuferry/detail/file/windows.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/file_types.hpp>
@@ -12,21 +13,18 @@
 #include <string>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A file call's entries, checked, looked up and in order of offset.
 struct file_layout {
   /// In a download, they are written to the file and must not overlap there.
-  template <class Void>
-  CUFERRY_PER_BINARY file_layout(const char* call, const basic_file_entry<Void>* given,
-                                 std::size_t count, direction way) {
+  file_layout(const char* call, const cuferry_file_entry* given, std::size_t count, direction way) {
     process::refuse_forked_child();
     entries.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
       if (given[i].bytes == 0) continue;
-      add(call, count > 1 ? "memory of entry " + std::to_string(i) : "memory", given[i].data,
-          given[i].offset, given[i].bytes);
+      add(call, given[i],
+          [&] { return count > 1 ? text("memory of entry %zu", i) : std::string("memory"); });
     }
     std::sort(entries.begin(), entries.end(),
               [](const file_part& a, const file_part& b) { return a.offset < b.offset; });
@@ -63,15 +61,18 @@ struct file_layout {
   device_set devices;
 
  private:
-  void add(const char* call, const std::string& name, const void* data, std::uint64_t offset,
-           std::size_t size) {
-    validate_side(call, name.c_str(), data, size);
+  /// `name()` tells how an error names the entry.
+  template <class Name>
+  void add(const char* call, const cuferry_file_entry& entry, const Name& name) {
+    const auto [data, offset, size] = entry;
+    if (!is_valid_side(data, size)) reject(call, fault_of_side(name().c_str(), data, size));
     bytes += size;
     if (offset > INT64_MAX - size || bytes > INT64_MAX) {
-      reject(call, "the " + name + ", at offset " + std::to_string(offset) +
+      reject(call, "the " + name() + ", at offset " + std::to_string(offset) +
                        ", ends past the largest possible file");
     }
-    const memory_info found = inspect_whole(call, "the " + name, data, size);
+    const memory_info found = inspect(data, size);
+    if (overruns_allocation(found)) reject_overrun(call, name(), found);
     devices.add(found.device);
     end = std::max(end, offset + size);
     entries.push_back(
@@ -79,5 +80,4 @@ struct file_layout {
   }
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

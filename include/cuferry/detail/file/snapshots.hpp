@@ -2,10 +2,11 @@
 
 // The caller's part in an asynchronous save: it enqueues the snapshots, within the engine's budget.
 
+#include <cuferry/detail/dispatch/submit.hpp>
 #include <cuferry/detail/file/async_save.hpp>
+#include <cuferry/detail/file/blocking.hpp>
 #include <cuferry/detail/file/layout.hpp>
 #include <cuferry/detail/file/windows.hpp>
-#include <cuferry/detail/shapes/batch_sort.hpp>
 #include <cuferry/detail/shapes/host_pieces.hpp>
 
 #include <algorithm>
@@ -15,8 +16,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Windows that share a snapshot, each as far past a page boundary as it is in the file.
 struct snapshot_plan {
@@ -35,9 +35,8 @@ struct snapshot_plan {
 };
 
 /// Maps the memory for `taken`, and enqueues the copies into it.
-CUFERRY_PER_BINARY inline void take_snapshot(call_context& where, const file_layout& layout,
-                                             const window* windows, const snapshot_plan& plan,
-                                             snapshot& taken) {
+inline void take_snapshot(call_context& call, const file_layout& layout, const window* windows,
+                          const snapshot_plan& plan, snapshot& taken) {
   taken.pages = warm_pages::take(plan.bytes, false);
   std::vector<segment> from_device;
   std::vector<segment> from_host;
@@ -48,26 +47,21 @@ CUFERRY_PER_BINARY inline void take_snapshot(call_context& where, const file_lay
     layout.list(windows[i], buffer, direction::download, false, from_device);
     layout.list(windows[i], buffer, direction::download, true, from_host);
   }
-  taken.copies.reserve(2);
-  if (!from_host.empty()) taken.copies.emplace_back(carry<host_pieces_shape>(where, from_host));
+  if (!from_host.empty()) taken.copies[0] = plan_and_run<host_pieces_shape>(call, from_host);
   if (from_device.empty()) return;
-  taken.copies.emplace_back(
-      carry_batch(where, from_device.data(), from_device.size(), {claim::host, claim::none}));
+  taken.copies[1] =
+      run_batch(call, from_device.data(), from_device.size(), {claim::host, claim::none});
 }
 
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> start_save(const char* call,
-                                                                const file_ref& name,
-                                                                const file_layout& layout,
-                                                                const call_options& options,
-                                                                const file_options& settings) {
-  if (settings.progress) reject(call, "only the blocking calls report progress");
-  call_context where(call, options, mode::async, layout.devices, true);
-  if (where.capturing) where.refuse_capture();
-  byte_budget& budget = where.engine->host->file_buffers;
-  auto flight = std::unique_ptr<in_flight>(new in_flight(where.engine));
+inline completion_ptr start_save(const call_options& options, const file_ref& name,
+                                 const file_layout& layout, const file_options& settings) {
+  if (settings.progress) reject(options.name, "only the blocking calls report progress");
+  call_context call(options, layout.devices, true);
+  if (call.capturing) call.refuse_capture();
+  byte_budget& budget = call.engine->host->file_buffers;
   auto save =
-      std::make_shared<async_save>(*where.engine, label_of(call, name), name,
-                                   request_for(layout, settings, mode::async), options.timed);
+      std::make_unique<async_save>(call.engine, label_of(options.name, name), name,
+                                   request_for(layout, settings, call_mode::async), options.timed);
 
   const std::size_t most = std::min(budget.limit / 4, tuning::max_snapshot);
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);
@@ -85,15 +79,13 @@ CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> start_save(const char* call
     // Other saves hold the budget, and their streams may be held up. This one gets by with a little
     // more, for which its caller waits.
     if (overdrawn) plan = snapshot_plan(windows, next, std::min(most, tuning::max_overdraft));
-    take_snapshot(where, layout, &windows[next], plan, taken.front());
+    take_snapshot(call, layout, &windows[next], plan, taken.front());
     save->add(std::move(taken));
     next += plan.starts.size();
     if (overdrawn) save->wait_for_disk(0);
   }
   save->close();
-  flight->rest = std::move(save);
-  return flight;
+  return completion_ptr(save.release());
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -11,8 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// An entry that is not empty, or a part of one.
 struct file_part {
@@ -68,11 +67,4 @@ void for_each_part(const std::vector<file_part>& entries, const window& stretch,
   }
 }
 
-/// The size of the slots for `bytes`, up to `most`. A short transfer gets enough of them to
-/// overlap.
-inline std::size_t slot_bytes(std::uint64_t bytes, std::size_t most) {
-  return std::clamp(floor_power_of_two(bytes / tuning::least_slots), tuning::min_slot, most);
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -16,8 +16,7 @@
 #include <memory>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 struct save_request {
   file_ranges ranges;   ///< Where the entries lie in the file.
@@ -111,5 +110,4 @@ class file_writer {
   bool committed_ = false;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -2,18 +2,19 @@
 
 // Reads any `mdspan` by its members, so that no mdspan header has to be compiled for it.
 
+#include <cuferry/types.h>
+#include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/front/range.hpp>
-#include <cuferry/detail/shapes/validate_strides.hpp>
 #include <cuferry/traits.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <type_traits>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// One side of a strided copy. This is for a range, which has one dimension.
 template <class Range, bool = is_mdspan<std::remove_cv_t<Range>>>
@@ -65,15 +66,18 @@ inline std::size_t byte_stride(const char* call, std::size_t index, std::size_t 
   reject_dimension(call, index, "a stride is negative, or overflows in bytes");
 }
 
+/// The arguments of `cuferry_copy_strided`.
+template <std::size_t Rank>
 struct strided_copy {
-  void* dst;
-  const void* src;
-  strides layout;
+  std::size_t element_bytes;
+  std::array<cuferry_dimension, Rank> dimensions{};
+  void* dst = nullptr;  ///< Both stay null if there are no elements.
+  const void* src = nullptr;
 };
 
 /// The copy between two mdspans, or between one and a range. Their extents must match.
 template <class Src, class Dst>
-strided_copy between(const char* call, const Src& src, Dst& dst) {
+auto between(const char* call, const Src& src, Dst& dst) {
   using from_view = strided_view<const Src>;
   using to_view = strided_view<Dst>;
   require_copyable<typename from_view::element, typename to_view::element>();
@@ -81,20 +85,23 @@ strided_copy between(const char* call, const Src& src, Dst& dst) {
                 "cuferry: the source and the destination have different ranks");
   const from_view from{src};
   const to_view to{dst};
-  strides layout{sizeof(typename to_view::element), {}};
+  strided_copy<to_view::rank> copy{sizeof(typename to_view::element)};
+  bool is_empty = false;
   if constexpr (to_view::rank > 0) {
     for (std::size_t r = 0; r < to_view::rank; ++r) {
       const std::size_t extent = to.extent(r);
-      if (from.extent(r) != extent) {
+      if (from.extent(r) != extent)
         reject_dimension(call, r, size_mismatch(from.extent(r), extent));
-      }
-      layout.dims.push_back({extent, byte_stride(call, r, extent, to.stride(r), layout.width),
-                             byte_stride(call, r, extent, from.stride(r), layout.width)});
+      copy.dimensions[r] = {extent, byte_stride(call, r, extent, to.stride(r), copy.element_bytes),
+                            byte_stride(call, r, extent, from.stride(r), copy.element_bytes)};
+      is_empty = is_empty || extent == 0;
     }
   }
-  if (layout.rows() == 0) return {nullptr, nullptr, std::move(layout)};
-  return {to.data(), from.data(), std::move(layout)};
+  if (!is_empty) {
+    copy.dst = to.data();
+    copy.src = from.data();
+  }
+  return copy;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

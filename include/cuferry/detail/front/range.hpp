@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/error.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/traits.hpp>
 
 #include <cstddef>
@@ -10,8 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 template <class T>
 T* raw_pointer(T* pointer) {
@@ -88,5 +87,4 @@ void require_same_size(const char* call, const Src& src, const Dst& dst) {
   if (given != held) reject(call, size_mismatch(given, held));
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -2,7 +2,7 @@
 
 // How the public calls take a stream.
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cuda_runtime_api.h>
 

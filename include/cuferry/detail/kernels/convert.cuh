@@ -5,8 +5,7 @@
 
 #include <cuda_runtime.h>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 template <class To, class From>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
@@ -16,16 +15,15 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
 
 /// Has engines load this conversion along with the other kernels.
 template <class To, class From>
-CUFERRY_PER_BINARY inline const bool conversion_listed =
+inline const bool conversion_listed =
     (instantiated_kernels().push_back(reinterpret_cast<const void*>(convert_kernel<To, From>)),
      true);
 
 template <class To, class From>
-CUFERRY_PER_BINARY cudaError_t launch_conversion(const kernel_conversion& work,
-                                                 launch_permit permit, cudaStream_t stream) {
+cudaError_t launch_conversion(const kernel_conversion& work, launch_permit permit,
+                              cudaStream_t stream) {
   static_cast<void>(conversion_listed<To, From>);
   return launch(convert_kernel<To, From>, work.grid, work, permit, stream);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

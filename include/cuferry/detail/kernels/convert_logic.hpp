@@ -10,8 +10,7 @@
 #include <cstdint>
 #include <cstring>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Converts `head` single elements, then groups of them, then single ones again.
 struct kernel_conversion {
@@ -106,5 +105,4 @@ CUFERRY_HOST_DEVICE void convert_as_thread(const kernel_conversion& work, std::s
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -10,8 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 struct alignas(16) wide_word {
   std::uint64_t low;
@@ -122,5 +121,4 @@ CUFERRY_HOST_DEVICE void copy_as_thread(const kernel_copy& copy, std::size_t ind
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -15,8 +15,7 @@
 #define CUFERRY_GRID_CONSTANT
 #endif
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -35,19 +34,17 @@ __device__ void run_if_permitted(const launch_permit& permit, const Work& work) 
 
 /// Each binary can have a runtime of its own, which knows only its own kernels.
 template <class Arguments>
-CUFERRY_PER_BINARY cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_grid grid,
-                                      const Arguments& arguments, launch_permit permit,
-                                      cudaStream_t stream) {
+cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_grid grid,
+                   const Arguments& arguments, launch_permit permit, cudaStream_t stream) {
   std::array<void*, 2> both{&permit, const_cast<Arguments*>(&arguments)};
   return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid.blocks, grid.threads,
                           both.data(), 0, stream);
 }
 
 /// The kernels that this binary's calls of templates have brought in. It is complete before `main`.
-CUFERRY_PER_BINARY inline std::vector<const void*>& instantiated_kernels() {
+inline std::vector<const void*>& instantiated_kernels() {
   static auto* const kernels = new std::vector<const void*>;
   return *kernels;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

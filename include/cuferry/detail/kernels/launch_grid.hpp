@@ -12,8 +12,7 @@
 #define CUFERRY_UNROLL
 #endif
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline constexpr std::size_t warp_size = 32;
 inline constexpr unsigned max_block_threads = 1024;
@@ -40,5 +39,4 @@ inline launch_grid grid_for(std::size_t wanted, unsigned max_threads, unsigned m
   return {static_cast<unsigned>(blocks), static_cast<unsigned>(threads)};
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Words in pinned memory, through which the host can call off a launch that has not started.
 ///
@@ -57,5 +56,4 @@ inline CUFERRY_HOST_DEVICE void leave_block(const launch_permit& permit, unsigne
   publish(permit.board->blocks[block], permit.ticket + 1);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

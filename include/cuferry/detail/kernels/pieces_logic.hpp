@@ -8,8 +8,7 @@
 
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The addresses are the device's, and no piece has 4 GiB or more. The list is read at the launch.
 struct kernel_pieces {
@@ -80,5 +79,4 @@ inline CUFERRY_HOST_DEVICE void copy_pieces_as_thread(const byte_copy* pieces, u
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

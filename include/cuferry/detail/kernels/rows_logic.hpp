@@ -12,8 +12,7 @@
 #include <cstdint>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Copies `count` *units* from number `first` on, counting along the first dimension first.
 struct kernel_rows {
@@ -98,5 +97,4 @@ inline CUFERRY_HOST_DEVICE void copy_rows_as_thread(const kernel_rows& rows, std
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

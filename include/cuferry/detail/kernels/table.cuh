@@ -11,8 +11,7 @@
 #include <cstddef>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 template <bool Shifted>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_block_threads)
@@ -20,8 +19,7 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_block_threads)
   run_if_permitted(permit, [&] { copy_as_thread<Shifted>(copy, thread_index()); });
 }
 
-CUFERRY_PER_BINARY inline cudaError_t launch_copy(const kernel_copy& copy, launch_permit permit,
-                                                  cudaStream_t stream) {
+inline cudaError_t launch_copy(const kernel_copy& copy, launch_permit permit, cudaStream_t stream) {
   return launch(copy.shift != 0 ? copy_kernel<true> : copy_kernel<false>, copy.grid, copy, permit,
                 stream);
 }
@@ -47,8 +45,7 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
 }
 
 template <std::size_t Bytes>
-CUFERRY_PER_BINARY cudaError_t launch_pieces_in(const kernel_pieces& all, launch_permit permit,
-                                                cudaStream_t stream) {
+cudaError_t launch_pieces_in(const kernel_pieces& all, launch_permit permit, cudaStream_t stream) {
   piece_arguments<Bytes> list{};
   list.count = static_cast<unsigned>(all.count);
   list.way = all.way;
@@ -61,8 +58,8 @@ inline constexpr std::size_t short_argument_bytes = 4096;
 inline constexpr std::size_t long_argument_bytes = CUDART_VERSION >= 13000 ? 32764 : 4096;
 
 /// Long arguments make a launch cost about as much as three with short ones.
-CUFERRY_PER_BINARY inline cudaError_t launch_pieces(const kernel_pieces& all, launch_permit permit,
-                                                    cudaStream_t stream) {
+inline cudaError_t launch_pieces(const kernel_pieces& all, launch_permit permit,
+                                 cudaStream_t stream) {
   return all.count > piece_arguments<short_argument_bytes>::capacity
              ? launch_pieces_in<long_argument_bytes>(all, permit, stream)
              : launch_pieces_in<short_argument_bytes>(all, permit, stream);
@@ -75,13 +72,12 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
   run_if_permitted(permit, [&] { copy_rows_as_thread(rows, thread_index()); });
 }
 
-CUFERRY_PER_BINARY inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit,
-                                                  cudaStream_t stream) {
+inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit, cudaStream_t stream) {
   return launch(rows_kernel<>, rows.grid, rows, permit, stream);
 }
 
 /// Asking about a kernel loads it. Left to its first launch, that would wait for the whole device.
-CUFERRY_PER_BINARY inline cudaError_t load_kernels() {
+inline cudaError_t load_kernels() {
   std::vector<const void*> kernels = instantiated_kernels();
   kernels.insert(kernels.end(), {reinterpret_cast<const void*>(copy_kernel<false>),
                                  reinterpret_cast<const void*>(copy_kernel<true>),
@@ -96,9 +92,7 @@ CUFERRY_PER_BINARY inline cudaError_t load_kernels() {
   return cudaSuccess;
 }
 
-CUFERRY_PER_BINARY inline constexpr kernel_table device_kernels{
-    load_kernels, launch_copy, launch_pieces, launch_rows,
-    piece_arguments<long_argument_bytes>::capacity};
+inline constexpr kernel_table device_kernels{load_kernels, launch_copy, launch_pieces, launch_rows,
+                                             piece_arguments<long_argument_bytes>::capacity};
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -10,8 +10,7 @@
 #include <atomic>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Enqueues exactly one kernel.
 template <class Arguments>
@@ -27,10 +26,9 @@ struct kernel_table {
 };
 
 /// This binary's kernels. Null unless one of its translation units includes `cuferry.cuh`.
-CUFERRY_PER_BINARY inline std::atomic<const kernel_table*>& registered_kernels() {
+inline std::atomic<const kernel_table*>& registered_kernels() {
   static std::atomic<const kernel_table*> table{nullptr};
   return table;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

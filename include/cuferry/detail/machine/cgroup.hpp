@@ -10,8 +10,7 @@
 #include <cstring>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The least positive value that `limit_in(directory)` gives, or `LLONG_MAX`.
 CUFERRY_COLD inline long long tightest_limit(const char* root, const char* controller,
@@ -60,5 +59,4 @@ CUFERRY_COLD inline long long cgroup_memory(const std::string& root = "") {
   });
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

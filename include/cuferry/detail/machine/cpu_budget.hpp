@@ -16,8 +16,7 @@
 #include <string>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The CPUs that the process had when GNU OpenMP bound its main thread to one of them, which it
 /// does before `main`. Empty if it didn't.
@@ -75,5 +74,4 @@ CUFERRY_COLD inline int cpu_budget(const cpu_set& cpus = process_cpus(),
   return std::max(1, std::min(cpus.count(), share));
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

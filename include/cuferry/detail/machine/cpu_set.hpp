@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,8 +9,7 @@
 #include <array>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A set of CPUs. A plain `cpu_set_t` ends at 1,024, and Linux refuses it on a larger machine.
 class cpu_set {
@@ -61,5 +60,4 @@ class cpu_set {
   std::array<cpu_set_t, capacity / CPU_SETSIZE> masks_{};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

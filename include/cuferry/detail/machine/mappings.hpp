@@ -7,8 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Calls `use(range, writable)` for the process's readable mappings, in order.
 template <class Use>
@@ -38,5 +37,4 @@ inline bool is_read_only(address_range range) {
   return covered >= range.end;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <cstddef>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The machine's memory, or the cgroup's limit if that is less.
 CUFERRY_COLD inline std::size_t usable_memory(const std::string& root = "") {
@@ -32,5 +31,4 @@ inline std::size_t default_file_buffer_bytes(const std::string& root = "") {
   return std::clamp(share, mib, 4096 * mib);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -7,8 +7,7 @@
 #include <optional>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What Linux tells of a PCI device.
 class pci_device {
@@ -42,5 +41,4 @@ class pci_device {
   std::string folder_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

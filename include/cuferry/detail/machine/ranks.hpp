@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <climits>
 #include <cstdlib>
 #include <initializer_list>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The number of tasks on node `node`, from Slurm's list such as "4(x2),3". Zero if it has none.
 inline long slurm_tasks_on(long node, const char* list) {
@@ -40,5 +39,4 @@ CUFERRY_COLD inline int local_ranks() {
   return is_count(tasks) ? static_cast<int>(tasks) : 1;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -9,8 +9,7 @@
 #include <memory>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Empty if the file is missing.
 CUFERRY_COLD inline std::string read_text(const std::string& path) {
@@ -45,5 +44,4 @@ void for_each_line(const std::string& path, const Use& use) {
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

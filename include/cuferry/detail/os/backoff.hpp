@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <algorithm>
 #include <chrono>
 #include <thread>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Paces a thread that polls for something which can't wake it, such as a flag the GPU writes.
 ///
@@ -70,5 +69,4 @@ class backoff {
   int polls_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

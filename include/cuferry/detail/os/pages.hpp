@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/os/threads.hpp>
-#include <cuferry/error.hpp>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -16,8 +16,7 @@
 #include <functional>
 #include <memory>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline constexpr std::size_t huge_page = 2 * mib;
 
@@ -125,5 +124,4 @@ inline bool looks_untouched(std::byte* data, std::size_t bytes) {
   return false;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

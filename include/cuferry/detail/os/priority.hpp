@@ -2,7 +2,7 @@
 
 // How Linux's scheduler treats our threads.
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <sched.h>
 #include <sys/resource.h>
@@ -13,8 +13,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A thread's nice value, or one more than any if it runs only on an idle CPU. Zero is the caller.
 inline int niceness_of(pid_t thread) {
@@ -56,5 +55,4 @@ inline long times_preempted() {
   return usage.ru_nivcsw;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

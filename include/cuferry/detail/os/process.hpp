@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/error.hpp>
+#include <cuferry/detail/common/failure.hpp>
 
 #include <cxxabi.h>
 #include <dlfcn.h>
@@ -19,8 +19,7 @@
 #include <thread>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 enum class process_phase { running, exiting, forked };
 
@@ -28,7 +27,7 @@ enum class process_phase { running, exiting, forked };
 inline constexpr std::chrono::seconds exit_patience{1};
 
 /// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
-CUFERRY_PER_BINARY inline void keep_binary_loaded() {
+inline void keep_binary_loaded() {
   static const char inside = 0;
   Dl_info binary{};
   if (::dladdr(&inside, &binary) == 0) return;
@@ -249,10 +248,8 @@ inline const bool main_thread_watched = process::watch_main_thread<process>();
 struct delete_while_running {
   template <class T>
   void operator()(T* object) const {
-    if (allowed && process::running()) delete object;
+    if (process::running()) delete object;
   }
-
-  bool allowed = true;  ///< False where the binary that made the object knows better.
 };
 
 template <class T>
@@ -263,11 +260,4 @@ std::shared_ptr<T> share_while_running(T* object) {
   return {object, delete_while_running()};
 }
 
-/// `call` names the public constructor in errors.
-template <class T, class... Arguments>
-std::shared_ptr<T> make_live(const char* call, const Arguments&... arguments) {
-  return with_errors_only(call, [&] { return share_while_running(new T(arguments...)); });
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -4,8 +4,7 @@
 
 #include <atomic>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A lock for sections of a few instructions. A contended `std::mutex` puts its thread to sleep,
 /// and waking from that takes longer than a small copy.
@@ -26,5 +25,4 @@ class spin_lock {
   std::atomic<bool> held_{false};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

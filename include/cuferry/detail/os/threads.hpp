@@ -13,8 +13,7 @@
 #include <new>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Threads that have the process's CPUs and priority, whichever thread starts them, and leave its
 /// signals to the program's own threads. Destruction joins them.
@@ -79,5 +78,4 @@ class thread_group {
   std::vector<pthread_t> threads_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

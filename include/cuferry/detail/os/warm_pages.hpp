@@ -13,8 +13,7 @@
 #include <mutex>
 #include <new>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Keeps large mappings that have been freed for the next allocation, because filling new pages
 /// takes more than twice as long as filling used ones. Thread-safe.
@@ -32,7 +31,7 @@ class warm_pages {
   using block = std::unique_ptr<std::byte, give_back>;
 
   /// At least `bytes`, with any contents. A forked child gets them only if they are `inherited`.
-  CUFERRY_PER_BINARY static block take(std::size_t bytes, bool inherited) {
+  static block take(std::size_t bytes, bool inherited) {
     process::watch_forks();
     static auto* const cache = new warm_pages;
     mapping pages = cache->find(round_up(std::min<std::size_t>(bytes, PTRDIFF_MAX), page_size()));
@@ -117,5 +116,4 @@ class warm_pages {
   std::size_t peak_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

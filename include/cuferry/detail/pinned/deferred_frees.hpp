@@ -15,8 +15,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A range that a `pinned_pool` has taken from its heap.
 struct pool_range {
@@ -217,5 +216,4 @@ class deferred_frees {
   pool_range_list ranges_;  // By stream id.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

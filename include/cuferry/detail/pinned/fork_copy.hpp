@@ -16,8 +16,7 @@
 #include <new>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Calls `visit` for each part of `block` that the program is using.
 using parts_in_use =
@@ -105,5 +104,4 @@ class fork_copy {
   std::list<entry>::iterator own_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -13,8 +13,7 @@
 #include <mutex>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Blocks of pinned memory up to a capacity, and which ranges of them are taken. Thread-safe.
 class pinned_heap {
@@ -145,5 +144,4 @@ class pinned_heap {
   context owner_;  // Written under both locks.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -13,8 +13,7 @@
 #include <cstdlib>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Asks that untouched pages come from `node`, and tells whether the system agreed.
 inline bool prefer_numa_node(void* pages, std::size_t bytes, int node) {
@@ -66,5 +65,4 @@ CUFERRY_COLD inline void populate_on_numa_node(std::byte* data, std::size_t byte
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -9,8 +9,7 @@
 #include <set>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Hands out ranges of blocks that it doesn't own, best fit, and never one across two blocks.
 /// Giving a range back can't fail. Not thread-safe.
@@ -91,5 +90,4 @@ class range_allocator {
   std::size_t split_bytes_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

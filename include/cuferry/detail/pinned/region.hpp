@@ -10,8 +10,7 @@
 #include <cstdint>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Pins it for every device.
 [[nodiscard]] inline CUresult register_memory(void* data, std::size_t bytes, unsigned flags = 0) {
@@ -103,5 +102,4 @@ inline bool is_mapped(const void* pinned) {
   return driver().host_device_pointer(&alias, const_cast<void*>(pinned), 0) == CUDA_SUCCESS;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <memory>
 #include <mutex>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A range of the caller's memory that we have registered, for as long as anybody holds this.
 class registration {
@@ -42,10 +41,8 @@ class registration {
 
  public:
   /// One that covers the range. Null if somebody else's registration is in the way, or at exit.
-  CUFERRY_PER_BINARY static std::shared_ptr<const registration> cover(const char* call,
-                                                                      const void* data,
-                                                                      std::size_t bytes,
-                                                                      int device) {
+  static std::shared_ptr<const registration> cover(const char* call, const void* data,
+                                                   std::size_t bytes, int device) {
     const std::uintptr_t start = address_of(data);
     if (data == nullptr || bytes > UINTPTR_MAX - start) {
       reject(call, text("%zu bytes at %p are no range of memory", bytes, data));
@@ -106,5 +103,4 @@ class registration {
   bool pinned_ = false;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

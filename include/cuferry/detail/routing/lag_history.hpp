@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <chrono>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// How long each route last kept a copy waiting, in one direction.
 ///
@@ -50,5 +49,4 @@ class lag_history {
   route favourite_ = route::kernel;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -9,8 +9,7 @@
 #include <chrono>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 struct copy_facts {
   memory_kind dst;
@@ -24,6 +23,7 @@ struct copy_facts {
   std::size_t driver_calls = 1;  ///< What the driver would make of it.
   std::size_t driver_rows = 0;
   std::chrono::nanoseconds kernel_saving{};  ///< About what its shape would lose without a kernel.
+  bool needs_workers = false;  ///< Both sides are on the host, and the caller must not wait.
 
   /// Whether it is one plain call for the driver.
   [[nodiscard]] bool is_flat() const {
@@ -139,13 +139,11 @@ inline route_choice choose_route(const copy_facts& copy, const engine_facts& eng
   return {route::kernel, "a kernel passes other copies, and has lately waited no longer than DMA"};
 }
 
+/// The ways in which a shape can travel. Files and callbacks take a fourth: see `pumped_path.hpp`.
 enum class copy_method {
-  direct,               ///< Straight between the two buffers, in stream order.
-  driver_after_stream,  ///< Wait for the stream, then call the driver, which reads pageable memory
-                        ///< early.
-  driver_at_once,       ///< Give the driver a pageable source that is ready, without waiting for
-                        ///< anything.
-  staged,               ///< Through the pipeline.
+  driver,  ///< The driver copies pageable memory itself, on the calling thread.
+  direct,  ///< DMA or a kernel goes straight between the two buffers, in stream order.
+  staged,  ///< The workers copy between the caller's memory and a ring of pinned memory.
 };
 
 /// `staging_pays()` tells whether staging can beat one blocking driver call now. It is asked only
@@ -154,18 +152,16 @@ template <class Pays>
 copy_method choose_method(const copy_facts& copy, route via, bool workers_awake,
                           const Pays& staging_pays) {
   if (!copy.passes_through_cpu()) return copy_method::direct;
-  if (!copy.crosses_link()) return copy_method::driver_after_stream;
+  if (!copy.crosses_link()) return copy.needs_workers ? copy_method::staged : copy_method::driver;
   if (!copy.blocking || via == route::kernel) return copy_method::staged;
   if (copy.urgency == priority::urgent)
-    return copy.passes_inline() ? copy_method::driver_after_stream : copy_method::staged;
+    return copy.passes_inline() ? copy_method::driver : copy_method::staged;
   const bool upload = copy.way() == direction::upload;
   const std::size_t overhead =
       (copy.driver_calls - 1) * (upload ? tuning::upload_call_cost : tuning::download_call_cost) +
       copy.driver_rows * tuning::driver_row_cost;
-  if (copy.bytes + overhead < copy.least_staged(workers_awake))
-    return copy_method::driver_after_stream;
-  return overhead > copy.bytes || staging_pays() ? copy_method::staged
-                                                 : copy_method::driver_after_stream;
+  if (copy.bytes + overhead < copy.least_staged(workers_awake)) return copy_method::driver;
+  return overhead > copy.bytes || staging_pays() ? copy_method::staged : copy_method::driver;
 }
 
 /// Whether an engine with the default settings may stage a blocking copy.
@@ -183,5 +179,4 @@ inline std::size_t yield_bytes(const copy_facts& copy, route via, double link_ra
                   floor_power_of_two(static_cast<std::size_t>(link_rate * turn.count())));
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

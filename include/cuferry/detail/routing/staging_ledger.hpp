@@ -9,8 +9,7 @@
 #include <chrono>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Keeps account of what staging has gained or lost against the driver's own copy.
 ///
@@ -83,5 +82,4 @@ class staging_ledger {
   std::array<account, 2 * size_ranges> accounts_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

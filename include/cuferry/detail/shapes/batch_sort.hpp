@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/plan_runner.hpp>
-#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/pieces.hpp>
 #include <cuferry/detail/shapes/pointer_cache.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
@@ -11,14 +9,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What a `cudaMemcpyKind` says of one side.
 enum class claim { none, host, device };
@@ -52,16 +48,22 @@ inline bool fits(claim said, memory_kind found) {
 /// Merges a batch's neighbours, and sorts its pieces into classes that each travel as one shape.
 class batch_sorter {
  public:
-  batch_sorter(const call_context& where, const segment* pieces, std::size_t count, claims said)
-      : where_(where), pieces_(pieces), said_(said), memory_(where, count) {}
+  batch_sorter(const call_context& call, const segment* pieces, std::size_t count, claims said)
+      : call_(call), pieces_(pieces), said_(said), memory_(call, count) {}
 
-  /// For the valid pieces from `begin` to before `end`.
-  std::list<pieces_shape> sort(std::size_t begin, std::size_t end) {
+  /// Gives the shapes for the valid pieces from `begin` to before `end`.
+  std::vector<std::unique_ptr<const shape>> sort(std::size_t begin, std::size_t end) {
     lists_.clear();
     pointer_cache::region dst;
     pointer_cache::region src;
     byte_copy run{};  // The last piece, which may yet grow.
     piece_class run_category;
+    std::uintptr_t run_alias_shift = 0;
+    std::uintptr_t run_mapping = 0;
+    const auto add_run = [&](std::size_t most) {
+      if (run.bytes == 0) return;
+      list_of(run_category.of_size(run.bytes), run_alias_shift, most).add(run, run_mapping);
+    };
     for (std::size_t i = begin; i < end; ++i) {
       const byte_copy piece = as_bytes(pieces_[i]);
       if (piece.bytes == 0) continue;
@@ -71,21 +73,27 @@ class batch_sorter {
       const side_class from = src.category_of(piece.src, piece.bytes);
       const piece_class category(to, from);
       if (!fits(said_.dst, to.kind) || !fits(said_.src, from.kind)) {
-        reject_piece(where_.call, i, "its memory contradicts the cudaMemcpyKind");
+        reject_piece(call_.options.name, i, "its memory contradicts the cudaMemcpyKind");
       }
       if (continues(run, piece) && category == run_category && category.by() != reach::driver &&
           holds_too(dst, run.dst) && holds_too(src, run.src)) {
         run.bytes += piece.bytes;
         continue;
       }
-      if (run.bytes != 0) list_of(run_category.of_size(run.bytes), end - begin).add(run);
+      add_run(end - begin);
       assign(run, piece);
       run_category = category;
+      run_alias_shift = 0;
+      if (category.has(memory_kind::pinned) && category.has(memory_kind::device)) {
+        run_alias_shift = (to.kind == memory_kind::pinned ? dst : src).alias_shift;
+      }
+      run_mapping = (category.dst() == memory_kind::device ? dst : src).starts.start;
     }
-    if (run.bytes != 0) list_of(run_category.of_size(run.bytes), 1).add(run);
-
-    std::list<pieces_shape> shapes;
-    for (piece_list& each : lists_) shapes.emplace_back(where_, memory_, std::move(each));
+    add_run(1);
+    std::vector<std::unique_ptr<const shape>> shapes;
+    for (piece_list& each : lists_) {
+      shapes.push_back(std::unique_ptr<const shape>(new pieces_shape(call_, std::move(each))));
+    }
     return shapes;
   }
 
@@ -98,68 +106,21 @@ class batch_sorter {
     return later.is_pageable() || later.starts.contains(address_of(earlier));
   }
 
-  piece_list& list_of(piece_class category, std::size_t most) {
+  piece_list& list_of(piece_class category, std::uintptr_t alias_shift, std::size_t most) {
     for (piece_list& each : lists_) {
-      if (each.category() == category) return each;
+      if (each.category() == category && each.alias_shift() == alias_shift) return each;
     }
-    piece_list& added = lists_.emplace_back(category);
+    piece_list& added = lists_.emplace_back(category, alias_shift);
     // Most batches have one class, and memory that is reserved in vain is never touched.
     if (lists_.size() == 1) added.reserve(most);
     return added;
   }
 
-  const call_context& where_;
+  const call_context& call_;
   const segment* pieces_;
   claims said_;
   pointer_cache memory_;
   std::vector<piece_list> lists_;
 };
 
-/// Sorts a long batch in ever larger parts, each while the one before is on its way.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> carry_batch(call_context& where,
-                                                                 const segment* pieces,
-                                                                 std::size_t count, claims said) {
-  // A graph must get all of it or none. Nor may any piece start before we know every GPU whose
-  // default stream the batch must follow.
-  const bool in_parts = count > 2 * tuning::first_sorted_pieces && !where.capturing &&
-                        !(is_default_stream(where.options.stream) && uses_several_devices());
-  return by_kernel_or_dma(where, [&] {
-    batch_sorter sorter(where, pieces, count, said);
-    dispatch carrier(where);
-    for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
-      end = 2 * begin + tuning::first_sorted_pieces;
-      if (!in_parts || end + tuning::first_sorted_pieces >= count) end = count;
-      const std::list<pieces_shape> shapes = sorter.sort(begin, end);
-      for (const shape& what : shapes) carrier.admit(what);
-      carrier.follow(sorter.devices());
-      for (const shape& what : shapes) carrier.start(what, !in_parts && shapes.size() == 1);
-    }
-    return carrier.finish();
-  });
-}
-
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_batch(
-    const char* call, const segment* pieces, std::size_t count, cudaMemcpyKind kind,
-    const call_options& options, mode wait) {
-  const claims said = claims_of(call, kind);
-  const segment* const first = validate_batch(call, pieces, count);
-  if (first == nullptr) return nullptr;
-  // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
-  if (count == 1) return submit(call, first->dst, first->src, first->bytes, options, wait);
-  if (is_plain(options, wait, 0) && try_plain_batch(pieces, count, options.stream)) return nullptr;
-
-  // The first piece chooses the GPU for a default stream, as a lone copy would.
-  device_set devices;
-  bool stays_local = false;
-  if (is_default_stream(options.stream)) {
-    const memory_info dst = inspect(first->dst, first->bytes);
-    const memory_info src = inspect(first->src, first->bytes);
-    devices = devices_of(dst, src);
-    stays_local = has_pageable(dst, src);
-  }
-  call_context where(call, options, wait, devices, stays_local);
-  return carry_batch(where, pieces, count, said);
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,33 +1,29 @@
 #pragma once
 
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/driver_path.hpp>
-#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 
 #include <cstddef>
-#include <memory>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// One contiguous range.
 class contiguous_shape final : public shape {
  public:
-  contiguous_shape(const call_context& where, const memory_info& dst, const memory_info& src)
-      : shape(where.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
-                             dst.bytes),
-              where.is_local(dst) && where.is_local(src), dst.range()),
+  contiguous_shape(const call_context& call, const memory_info& dst, const memory_info& src)
+      : shape(call.facts_of(kind_beside(src.kind, dst.kind), kind_beside(dst.kind, src.kind),
+                            dst.bytes),
+              call.is_local(dst) && call.is_local(src), dst.range()),
         dst_(dst),
         src_(src),
         copy_(as_bytes({const_cast<void*>(dst.data), src.data, dst.bytes})) {
     if (src.kind == memory_kind::pageable && src.whole()) plain_source = src.range();
   }
 
-  [[nodiscard]] bool kernel_reaches(const call_context& where) const override {
-    return where.kernel_reaches(dst_, src_);
+  [[nodiscard]] bool kernel_reaches(const call_context& call) const override {
+    return call.kernel_reaches(dst_, src_);
   }
 
   void advise_huge_pages() const override { detail::advise_huge_pages(copy_.dst, copy_.bytes); }
@@ -58,27 +54,4 @@ class contiguous_shape final : public shape {
   byte_copy copy_;
 };
 
-/// What every contiguous copy comes down to. `call` names it in errors.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit(const char* call, void* dst,
-                                                            const void* src, std::size_t bytes,
-                                                            const call_options& options,
-                                                            mode wait) {
-  if (bytes == 0) return nullptr;
-  const byte_copy copy = validated(call, {dst, src, bytes});
-  const bool plain = bytes < tuning::min_bulk && is_plain(options, wait, bytes);
-  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, options.stream)) return nullptr;
-
-  const memory_info to = inspect(dst, bytes);
-  const memory_info from = inspect(src, bytes);
-  if (plain && bytes >= never_staged_bytes && !options.huge_pages &&
-      !may_be_staged(
-          {kind_beside(from.kind, to.kind), kind_beside(to.kind, from.kind), bytes, true}) &&
-      try_plain_copy(copy, options.stream)) {
-    return nullptr;
-  }
-  call_context where(call, options, wait, devices_of(to, from), has_pageable(to, from));
-  return carry<contiguous_shape>(where, to, from);
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

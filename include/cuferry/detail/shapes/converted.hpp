@@ -2,7 +2,7 @@
 
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/plan_runner.hpp>
+#include <cuferry/detail/kernels/conversion_table.hpp>
 #include <cuferry/detail/kernels/convert_logic.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
@@ -11,40 +11,30 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <memory>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
-
-/// From one element type to another, on either side.
-struct conversion {
-  std::size_t dst_size;
-  std::size_t src_size;
-  void (*on_host)(std::byte* dst, const std::byte* src, std::size_t count);
-  launcher<kernel_conversion> on_device;
-};
+CUFERRY_DETAIL_BEGIN
 
 /// A range that changes its element type, at whichever end has the wider one.
 class converted_shape final : public shape {
  public:
-  converted_shape(const call_context& where, const memory_info& dst, const memory_info& src,
+  converted_shape(const call_context& call, const memory_info& dst, const memory_info& src,
                   const conversion& types)
-      : shape(where.facts_of(side_kind(dst), side_kind(src), 0),
-              where.is_local(dst) && where.is_local(src), dst.range()),
+      : shape(call.facts_of(side_kind(dst), side_kind(src), 0),
+              call.is_local(dst) && call.is_local(src), dst.range()),
         dst_(pointer_to(address_of(dst.data))),
         src_(pointer_to(address_of(src.data))),
         count_(dst.bytes / types.dst_size),
         types_(types),
-        reachable_(where.kernel_reaches(dst, src)) {
+        reachable_(call.kernel_reaches(dst, src)) {
     facts.kernel_saving =
         std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
     // Within a device there is no DMA to do instead, so this loads as any kernel's first launch
     // does.
     if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
-      where.load_kernels();
+      call.load_kernels();
     }
-    facts.needs_kernel = reachable_ && is_better_on_device(where) && where.may_launch(facts);
+    facts.needs_kernel = reachable_ && is_better_on_device(call) && call.may_launch(facts);
     facts.needs_host = !facts.needs_kernel;
     facts.bytes = count_ * wire_size();
   }
@@ -118,11 +108,11 @@ class converted_shape final : public shape {
   }
 
  private:
-  [[nodiscard]] bool is_better_on_device(const call_context& where) const {
+  [[nodiscard]] bool is_better_on_device(const call_context& call) const {
     if (!facts.crosses_link()) return facts.has(memory_kind::device);
-    if (where.capturing) return true;
+    if (call.capturing) return true;
     if (host_size() == device_size()) return facts.has(memory_kind::pinned);
-    const bool lags = facts.wanted == route::automatic && where.engine->kernels.slow(facts.way());
+    const bool lags = facts.wanted == route::automatic && call.engine->kernels.slow(facts.way());
     return host_size() < device_size() && !lags;
   }
 
@@ -156,18 +146,4 @@ class converted_shape final : public shape {
   bool reachable_;
 };
 
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_conversion(
-    const char* call, void* dst, std::size_t dst_bytes, const void* src, std::size_t src_bytes,
-    const conversion& types, const call_options& options, mode wait) {
-  if (dst_bytes == 0) return nullptr;
-  validate_side(call, "destination", dst, dst_bytes);
-  validate_side(call, "source", src, src_bytes);
-  validate_apart(call, dst, dst_bytes, src, src_bytes);
-  const memory_info to = inspect(dst, dst_bytes);
-  const memory_info from = inspect(src, src_bytes);
-  call_context where(call, options, wait, devices_of(to, from), true);
-  return carry<converted_shape>(where, to, from, types);
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -11,21 +11,19 @@
 #include <memory>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-/// Pieces that the workers copy from host to host, in stream order. The driver would make the
-/// caller wait for the stream. They pass the gates of an upload, of which no slot is filled or
-/// moved.
+/// Pieces that the workers copy from host memory to host memory, in stream order. The driver would
+/// make the caller wait for the stream. They need no slot, and no device stage.
 class host_pieces_shape final : public shape {
  public:
-  host_pieces_shape(const call_context& where, const std::vector<segment>& pieces)
-      : shape(where.facts_of(memory_kind::device, memory_kind::pageable, 0), true, {}) {
+  host_pieces_shape(const call_context& call, const std::vector<segment>& pieces)
+      : shape(call.facts_of(memory_kind::pageable, memory_kind::pageable, 0), true, {}) {
     const side_class host{memory_kind::pageable, reach::driver};
     piece_list list({host, host});
     for (const segment& piece : pieces) list.add(as_bytes(piece));
     facts.bytes = list.bytes();
-    facts.wanted = route::dma;
+    facts.needs_workers = true;
     pieces_ = std::make_shared<piece_list>(std::move(list));
   }
 
@@ -54,5 +52,4 @@ class host_pieces_shape final : public shape {
   std::shared_ptr<const piece_list> pieces_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -15,8 +15,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Tells which numbers are a sum of multiples of some strides, plus a bounded remainder.
 class stride_sums {
@@ -132,5 +131,4 @@ inline bool destination_overlaps_itself(const strides& layout) {
   return false;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <cstdint>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What can move a side's bytes in parts, on the call's stream. Each includes those before it.
 enum class reach { driver, dma, kernel };
@@ -69,20 +68,31 @@ inline void assign(byte_copy& to, const byte_copy& from) {
 /// Pieces of one class, one after another on the wire.
 class piece_list {
  public:
-  explicit piece_list(piece_class of)
-      : category_(of), staged_(of.has(memory_kind::pageable) && of.has(memory_kind::device)) {}
+  /// The device sees the pinned side of every piece, if there is one, `alias_shift` bytes further
+  /// on than the host does.
+  explicit piece_list(piece_class of, std::uintptr_t alias_shift = 0)
+      : category_(of),
+        alias_shift_(alias_shift),
+        staged_(of.has(memory_kind::pageable) && of.has(memory_kind::device)) {}
 
   void reserve(std::size_t count) { pieces_.reserve(count); }
 
-  /// A staged piece gets the alignment of its device side, so that one which is next to the last
-  /// there is next to it on the wire too.
-  void add(const byte_copy& piece) {
+  /// `allocation_start` is the start of the device allocation or mapping that holds the piece, or
+  /// zero if that is unknown.
+  ///
+  /// A staged piece gets the alignment of its device side. So two pieces that are neighbours on the
+  /// device are neighbours on the wire too, and move as one. One DMA must not span two mappings, so
+  /// a gap on the wire keeps those apart.
+  void add(const byte_copy& piece, std::uintptr_t allocation_start = 0) {
     const std::uintptr_t device =
         address_of(category_.dst() == memory_kind::device ? piece.dst : piece.src);
     const std::size_t alignment = category_.large() ? tuning::dma_alignment : 16;
-    const std::size_t offset =
-        wire_bytes_ + (staged_ ? (device - wire_bytes_) & (alignment - 1) : 0);
-    runs_ += staged_ && device == device_end_ ? 0 : 1;
+    const bool adjoins = staged_ && device == device_end_;
+    const bool joins = adjoins && allocation_start != 0 && allocation_start == allocation_start_;
+    std::size_t offset = wire_bytes_ + (staged_ ? (device - wire_bytes_) & (alignment - 1) : 0);
+    if (adjoins && !joins) offset += alignment;
+    runs_ += joins ? 0 : 1;
+    allocation_start_ = allocation_start;
     device_end_ = device + piece.bytes;
     dst_span_.start = std::min(dst_span_.start, address_of(piece.dst));
     dst_span_.end = std::max(dst_span_.end, address_of(piece.dst) + piece.bytes);
@@ -94,6 +104,7 @@ class piece_list {
   }
 
   [[nodiscard]] piece_class category() const { return category_; }
+  [[nodiscard]] std::uintptr_t alias_shift() const { return alias_shift_; }
   [[nodiscard]] std::size_t size() const { return pieces_.size(); }
   [[nodiscard]] const byte_copy& operator[](std::size_t i) const { return pieces_[i].copy; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -126,12 +137,14 @@ class piece_list {
   };
 
   piece_class category_;
+  std::uintptr_t alias_shift_;
   bool staged_;
   std::vector<placed> pieces_;
   std::size_t bytes_ = 0;
   std::size_t wire_bytes_ = 0;
   std::size_t runs_ = 0;
-  std::uintptr_t device_end_ = 0;
+  std::uintptr_t device_end_ = 0;  // These two are of the last piece.
+  std::uintptr_t allocation_start_ = 0;
   address_range dst_span_{UINTPTR_MAX, 0};
 };
 
@@ -141,5 +154,4 @@ inline std::size_t warp_piece(std::size_t bytes, std::size_t warps) {
                     tuning::max_warp_piece);
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

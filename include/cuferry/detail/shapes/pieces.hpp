@@ -6,7 +6,6 @@
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/shapes/piece_list.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
-#include <cuferry/detail/shapes/pointer_cache.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 
 #include <algorithm>
@@ -15,16 +14,14 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Pieces of one class.
 class pieces_shape final : public shape {
  public:
-  pieces_shape(const call_context& where, pointer_cache& memory, piece_list list)
-      : shape(where.facts_of(list.category().dst(), list.category().src(), list.bytes()),
+  pieces_shape(const call_context& call, piece_list list)
+      : shape(call.facts_of(list.category().dst(), list.category().src(), list.bytes()),
               list.category().by() != reach::driver, list.dst_span()),
-        memory_(memory),
         reachable_(list.category().by() == reach::kernel && facts.has(memory_kind::device)),
         pieces_(std::make_shared<piece_list>(std::move(list))) {
     padding = pieces_->wire_bytes() - facts.bytes;
@@ -34,11 +31,11 @@ class pieces_shape final : public shape {
     for (memory_kind* side : {&as_moved.dst, &as_moved.src}) {
       if (*side == memory_kind::pageable) *side = memory_kind::pinned;  // Its slot is.
     }
-    batched_ = where.engine->batches && reachable_ && !where.capturing &&
-               !is_default_stream(where.options.stream) && batch_beats_loop(as_moved);
+    batched_ = call.engine->batches && reachable_ && !call.capturing &&
+               !is_default_stream(call.options.stream) && batch_beats_loop(as_moved);
     facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
     facts.needs_kernel =
-        reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && where.may_launch(facts);
+        reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && call.may_launch(facts);
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -77,17 +74,16 @@ class pieces_shape final : public shape {
 
   void move(const device_stage& stage, std::size_t offset, std::byte* slot,
             std::size_t bytes) const override {
-    parts_.clear();
     if (stage.kernels != nullptr) {
       move_by_kernel(stage, offset, slot, bytes);
       return;
     }
-    list_parts(offset, slot, bytes, [&](const byte_copy& part) { parts_.push_back(part); });
-    if (batched_ && parts_.size() > 1) {
-      stage.copy_batch(parts_.data(), parts_.size());
-    } else {
-      for (const byte_copy& part : parts_) stage(part);
-    }
+    std::vector<byte_copy> parts;
+    if (batched_) parts.reserve(std::min(pieces_->runs(), max_batch_call));
+    list_parts(offset, slot, bytes,
+               [&](const byte_copy& part) { batched_ ? parts.push_back(part) : stage(part); });
+    if (parts.size() == 1) stage(parts.front());
+    if (parts.size() > 1) stage.copy_batch(parts.data(), parts.size());
   }
 
   void copy_without_staging(CUstream stream) const override {
@@ -95,21 +91,17 @@ class pieces_shape final : public shape {
   }
 
  private:
-  /// Calls `take` for each part, with `slot` as the host side unless that is null. There, parts
-  /// that are neighbours in one device allocation become one.
+  /// Calls `take` for each part, with `slot` as the host side unless that is null. Parts that are
+  /// neighbours both in the slot and on the device become one.
   template <class Take>
   void list_parts(std::size_t offset, std::byte* slot, std::size_t bytes, const Take& take) const {
     byte_copy run{};
-    pointer_cache::region device{};
     pieces_->for_each_part(offset, bytes, [&](byte_copy part, std::size_t at, const byte_copy*) {
       if (slot != nullptr && is_upload()) part.src = slot + at;
       if (slot != nullptr && !is_upload()) part.dst = slot + at;
       if (slot != nullptr && continues(run, part)) {
-        memory_.find(device, is_upload() ? run.dst : run.src, run.bytes);
-        if (device.starts.contains(address_of(is_upload() ? part.dst : part.src))) {
-          run.bytes += part.bytes;
-          return;
-        }
+        run.bytes += part.bytes;
+        return;
       }
       if (run.bytes != 0) take(run);
       assign(run, part);
@@ -120,39 +112,33 @@ class pieces_shape final : public shape {
   void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
                       std::size_t bytes) const {
     const std::size_t most = warp_piece(bytes, reshaping_grid(bytes).size() / warp_size);
-    const bool has_pinned_side = slot == nullptr && facts.crosses_link();
+    const std::uintptr_t shift = slot == nullptr ? pieces_->alias_shift() : 0;
     const bool upload = is_upload();
-    pointer_cache::region host{};
+    std::vector<byte_copy> parts;
+    parts.reserve(std::min(pieces_->runs() + bytes / most, stage.kernels->max_pieces));
+    const auto launch = [&] {
+      stage.launch(stage.kernels->pieces,
+                   kernel_pieces{parts.data(), parts.size(), stage.way,
+                                 reshaping_grid(parts.size() * warp_size)},
+                   1 + parts.size() / tuning::kernel_pieces_per_entry);
+      parts.clear();
+    };
     list_parts(
         offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
-          if (has_pinned_side) memory_.find(host, upload ? part.src : part.dst, SIZE_MAX);
-          std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : host.alias_shift));
-          const std::byte* const src =
-              pointer_to(address_of(part.src) + (upload ? host.alias_shift : 0));
+          std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : shift));
+          const std::byte* const src = pointer_to(address_of(part.src) + (upload ? shift : 0));
           for (std::size_t at = 0; at < part.bytes; at += most) {
-            assign(parts_.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
+            assign(parts.emplace_back(), {dst + at, src + at, std::min(most, part.bytes - at)});
             // The first launches run while the rest is listed.
-            if (parts_.size() == stage.kernels->max_pieces) launch_parts(stage);
+            if (parts.size() == stage.kernels->max_pieces) launch();
           }
         });
-    launch_parts(stage);
+    if (!parts.empty()) launch();
   }
 
-  void launch_parts(const device_stage& stage) const {
-    if (parts_.empty()) return;
-    stage.launch(stage.kernels->pieces,
-                 kernel_pieces{parts_.data(), parts_.size(), stage.way,
-                               reshaping_grid(parts_.size() * warp_size)},
-                 1 + parts_.size() / tuning::kernel_pieces_per_entry);
-    parts_.clear();
-  }
-
-  pointer_cache& memory_;
   bool reachable_;
   bool batched_ = false;
   std::shared_ptr<const piece_list> pieces_;
-  mutable std::vector<byte_copy> parts_;  // Only to keep its memory from one move to the next.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

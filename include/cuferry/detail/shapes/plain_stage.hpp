@@ -10,8 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Whether a download should fault in its destination as it goes.
 inline bool needs_populating(std::byte* dst, std::size_t bytes) {
@@ -62,5 +61,4 @@ inline std::size_t dma_lead(const std::byte* device) {
   return address_of(device) % tuning::dma_alignment;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

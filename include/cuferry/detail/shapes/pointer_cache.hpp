@@ -14,8 +14,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// What one call has learnt about the memory of its many pieces.
 ///
@@ -40,8 +39,8 @@ class pointer_cache {
     }
   };
 
-  pointer_cache(const call_context& where, std::size_t pieces)
-      : where_(where), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
+  pointer_cache(const call_context& call, std::size_t pieces)
+      : call_(call), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
 
   /// Makes `last` the region of a piece, unless it is already. `on_host` is the caller's word for
   /// all that it will look up with `last`.
@@ -111,9 +110,9 @@ class pointer_cache {
     const memory_info side = found.describe(data, 1);
     devices_.add(found.device);
     region learnt{found.range, found.range.end, {found.kind, reach::driver}};
-    if (where_.is_local(side)) {
+    if (call_.is_local(side)) {
       const bool reachable =
-          found.kind != memory_kind::managed && where_.kernel_reaches(side, access_right::write);
+          found.kind != memory_kind::managed && call_.kernel_reaches(side, access_right::write);
       learnt.category.by = reachable ? reach::kernel : reach::dma;
     }
     if (found.kind == memory_kind::pinned && learnt.category.by == reach::kernel) {
@@ -153,7 +152,7 @@ class pointer_cache {
     return {*around};
   }
 
-  const call_context& where_;
+  const call_context& call_;
   device_set devices_;
   bool reads_mappings_;
   std::size_t pageable_queries_ = 0;
@@ -162,5 +161,4 @@ class pointer_cache {
   region_set pageable_;  // The mappings in which it has found pageable memory.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -10,8 +10,7 @@
 #include <functional>
 #include <optional>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The workers' part in a staged transfer.
 struct host_plan {
@@ -42,7 +41,7 @@ class shape {
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
   /// Whether a kernel on the call's stream could be the device stage.
-  [[nodiscard]] virtual bool kernel_reaches(const call_context& where) const = 0;
+  [[nodiscard]] virtual bool kernel_reaches(const call_context& call) const = 0;
 
   /// Asks for huge pages for a destination in pageable memory.
   virtual void advise_huge_pages() const = 0;
@@ -72,5 +71,4 @@ class shape {
   }
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -2,40 +2,35 @@
 
 #include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
-#include <cuferry/detail/dispatch/plan_runner.hpp>
-#include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/shapes/strides.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
-#include <cuferry/detail/shapes/validate_strides.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Rows at any strides. Staged, they are packed on the wire, and each stage sees only its own
 /// side's strides.
 class strided_shape final : public shape {
  public:
   /// `dst` and `src` describe each side's span.
-  strided_shape(const call_context& where, const memory_info& dst, const memory_info& src,
+  strided_shape(const call_context& call, const memory_info& dst, const memory_info& src,
                 const strides& layout)
-      : shape(where.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
-              where.is_local(dst) && where.is_local(src), dst.range()),
+      : shape(call.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
+              call.is_local(dst) && call.is_local(src), dst.range()),
         dst_(address_of(dst.data)),
         src_(address_of(src.data)),
-        reachable_(facts.has(memory_kind::device) && where.kernel_reaches(dst, src)) {
+        reachable_(facts.has(memory_kind::device) && call.kernel_reaches(dst, src)) {
     whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, layout);
     if (!suits_dma(whole_)) {
       facts.kernel_saving = dma_overhead(longest_first(whole_).dma_calls(), whole_.rows());
     }
-    const bool may_launch = reachable_ && where.may_launch(facts);
-    if (facts.crosses_link() && local && !where.capturing) {
+    const bool may_launch = reachable_ && call.may_launch(facts);
+    if (facts.crosses_link() && local && !call.capturing) {
       // The link carries a narrow row no sooner than a wide one.
       const strides on_link = may_launch ? with_wire_as(device_side(), whole_) : whole_;
       facts.needs_host =
@@ -141,31 +136,4 @@ class strided_shape final : public shape {
   strides device_half_{};
 };
 
-/// Copies elements of `width` bytes along `dims`, which may come in any order.
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_strided(const char* call, void* dst,
-                                                                    const void* src, strides layout,
-                                                                    const call_options& options,
-                                                                    mode wait) {
-  if (!validate_strides(call, layout)) return nullptr;
-  layout = in_order_of(dst_side, std::move(layout));
-  if (layout.dims.empty()) return submit(call, dst, src, layout.width, options, wait);
-  validate_side(call, "destination", dst, layout.span(dst_side));
-  validate_side(call, "source", src, layout.span(src_side));
-  validate_no_overlap(call, dst, src, layout);
-
-  const memory_info to = inspect(dst, layout.span(dst_side));
-  const memory_info from = inspect(src, layout.span(src_side));
-  call_context where(call, options, wait, devices_of(to, from), has_pageable(to, from));
-  return carry<strided_shape>(where, to, from, layout);
-}
-
-CUFERRY_PER_BINARY inline std::unique_ptr<in_flight> submit_2d(const char* call, void* dst,
-                                                               const void* src, std::size_t width,
-                                                               const dimension& rows,
-                                                               const call_options& options,
-                                                               mode wait) {
-  return submit_strided(call, dst, src, pitched(call, width, rows), options, wait);
-}
-
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <cstdint>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Names a side of a strided copy, by its member of `dimension`.
 using stride_of = std::size_t dimension::*;
@@ -141,5 +140,4 @@ void for_each_block(const strides& layout, std::uintptr_t dst, std::uintptr_t sr
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

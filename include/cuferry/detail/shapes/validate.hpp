@@ -3,7 +3,7 @@
 #include <cuferry/config.hpp>
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
-#include <cuferry/error.hpp>
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/segment.hpp>
 
 #include <algorithm>
@@ -11,8 +11,7 @@
 #include <cstdint>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 inline bool is_valid_side(const void* data, std::size_t bytes) {
   return data != nullptr && bytes <= PTRDIFF_MAX && bytes <= UINTPTR_MAX - address_of(data);
@@ -100,5 +99,4 @@ CUFERRY_COLD inline void validate_config(const char* call, const config& setting
   require(settings.copy_engines >= 0, "copy_engines", settings.copy_engines, "at least 0");
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

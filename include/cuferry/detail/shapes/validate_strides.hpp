@@ -1,32 +1,19 @@
 #pragma once
 
+#include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/shapes/overlap.hpp>
 #include <cuferry/detail/shapes/strides.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
-#include <cuferry/error.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
-
-[[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
-                                          const std::string& cause) {
-  reject(call, text("dimension %zu: %s", index, cause.c_str()));
-}
+CUFERRY_DETAIL_BEGIN
 
 [[noreturn]] inline void reject_overlapping_elements(const char* call) {
   reject(call, "the destination's strides make its elements overlap");
-}
-
-/// Adds `count * size` to `total`, and tells whether that can still be addressed.
-inline bool add_within_reach(std::size_t& total, std::size_t count, std::size_t size) {
-  std::size_t product = 0;
-  return !__builtin_mul_overflow(count, size, &product) &&
-         !__builtin_add_overflow(total, product, &total) && total <= PTRDIFF_MAX;
 }
 
 /// The shape of a 2D copy.
@@ -82,5 +69,4 @@ inline void validate_no_overlap(const char* call, const void* dst, const void* s
   }
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -8,8 +8,7 @@
 #include <cstddef>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A contiguous part of a ring.
 struct ring_part {
@@ -73,5 +72,4 @@ inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const
   return chunks;
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

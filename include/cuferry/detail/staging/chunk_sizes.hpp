@@ -8,8 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The sizes in which one transfer moves. Chunks and slices end at multiples of their size.
 struct chunk_sizes {
@@ -106,5 +105,4 @@ inline std::size_t ring_bytes(std::size_t wanted, std::size_t free, std::size_t 
   return std::min(enough, round_down(most, step));
 }
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <list>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The queues that one engine has opened in a team, and their flags. It sees their jobs through the
 /// process's exit.
@@ -89,5 +88,4 @@ class engine_queues {
   process::exit_hook exit_hook_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

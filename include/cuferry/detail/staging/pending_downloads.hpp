@@ -10,8 +10,7 @@
 #include <memory>
 #include <mutex>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// The pageable memory that the `_async` downloads of any engine have yet to write. Thread-safe.
 class pending_downloads {
@@ -55,5 +54,4 @@ class pending_downloads {
   std::size_t tidy_at_ = 0;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/pinned/lease_pool.hpp>
 #include <cuferry/detail/staging/chunk_plan.hpp>
 #include <cuferry/detail/staging/chunk_sizes.hpp>
 #include <cuferry/detail/staging/engine_queues.hpp>
-#include <cuferry/memory/staging_pool.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -15,17 +15,16 @@
 #include <optional>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
-inline std::size_t size_of(const std::vector<staging_pool::lease>& memory) {
+inline std::size_t size_of(const std::vector<lease_pool::lease>& memory) {
   std::size_t bytes = 0;
   for (const auto& lease : memory) bytes += lease.size();
   return bytes;
 }
 
 /// Adds leases toward `wanted` bytes in all, within a fair share of the pool and `limit`.
-inline void grow(std::vector<staging_pool::lease>& memory, staging_pool& pool, std::size_t wanted,
+inline void grow(std::vector<lease_pool::lease>& memory, lease_pool& pool, std::size_t wanted,
                  std::size_t limit) {
   std::size_t held = size_of(memory);
   const std::size_t target = ring_bytes(wanted, pool.capacity() - pool.leased() + held, limit);
@@ -65,7 +64,7 @@ struct ring {
   [[nodiscard]] bool drained() const { return !jobs.busy() && has_passed(last); }
 
   /// Grows toward `wanted` bytes, and returns up to that much. Earlier jobs keep to their parts.
-  std::vector<ring_part> reserve(staging_pool& pool, std::size_t wanted, std::size_t limit) {
+  std::vector<ring_part> reserve(lease_pool& pool, std::size_t wanted, std::size_t limit) {
     // A small first part would cut a long copy into odd chunks.
     const bool outgrown =
         !memory.empty() && memory.front().size() < std::min(wanted, pool.max_lease());
@@ -75,17 +74,17 @@ struct ring {
     parts.reserve(memory.size());
     std::size_t left = round_up(wanted, tuning::min_ring);
     for (auto lease = memory.begin(); lease != memory.end() && left > 0; ++lease) {
-      parts.push_back({static_cast<std::byte*>(lease->data()), std::min(left, lease->size())});
+      parts.push_back({lease->data(), std::min(left, lease->size())});
       left -= parts.back().bytes;
     }
     return parts;
   }
 
   /// A small ring from the memory that is kept for urgent copies, which other jobs never get.
-  std::vector<ring_part> reserve_urgent(staging_pool& pool) {
+  std::vector<ring_part> reserve_urgent(lease_pool& pool) {
     if (!urgent_memory) urgent_memory = pool.try_acquire(tuning::min_ring);
     if (!urgent_memory) return {};
-    return {{static_cast<std::byte*>(urgent_memory.data()), urgent_memory.size()}};
+    return {{urgent_memory.data(), urgent_memory.size()}};
   }
 
   /// Returns what no job needs any more to its pool. Tells whether the ring is free.
@@ -109,11 +108,10 @@ struct ring {
   /// Keeps two callers' chunks from interleaving in the stream. Held across CUDA calls, so workers
   /// never take it. It guards the rest, which the table may also use while there are no callers.
   std::mutex enqueuing;
-  std::vector<staging_pool::lease> memory;
-  staging_pool::lease urgent_memory;
+  std::vector<lease_pool::lease> memory;
+  lease_pool::lease urgent_memory;
   job_end last;
   job_end last_urgent;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

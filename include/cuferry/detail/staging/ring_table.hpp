@@ -3,10 +3,10 @@
 #include <cuferry/config.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
+#include <cuferry/detail/pinned/lease_pool.hpp>
 #include <cuferry/detail/pinned/region.hpp>
 #include <cuferry/detail/staging/engine_queues.hpp>
 #include <cuferry/detail/staging/ring.hpp>
-#include <cuferry/memory/staging_pool.hpp>
 #include <cuferry/statistics.hpp>
 
 #include <algorithm>
@@ -21,8 +21,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 struct leave_ring {
   void operator()(ring* left) const {
@@ -49,8 +48,8 @@ class ring_table {
         workers_(workers),
         queues_(workers, std::move(on_cut)),
         urgent_pool_(urgent_bytes(settings), urgent_bytes(settings), owner, device),
-        pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings),
-              staging_pool::default_block_bytes, owner, device) {}
+        pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings), tuning::staging_block,
+              owner, device) {}
 
   /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
   fallback can_gate(CUstream stream) {
@@ -79,6 +78,7 @@ class ring_table {
 
     found->enqueuing.lock();
     ring_access access{fallback::none, {found, leave_ring{}}, {}};
+    if (wanted == 0) return access;
     // A small urgent copy doesn't even wait for the shared pool to grow.
     if (urgent && wanted <= tuning::min_ring) access.parts = found->reserve_urgent(urgent_pool_);
     if (access.parts.empty()) access.parts = found->reserve(pool_, wanted, stream_limit_);
@@ -92,9 +92,9 @@ class ring_table {
   }
 
   /// As much memory as a stream's ring would get, for a transfer that needs no gates. May be none.
-  std::vector<staging_pool::lease> lend(std::size_t wanted) {
+  std::vector<lease_pool::lease> lend(std::size_t wanted) {
     idle();
-    std::vector<staging_pool::lease> memory;
+    std::vector<lease_pool::lease> memory;
     grow(memory, pool_, wanted, stream_limit_);
     return memory;
   }
@@ -113,7 +113,7 @@ class ring_table {
     return reclaim() == 0;
   }
 
-  staging_pool& pool() { return pool_; }
+  lease_pool& pool() { return pool_; }
 
   [[nodiscard]] std::size_t pinned_bytes() const {
     return (flags_alias_ != 0 ? flag_bytes : 0) + urgent_pool_.pinned() + pool_.pinned();
@@ -182,8 +182,8 @@ class ring_table {
   const std::size_t stream_limit_;
   worker_team& workers_;
   engine_queues queues_;
-  staging_pool urgent_pool_;
-  staging_pool pool_;
+  lease_pool urgent_pool_;
+  lease_pool pool_;
   std::atomic<CUdeviceptr> flags_alias_{0};
   std::atomic<support> gate_support_{support::unknown};
 
@@ -192,5 +192,4 @@ class ring_table {
   std::list<ring> rings_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -12,8 +12,7 @@
 #include <utility>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Fills or drains part of a slot, `offset` bytes into the transfer. It runs on several threads at
 /// once, and must not throw, call CUDA or wait for anything that does.
@@ -89,7 +88,7 @@ class job {
     const std::size_t nth = slice - first_slice_[index];
     const std::size_t begin = std::max(nth * c.slice, c.phase) - c.phase;
     const std::size_t end = std::min((nth + 1) * c.slice - c.phase, c.bytes);
-    stage_(c.offset + begin, c.slot + begin, end - begin);
+    stage_(c.offset + begin, pointer_to(address_of(c.slot) + begin), end - begin);
     return unfinished_[index].slices.fetch_sub(1, std::memory_order_acq_rel) == 1;
   }
 
@@ -115,5 +114,4 @@ class job {
   bool skipped_ = false;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

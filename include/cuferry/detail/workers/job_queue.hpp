@@ -16,8 +16,7 @@
 #include <optional>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Steps start just short of wrapping, so that a mistake about wrapping shows at once.
 inline constexpr std::uint32_t initial_step = UINT32_MAX - 20;
@@ -204,5 +203,4 @@ class job_queue {
   std::atomic<bool> closed_{false};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

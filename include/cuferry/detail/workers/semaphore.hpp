@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -11,8 +11,7 @@
 #include <chrono>
 #include <ctime>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Subtracts one from `count` unless it is zero, and tells which.
 inline bool take_one(std::atomic<int>& count) {
@@ -70,5 +69,4 @@ class semaphore {
   std::atomic<int> unwoken_{0};  // The tokens for which no thread has been woken yet.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cuferry/version.hpp>
+#include <cuferry/detail/common/macros.hpp>
 
 #include <atomic>
 #include <cstdint>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A range of numbers that many threads take from, one each, without a lock or a retry.
 class ticket_range {
@@ -36,5 +35,4 @@ class ticket_range {
   std::atomic<std::uint64_t> word_{0};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

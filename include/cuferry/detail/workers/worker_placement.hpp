@@ -17,8 +17,7 @@
 #include <mutex>
 #include <vector>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// Decides where a team's workers run while other threads crowd the CPUs.
 ///
@@ -131,5 +130,4 @@ class worker_placement {
   std::atomic<std::size_t> callers_share_{anywhere};
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

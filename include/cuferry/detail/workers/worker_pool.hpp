@@ -16,8 +16,7 @@
 #include <thread>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// How the threads of a `worker_pool` wait.
 struct worker_timings {
@@ -215,5 +214,4 @@ class worker_pool {
   thread_group threads_;  // Last, because they use the rest.
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

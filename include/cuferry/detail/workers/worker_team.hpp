@@ -20,8 +20,7 @@
 #include <mutex>
 #include <utility>
 
-CUFERRY_NAMESPACE_BEGIN
-namespace detail {
+CUFERRY_DETAIL_BEGIN
 
 /// A team of workers, and the queues that they serve in turn. Several engines may share it.
 ///
@@ -260,5 +259,4 @@ class worker_team {
   std::list<pool> pools_;
 };
 
-}  // namespace detail
-CUFERRY_NAMESPACE_END
+CUFERRY_DETAIL_END

@@ -1,0 +1,125 @@
+#pragma once
+
+// One function for each shape of copy. Each validates its arguments, looks up the memory, makes a
+// plan and runs it. It gives a completion unless the call is blocking or has nothing left to do.
+
+#include <cuferry/detail/dispatch/plan_runner.hpp>
+#include <cuferry/detail/shapes/batch_sort.hpp>
+#include <cuferry/detail/shapes/contiguous.hpp>
+#include <cuferry/detail/shapes/converted.hpp>
+#include <cuferry/detail/shapes/strided.hpp>
+#include <cuferry/detail/shapes/validate.hpp>
+#include <cuferry/detail/shapes/validate_strides.hpp>
+
+#include <cstddef>
+#include <utility>
+
+CUFERRY_DETAIL_BEGIN
+
+inline completion_ptr submit_contiguous(const call_options& options, const segment& given) {
+  const auto [dst, src, bytes] = given;
+  if (bytes == 0) return nullptr;
+  const byte_copy copy = validated(options.name, given);
+  const bool plain = bytes < tuning::min_bulk && is_plain(options, bytes);
+  if (plain && bytes < never_staged_bytes && try_plain_copy(copy, options.stream)) return nullptr;
+
+  // Whether a larger copy is left to the driver too depends on its kinds of memory.
+  const memory_info to = inspect(dst, bytes);
+  const memory_info from = inspect(src, bytes);
+  if (plain && bytes >= never_staged_bytes && !options.huge_pages &&
+      !may_be_staged(
+          {kind_beside(from.kind, to.kind), kind_beside(to.kind, from.kind), bytes, true}) &&
+      try_plain_copy(copy, options.stream)) {
+    return nullptr;
+  }
+  call_context call(options, devices_of(to, from), has_pageable(to, from));
+  return plan_and_run<contiguous_shape>(call, to, from);
+}
+
+/// Plans and runs a valid batch. A long one is planned in ever larger parts, each while the part
+/// before is on its way.
+inline completion_ptr run_batch(call_context& call, const segment* pieces, std::size_t count,
+                                claims said) {
+  // A graph must get all of it or none. Nor may any piece start before we know every GPU whose
+  // default stream the batch must follow.
+  const bool in_parts = count > 2 * tuning::first_sorted_pieces && !call.capturing &&
+                        !(is_default_stream(call.options.stream) && uses_several_devices());
+  return run_plans(call, [&](plan_runner& runner) {
+    batch_sorter sorter(call, pieces, count, said);
+    for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
+      end = 2 * begin + tuning::first_sorted_pieces;
+      if (!in_parts || end + tuning::first_sorted_pieces >= count) end = count;
+      runner.run(plan{sorter.sort(begin, end), sorter.devices(), in_parts});
+    }
+  });
+}
+
+inline completion_ptr submit_batch(const call_options& options, const segment* pieces,
+                                   std::size_t count, cudaMemcpyKind kind) {
+  const claims said = claims_of(options.name, kind);
+  const segment* const first = validate_batch(options.name, pieces, count);
+  if (first == nullptr) return nullptr;
+  // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
+  if (count == 1) return submit_contiguous(options, *first);
+  if (is_plain(options, 0) && try_plain_batch(pieces, count, options.stream)) return nullptr;
+
+  // The first piece chooses the GPU for a default stream, as a lone copy would.
+  device_set devices;
+  bool needs_own_device = false;
+  if (is_default_stream(options.stream)) {
+    const memory_info dst = inspect(first->dst, first->bytes);
+    const memory_info src = inspect(first->src, first->bytes);
+    devices = devices_of(dst, src);
+    needs_own_device = has_pageable(dst, src);
+  }
+  call_context call(options, devices, needs_own_device);
+  return run_batch(call, pieces, count, said);
+}
+
+/// The dimensions of the layout may come in any order.
+inline completion_ptr submit_strided(const call_options& options, void* dst, const void* src,
+                                     strides layout) {
+  if (!validate_strides(options.name, layout)) return nullptr;
+  layout = in_order_of(dst_side, std::move(layout));
+  if (layout.dims.empty()) return submit_contiguous(options, {dst, src, layout.width});
+  validate_side(options.name, "destination", dst, layout.span(dst_side));
+  validate_side(options.name, "source", src, layout.span(src_side));
+  validate_no_overlap(options.name, dst, src, layout);
+
+  const memory_info to = inspect(dst, layout.span(dst_side));
+  const memory_info from = inspect(src, layout.span(src_side));
+  call_context call(options, devices_of(to, from), has_pageable(to, from));
+  return plan_and_run<strided_shape>(call, to, from, layout);
+}
+
+/// The size of `count` elements overflows on neither side.
+inline completion_ptr submit_conversion(const call_options& options, void* dst, const void* src,
+                                        std::size_t count, const conversion& types) {
+  const std::size_t dst_bytes = count * types.dst_size;
+  const std::size_t src_bytes = count * types.src_size;
+  if (count == 0) return nullptr;
+  validate_side(options.name, "destination", dst, dst_bytes);
+  validate_side(options.name, "source", src, src_bytes);
+  validate_apart(options.name, dst, dst_bytes, src, src_bytes);
+
+  const memory_info to = inspect(dst, dst_bytes);
+  const memory_info from = inspect(src, src_bytes);
+  call_context call(options, devices_of(to, from), true);
+  return plan_and_run<converted_shape>(call, to, from, types);
+}
+
+/// Plans a contiguous copy, and tells how the plan would run now.
+inline explanation explain_contiguous(const call_options& options, const segment& copy) {
+  if (copy.bytes == 0) return {route::dma, false, 0, "there is nothing to copy"};
+  validated(options.name, copy);
+  const memory_info to = inspect(copy.dst, copy.bytes);
+  const memory_info from = inspect(copy.src, copy.bytes);
+  const call_context call(options, devices_of(to, from), has_pageable(to, from));
+  const plan made = make_plan<contiguous_shape>(call, to, from);
+  const shape& what = *made.shapes.front();
+  const choice chosen = choose(call, what, true);
+  return {chosen.via, chosen.method == copy_method::staged && what.local,
+          copy.bytes > chosen.yield_bytes ? chosen.yield_bytes : 0, chosen.reason};
+}
+
+CUFERRY_DETAIL_END
