@@ -31,7 +31,6 @@ set_source_files_properties(
   PROPERTIES COMPILE_DEFINITIONS
              "COMPILE_COMMAND=\"${CMAKE_CXX_COMPILER} -I${PROJECT_SOURCE_DIR}/include -isystem ${toolkit}\"")
 target_link_libraries(cuferry_benchmarks PRIVATE cuferry_benchmark_code CUDA::cublas)
-cuferry_unite_sources(cuferry_benchmark_code cuferry_benchmarks)
 add_dependencies(cuferry_benchmarks first_copy shared_node workload_runner)
 
 add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --check --benchmark_out=results.json

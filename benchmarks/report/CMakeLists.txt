@@ -2,7 +2,6 @@
 add_library(cuferry_report_code OBJECT arguments.cpp diagnosis.cpp facts.cpp json.cpp measure.cpp
                                        text.cpp timing.cpp units.cpp)
 target_link_libraries(cuferry_report_code PUBLIC cuferry_support)
-cuferry_unite_sources(cuferry_report_code)
 
 add_executable(cuferry-report gpu.cpp kernels.cu main.cpp)
 target_link_libraries(cuferry-report PRIVATE cuferry_report_code cuferry_support)

@@ -6,7 +6,6 @@ target_include_directories(report_tests PRIVATE ..)
 target_link_libraries(report_tests PRIVATE cuferry_report_code Catch2::Catch2WithMain)
 # measure_test.cpp makes these calls misbehave.
 target_link_options(report_tests PRIVATE LINKER:--wrap=cudaMallocHost,--wrap=cudaMemcpy)
-cuferry_unite_sources(report_tests)
 
 foreach(topic IN LISTS topics)
   cuferry_add_catch_test(report.${topic} report_tests ${topic})
