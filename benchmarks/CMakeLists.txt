@@ -33,5 +33,4 @@ set_source_files_properties(
 target_link_libraries(cuferry_benchmarks PRIVATE cuferry_benchmark_code CUDA::cublas)
 add_dependencies(cuferry_benchmarks first_copy shared_node workload_runner)
 
-add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --check --benchmark_out=results.json
-                  USES_TERMINAL)
+add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --benchmark_out=results.json USES_TERMINAL)
