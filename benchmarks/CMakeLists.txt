@@ -7,8 +7,9 @@ add_executable(first_copy first_copy.cpp)
 target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
 
 # What the benchmarks share with the processes that they start.
-add_library(cuferry_benchmark_code STATIC busy_cpus.cpp copies.cpp harness.cpp runners.cpp
-                                          score_table.cpp stretches.cpp traffic.cpp workloads.cpp)
+add_library(
+  cuferry_benchmark_code STATIC busy_cpus.cpp copies.cpp harness.cpp runners.cpp score_table.cpp
+                                short_form.cpp stretches.cpp traffic.cpp workloads.cpp)
 target_link_libraries(cuferry_benchmark_code PUBLIC cuferry_support cuferry_support_kernels
                                                     benchmark::benchmark
                                              PRIVATE OpenMP::OpenMP_CXX)
@@ -33,4 +34,14 @@ set_source_files_properties(
 target_link_libraries(cuferry_benchmarks PRIVATE cuferry_benchmark_code CUDA::cublas)
 add_dependencies(cuferry_benchmarks first_copy shared_node workload_runner)
 
-add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --benchmark_out=results.json USES_TERMINAL)
+add_custom_target(run_benchmarks COMMAND cuferry_benchmarks --benchmark_out=results.json
+                  USES_TERMINAL)
+add_custom_target(run_quick_benchmarks COMMAND cuferry_benchmarks --quick
+                                               --benchmark_out=quick_results.json USES_TERMINAL)
+
+if(CUFERRY_BUILD_TESTS)
+  # The program picks its cases before it looks for a GPU, so a renamed case shows on any machine.
+  add_test(NAME benchmarks.short_form COMMAND cuferry_benchmarks --quick)
+  set_tests_properties(benchmarks.short_form PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+                                                        PASS_REGULAR_EXPRESSION "The short form has")
+endif()

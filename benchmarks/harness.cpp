@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
 
 #include "busy_cpus.hpp"
+#include "short_form.hpp"
 #include "support/buffers.hpp"
 
 namespace bench {
@@ -27,12 +29,13 @@ struct registration {
 };
 
 struct {
-  std::vector<registration> twins;
+  std::vector<registration> cases;
   const registration* running = nullptr;
   std::string kept_prefix;
   std::shared_ptr<void> kept;
   std::vector<score_row> scores;
   std::vector<std::string> failures;
+  std::map<std::string, double> family_seconds;
 } board;
 
 void run_case(const registration& one, benchmark::State& state) {
@@ -49,27 +52,57 @@ void run_case(const registration& one, benchmark::State& state) {
 }
 
 void register_case(const registration& one) {
-  benchmark::RegisterBenchmark(one.full_name().c_str(),
-                               [one](benchmark::State& state) { run_case(one, state); })
+  const auto timed = [one](benchmark::State& state) {
+    board.family_seconds[family_of(one.full_name())] += seconds_of([&] { run_case(one, state); });
+  };
+  benchmark::RegisterBenchmark(one.full_name().c_str(), timed)
       ->Iterations(one.rounds)
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
+}
+
+void print_family_seconds() {
+  constexpr int families_per_line = 4;
+  std::printf("\nSeconds that each family took:");
+  int printed = 0;
+  double total = 0;
+  for (const auto& [family, seconds] : board.family_seconds) {
+    if (printed++ % families_per_line == 0) std::puts("");
+    std::printf(" %6.1f %-16s", seconds, family.c_str());
+    total += seconds;
+  }
+  std::printf("\n %6.1f in all\n", total);
 }
 
 }  // namespace
 
 void add_case(const std::string& name, int rounds, const case_body& body) {
   add_case_without_twin(name, rounds, body);
-  board.twins.push_back({name, rounds, body, true});
+  board.cases.push_back({name, rounds, body, true});
 }
 
 void add_case_without_twin(const std::string& name, int rounds, const case_body& body) {
-  register_case({name, rounds, body, false});
+  board.cases.push_back({name, rounds, body, false});
+}
+
+void keep_short_form() {
+  std::vector<std::string> names(board.cases.size());
+  std::transform(board.cases.begin(), board.cases.end(), names.begin(),
+                 std::mem_fn(&registration::full_name));
+  const std::vector<std::string> chosen = short_form_of(names);
+  const auto left_out = [&](const registration& one) {
+    return std::find(chosen.begin(), chosen.end(), one.full_name()) == chosen.end();
+  };
+  board.cases.erase(std::remove_if(board.cases.begin(), board.cases.end(), left_out),
+                    board.cases.end());
+  std::fprintf(stderr, "The short form has %zu of the %zu cases.\n", chosen.size(), names.size());
 }
 
 bool run_cases() {
   // The twins come last, so that what an engine learns from a load can't touch an idle figure.
-  std::for_each(board.twins.begin(), board.twins.end(), register_case);
+  std::stable_partition(board.cases.begin(), board.cases.end(),
+                        [](const registration& one) { return !one.is_twin; });
+  std::for_each(board.cases.begin(), board.cases.end(), register_case);
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   board.kept.reset();
   return ran && board.failures.empty();
@@ -146,6 +179,7 @@ void check_bytes(bool right) {
 
 int print_scores() {
   const int misses = print_table(board.scores);
+  print_family_seconds();
   for (const std::string& failure : board.failures) std::printf("FAILED %s\n", failure.c_str());
   return misses;
 }

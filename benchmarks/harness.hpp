@@ -26,6 +26,11 @@ void add_case(const std::string& name, int rounds, const case_body& body);
 /// mean nothing beside spinning threads.
 void add_case_without_twin(const std::string& name, int rounds, const case_body& body);
 
+/// Drops the cases that the short form leaves out, and prints how many remain. Call it after the
+/// last case has been registered.
+/// @throws std::logic_error if the short form asks for a case that doesn't exist.
+void keep_short_form();
+
 /// Runs the cases that the command line picks. Returns false if there was none, or if one threw or
 /// moved wrong bytes.
 bool run_cases();
@@ -88,7 +93,8 @@ void report_rate(benchmark::State& state, const std::string& who, std::size_t by
 /// Ends the case as a failure unless `right`.
 void check_bytes(bool right);
 
-/// Prints the figures and the failed cases, and returns how many figures missed their must.
+/// Prints the figures, the time that each family took and the failed cases. Returns how many
+/// figures missed their must.
 int print_scores();
 
 std::string size_name(std::size_t bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -28,32 +29,7 @@ std::optional<std::string> take_option(int& argc, char** argv, std::string_view 
   return rest;
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const bool check = take_option(argc, argv, "--check").has_value();
-  if (const auto text = take_option(argc, argv, "--time_factor=")) {
-    double factor = 0;
-    if (!(std::istringstream(*text) >> factor) || factor <= 0) {
-      std::fputs("--time_factor takes a number above zero\n", stderr);
-      return EXIT_FAILURE;
-    }
-    bench::set_time_factor(factor);
-  }
-  benchmark::Initialize(&argc, argv, [] {
-    std::puts(
-        "--check          exit with an error if a figure misses its target\n"
-        "--time_factor=N  give the cases that run for a set time N times as long\n");
-    benchmark::PrintDefaultHelp();
-  });
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
-  if (!support::has_gpu()) return support::exit_code_without_gpu();
-
-  cudaDeviceProp gpu{};
-  support::cuda_try(cudaGetDeviceProperties(&gpu, 0));
-  benchmark::AddCustomContext("gpu", gpu.name);
-  using support::operator""_GiB;
-  bench::prepare_copies(1_GiB);
+void add_all_cases() {
   bench::add_throughput_cases();
   bench::add_latency_cases();
   bench::add_fresh_memory_cases();
@@ -72,9 +48,44 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   // From here on the cases bring a load, which an engine may remember for a while.
   bench::add_frame_cases();
   bench::add_contended_cases();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const bool quick = take_option(argc, argv, "--quick").has_value();
+  const bool check = take_option(argc, argv, "--check").has_value();
+  if (const auto text = take_option(argc, argv, "--time_factor=")) {
+    double factor = 0;
+    if (!(std::istringstream(*text) >> factor) || factor <= 0) {
+      std::fputs("--time_factor takes a number above zero\n", stderr);
+      return EXIT_FAILURE;
+    }
+    bench::set_time_factor(factor);
+  }
+  benchmark::Initialize(&argc, argv, [] {
+    std::puts(
+        "--quick          run a few cases of every family, in about two minutes\n"
+        "--check          exit with an error if a figure misses its target\n"
+        "--time_factor=N  give the cases that run for a set time N times as long\n");
+    benchmark::PrintDefaultHelp();
+  });
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return EXIT_FAILURE;
+  add_all_cases();
+  if (quick) bench::keep_short_form();
+  if (!support::has_gpu()) return support::exit_code_without_gpu();
+
+  cudaDeviceProp gpu{};
+  support::cuda_try(cudaGetDeviceProperties(&gpu, 0));
+  benchmark::AddCustomContext("gpu", gpu.name);
+  using support::operator""_GiB;
+  bench::prepare_copies(1_GiB);
   const bool succeeded = bench::run_cases();
   benchmark::Shutdown();
 
   const int misses = bench::print_scores();
   return !succeeded || (check && misses > 0) ? EXIT_FAILURE : EXIT_SUCCESS;
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "cuferry_benchmarks: %s\n", failure.what());
+  return EXIT_FAILURE;
 }
