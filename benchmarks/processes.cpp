@@ -46,16 +46,23 @@ void first_copy(benchmark::State& state) {
   score(state, "times_raw", times[1] / times[0], at_least(3, 5));
 }
 
+/// Compiles a file that makes one copy.
+void compile_with(const std::string& options) {
+  numbers_from(
+      "printf '#include <cuferry/cuferry.hpp>\\n"
+      "void f(void* a, void* b, int n) { cuferry::memcpy(a, b, n); }' | " COMPILE_COMMAND
+      " -std=c++17 -O2 -x c++ -c - -o /dev/null " +
+      options);
+}
+
+/// The header-only compile takes seconds and hardly varies, so it runs once. The short compiles
+/// come first, and bring the compiler into the page cache.
 void compile_time(benchmark::State& state) {
-  const auto compile = [] {
-    return seconds_of([] {
-      numbers_from(
-          "printf '#include <cuferry/cuferry.hpp>\\n"
-          "void f(void* a, void* b, int n) { cuferry::memcpy(a, b, n); }' | " COMPILE_COMMAND
-          " -std=c++17 -O2 -x c++ -c - -o /dev/null");
-    });
-  };
-  score(state, "seconds", race(state, {compile}, false)[0], at_most(4, 2));
+  const double separate = seconds_of([] { compile_with("-DCUFERRY_SEPARATE_COMPILATION"); }, 3);
+  const double header_only =
+      race(state, {[] { return seconds_of([] { compile_with(""); }); }}, false)[0];
+  score(state, "header_only_seconds", header_only, std::nullopt);
+  score(state, "separate_seconds", separate, at_most(header_only / 5, 0.5));
 }
 
 constexpr std::size_t confined_bytes = 12'000'000;
@@ -131,7 +138,7 @@ void four_ranks(benchmark::State& state, const std::string& launcher, const std:
 
 void add_process_cases() {
   add_case("first_copy/1GiB", 3, first_copy);
-  add_case_without_twin("compile", 3, compile_time);
+  add_case_without_twin("compile", 1, compile_time);
   for (const int cpus : {1, 2}) add_confined(cpus);
   add_case("ranks/torchrun", 1, [](auto& state) {
     four_ranks(state, "torchrun", " --standalone --nproc-per-node 4 --no-python ");
