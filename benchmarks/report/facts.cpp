@@ -9,9 +9,8 @@
 #include <array>
 #include <climits>
 #include <fstream>
+#include <stdexcept>
 #include <vector>
-
-#include "support/buffers.hpp"
 
 namespace report {
 namespace {
@@ -69,6 +68,16 @@ std::optional<std::string> read_huge_pages(const std::string& root) {
   return std::nullopt;
 }
 
+/// What the system could give without swapping.
+std::size_t read_available_bytes() {
+  const std::string label = "MemAvailable:";
+  std::ifstream file("/proc/meminfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.rfind(label, 0) == 0) return std::stoull(line.substr(label.size())) * 1024;
+  }
+  throw std::runtime_error("/proc/meminfo doesn't tell how much memory is available");
+}
+
 }  // namespace
 
 std::optional<link_facts> read_link(const std::string& pci_address, const std::string& root) {
@@ -94,7 +103,7 @@ facts read_facts(const gpu_facts& gpu, const std::string& root) {
            cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(allowed, root)},
           read_numa(gpu.pci_address, allowed, root),
           read_huge_pages(root),
-          std::min(support::available_bytes(), memory_limit)};
+          std::min(read_available_bytes(), memory_limit)};
 }
 
 }  // namespace report

@@ -7,14 +7,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "resources.hpp"
+
 namespace report {
-namespace {
-
-void require(cudaError_t status, const std::string& problem) {
-  if (status != cudaSuccess) throw std::runtime_error(problem + ": " + cudaGetErrorString(status));
-}
-
-}  // namespace
 
 gpu_facts open_gpu(int device) {
   int count = 0;

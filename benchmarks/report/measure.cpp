@@ -3,28 +3,46 @@
 #include <cuferry/memcpy.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
-#include "support/buffers.hpp"
-#include "support/pattern.hpp"
-#include "support/streams.hpp"
+#include "resources.hpp"
 #include "timing.hpp"
 
 namespace report {
 namespace {
 
-using namespace support;
+constexpr std::size_t page_bytes = 4096;
+
+/// One page of pattern `key`. Each word depends on its offset too, so that misplaced bytes show.
+auto pattern_page(std::uint64_t key, std::size_t offset) {
+  std::array<std::uint64_t, page_bytes / sizeof(std::uint64_t)> words{};
+  std::uint64_t next = (key + offset) * 0xd1342543de82ef95;
+  for (std::uint64_t& word : words) word = next += 0x2545f4914f6cdd1d;
+  return words;
+}
+
+void write_pattern(std::byte* host, std::size_t bytes, std::uint64_t key) {
+  for (std::size_t at = 0; at < bytes; at += page_bytes) {
+    std::memcpy(host + at, pattern_page(key, at).data(), std::min(page_bytes, bytes - at));
+  }
+}
+
+void check_copy(cudaError_t status) { require(status, "a raw copy failed"); }
+
+void wait_for(cudaStream_t where) { require(cudaStreamSynchronize(where), "a stream failed"); }
 
 using copier = std::function<void(void* dst, const void* src, std::size_t bytes)>;
 
 void raw_copy(void* dst, const void* src, std::size_t bytes) {
-  cuda_try(cudaMemcpy(dst, src, bytes, cudaMemcpyDefault));
+  check_copy(cudaMemcpy(dst, src, bytes, cudaMemcpyDefault));
   // A pageable upload can return before its DMA has ended.
-  cuda_try(cudaStreamSynchronize(nullptr));
+  wait_for(nullptr);
 }
 
 copier ferried(const cuferry::policy& how = {}) {
@@ -36,7 +54,7 @@ copier ferried(const cuferry::policy& how = {}) {
 /// This and `ferried_async` only enqueue the copy.
 copier raw_async(const stream& where) {
   return [&where](void* dst, const void* src, std::size_t bytes) {
-    cuda_try(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, where.get()));
+    check_copy(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, where.get()));
   };
 }
 
@@ -49,7 +67,7 @@ copier ferried_async(const cuferry::policy& how) {
 copier awaited(const copier& enqueue, const stream& where) {
   return [enqueue, &where](void* dst, const void* src, std::size_t bytes) {
     enqueue(dst, src, bytes);
-    cuda_try(cudaStreamSynchronize(where.get()));
+    wait_for(where.get());
   };
 }
 
@@ -58,17 +76,20 @@ double median_of(const rival& alone) { return race({alone}, 0).medians[0]; }
 /// Hands out the parts of a host buffer in turn, so that the CPU's cache holds none of them.
 class cold_memory {
  public:
-  cold_memory(memory kind, std::size_t bytes) : whole_(kind, bytes) { fill_pattern(whole_, 0); }
+  cold_memory(allocation whole, std::size_t bytes) : whole_(std::move(whole)), size_(bytes) {
+    write_pattern(whole_.get(), size_, 0);
+  }
 
-  [[nodiscard]] std::size_t size() const { return whole_.size(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
   std::byte* take(std::size_t bytes) {
     if (next_ + bytes > size()) next_ = 0;
-    return whole_.data() + std::exchange(next_, next_ + (bytes / 4_KiB + 1) * 4_KiB);
+    return whole_.get() + std::exchange(next_, next_ + (bytes / page_bytes + 1) * page_bytes);
   }
 
  private:
-  buffer whole_;
+  allocation whole_;
+  std::size_t size_;
   std::size_t next_ = 0;
 };
 
@@ -136,11 +157,10 @@ class survey {
   cold_memory& pinned() {
     for (std::size_t bytes = within_.buffer_bytes; !pinned_; bytes /= 2) {
       try {
-        pinned_.emplace(memory::pinned, bytes);
-      } catch (const std::runtime_error& refusal) {
+        pinned_.emplace(pinned_memory(bytes), bytes);
+      } catch (const std::runtime_error&) {
         cudaGetLastError();
-        if (bytes > least_bytes) continue;
-        throw std::runtime_error(std::string("pinning was refused: ") + refusal.what());
+        if (bytes <= least_bytes) throw;
       }
     }
     return *pinned_;
@@ -155,23 +175,26 @@ class survey {
   double time(const copier& copy, way towards, std::byte* host, std::size_t bytes) const {
     const bool up = towards == way::up;
     const stopwatch clock;
-    copy(up ? device_.data() : host, up ? host : device_.data(), bytes);
+    copy(up ? device_.get() : host, up ? host : device_.get(), bytes);
     return clock.seconds();
   }
 
   void expect_pattern(const std::byte* host, std::size_t bytes) {
-    if (holds_pattern(host, bytes, key_)) return;
-    found_.wrong_bytes = true;
-    throw std::runtime_error("wrong bytes arrived");
+    for (std::size_t at = 0; at < bytes; at += page_bytes) {
+      const auto expected = pattern_page(key_, at);
+      if (std::memcmp(host + at, expected.data(), std::min(page_bytes, bytes - at)) == 0) continue;
+      found_.wrong_bytes = true;
+      throw std::runtime_error("wrong bytes arrived");
+    }
   }
 
   /// Sends new bytes from `host` and back, by `copy` one way and raw the other. It warms both up.
   void verify(const copier& copy, way towards, std::byte* host, std::size_t bytes) {
     const copier raw = raw_copy;
-    fill_pattern(host, bytes, ++key_);
-    (towards == way::up ? copy : raw)(device_.data(), host, bytes);
-    fill_pattern(host, bytes, 0);
-    (towards == way::up ? raw : copy)(host, device_.data(), bytes);
+    write_pattern(host, bytes, ++key_);
+    (towards == way::up ? copy : raw)(device_.get(), host, bytes);
+    std::memset(host, 0, bytes);
+    (towards == way::up ? raw : copy)(host, device_.get(), bytes);
     expect_pattern(host, bytes);
   }
 
@@ -193,16 +216,16 @@ class survey {
 
   void first_touch() {
     const auto into_new_memory = [&](const copier& copy, std::size_t bytes) {
-      return time(copy, way::down, buffer(memory::pageable, bytes).data(), bytes);
+      return time(copy, way::down, untouched_memory(bytes).get(), bytes);
     };
     const std::size_t bytes = found_.first_touch.bytes =
         probe([&](std::size_t some) { return into_new_memory(raw_copy, some); });
     // That leaves a known pattern on the device.
     verify(raw_copy, way::up, pageable_.take(bytes), bytes);
     {
-      const buffer fresh(memory::pageable, bytes);
-      cuferry::memcpy(fresh.data(), device_.data(), bytes);
-      expect_pattern(fresh.data(), bytes);
+      const allocation fresh = untouched_memory(bytes);
+      cuferry::memcpy(fresh.get(), device_.get(), bytes);
+      expect_pattern(fresh.get(), bytes);
     }
     record(
         found_.first_touch, [&] { return into_new_memory(raw_copy, bytes); },
@@ -213,26 +236,29 @@ class survey {
   void small_copy(std::size_t bulk_bytes) {
     small_copy_case& result = found_.small;
     result.bulk_bytes = bulk_bytes;
-    const stream bulk_stream;
-    const stream small_stream;
+    const stream bulk_stream = new_stream();
+    const stream small_stream = new_stream();
     const copier raw_bulk = raw_async(bulk_stream);
-    const copier default_bulk = ferried_async(bulk_stream);
-    const copier background_bulk = ferried_async(cuferry::on(bulk_stream).background());
+    const copier default_bulk = ferried_async(bulk_stream.get());
+    const copier background_bulk = ferried_async(cuferry::on(bulk_stream.get()).background());
     const copier raw_small = awaited(raw_async(small_stream), small_stream);
-    const copier urgent_small = ferried(cuferry::on(small_stream).urgent());
+    const copier urgent_small = ferried(cuferry::on(small_stream.get()).urgent());
 
     std::byte* const bulk = pinned().take(bulk_bytes);
     verify(awaited(default_bulk, bulk_stream), way::down, bulk, bulk_bytes);
     verify(awaited(background_bulk, bulk_stream), way::down, bulk, bulk_bytes);
     const double bulk_seconds =
         median_of([&] { return time(raw_copy, way::down, bulk, bulk_bytes); });
-    const buffer src = device_pattern(++key_, small_copy_case::bytes);
-    const buffer dst(memory::pinned, src.size());
+    constexpr std::size_t small_bytes = small_copy_case::bytes;
+    const allocation src = device_memory(small_bytes);
+    const allocation dst = pinned_memory(small_bytes);
+    write_pattern(dst.get(), small_bytes, ++key_);
+    raw_copy(src.get(), dst.get(), small_bytes);
 
     double phase = 0;
     const auto meeting = [&](const copier& small, const copier& enqueue_bulk, way towards) {
       return [&, small, enqueue_bulk, towards] {
-        fill_pattern(dst, 0);
+        std::memset(dst.get(), 0, small_bytes);
         // It comes early in the bulk, and never in step with the bulk's turns.
         phase = std::fmod(phase + 0.618034, 1.0);
         const stopwatch since_bulk;
@@ -241,10 +267,10 @@ class survey {
         while (since_bulk.seconds() < bulk_seconds * (0.1 + 0.3 * phase)) {
         }
         const stopwatch clock;
-        small(dst.data(), src.data(), src.size());
+        small(dst.get(), src.get(), small_bytes);
         const double seconds = clock.seconds();
-        expect_pattern(dst.data(), dst.size());
-        cuda_try(cudaStreamSynchronize(bulk_stream.get()));
+        expect_pattern(dst.get(), small_bytes);
+        wait_for(bulk_stream.get());
         return seconds;
       };
     };
@@ -266,8 +292,8 @@ class survey {
   const stopwatch clock_;
   const limits within_;
   const progress starting_;
-  const buffer device_{memory::device, within_.buffer_bytes};
-  cold_memory pageable_{memory::pageable, within_.buffer_bytes};
+  const allocation device_ = device_memory(within_.buffer_bytes);
+  cold_memory pageable_{untouched_memory(within_.buffer_bytes), within_.buffer_bytes};
   std::optional<cold_memory> pinned_;
   std::uint64_t key_ = 0;  ///< Of the latest pattern.
   std::size_t done_ = 0;
