@@ -1,5 +1,7 @@
 #include "measure.hpp"
 
+#include <cuferry/engine.hpp>
+#include <cuferry/error.hpp>
 #include <cuferry/memcpy.hpp>
 
 #include <algorithm>
@@ -101,6 +103,15 @@ std::optional<std::string> describe(cuferry::fallback reason) {
   return "it had no staging memory for them";
 }
 
+/// Loads and measures the kernels, without which an urgent copy would go by DMA.
+void prepare_engine() {
+  try {
+    cuferry::default_engine().prepare();
+  } catch (const cuferry::error&) {  // NOLINT(bugprone-empty-catch)
+    // The engine works with what it has, and a case that needs more reports its own error.
+  }
+}
+
 class survey {
  public:
   survey(const limits& within, progress starting)
@@ -125,6 +136,8 @@ class survey {
     for (copy_case* each : {&found_.pinned_up, &found_.pinned_down}) {
       attempt(*each, [&] { compare(*each, pinned(), large, ferried()); });
     }
+    // This takes all the staging memory, so it follows the pinned cases in case pinning is capped.
+    prepare_engine();
     // A kernel can be many times slower than anything that was probed.
     const std::size_t medium = std::max(least_bytes, large / 4);
     const copier by_kernel = ferried(cuferry::policy().via(cuferry::route::kernel));
