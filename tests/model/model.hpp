@@ -7,6 +7,21 @@
 // stream while it holds a lock that every call takes, and a pageable upload reads its source early.
 // So does a small pinned one on an idle stream, whatever the streams that it follows have yet to
 // do.
+//
+// The model shows faults of order, deadlocks and the handling of failures. It can't show these:
+//
+// - Its streams never compete for a copy engine or a hardware queue. The tests of yielding and of
+//   timestamps read `longest_dma_run` and `stamps_after_dma`, which count what the library believes
+//   to matter. Only a GPU can tell whether that belief is right.
+// - A kernel is a loop that runs one thread after another, so its threads never race. The loop
+// calls
+//   each thread's logic with a stand-in for the warp shuffle, and `kernels/table.cuh` is not built.
+// - `kernels/convert.cuh` is not built either. A header of the same name in the model's include
+//   folder comes first on the include path.
+// - Its copy engines are CPU threads, whose locks flush streaming stores anyway. A missing
+//   `finish_lines()` would go unnoticed.
+// - Its batch call reads and writes pageable memory in stream order, as if the memory were pinned.
+//   Only its single copies treat pageable memory as a driver does.
 
 #include <cuda_runtime_api.h>
 
