@@ -1,10 +1,13 @@
-// Times are only bounded by the waits that a test makes, never by a speed.
+// A reported time is only compared with a span that the test has measured around it, so no test
+// here depends on the speed of the machine.
 
 #include <cuda/std/span>
 
 #include <chrono>
+#include <future>
 #include <list>
 #include <thread>
+#include <vector>
 
 #include "testing.hpp"
 
@@ -34,8 +37,14 @@ TEST_CASE("a report gives the bytes and the route, and a time within the caller'
   CHECK(report.fell_back == cuferry::fallback::none);
   CHECK(report.time.get() > 0s);
   CHECK(report.time.get() <= taken);
-  CHECK(report.bytes_per_second() == static_cast<double>(host.size()) / report.time.count());
   CHECK(copy.report().time.count() == report.time.count());
+}
+
+TEST_CASE("a report's rate is in bytes per second") {
+  cuferry::transfer_report report;
+  report.bytes = 1000;
+  report.time = cuferry::transfer_time(250ms);
+  CHECK(report.bytes_per_second() == 4000);
 }
 
 TEST_CASE("the time leaves out earlier work, later work, and how late the caller looks") {
@@ -47,14 +56,23 @@ TEST_CASE("the time leaves out earlier work, later work, and how late the caller
   const auto how = cuferry::on(cudaStreamPerThread).with(test_engine()).timed();
   cuferry::copy_async(src, dst, how).wait();
 
-  const hold earlier(cudaStreamPerThread, 150ms);
+  // Another thread releases the stream, because a copy within the host waits for it in the call.
+  hold earlier(cudaStreamPerThread);
+  auto released = std::async(std::launch::async, [&] {
+    std::this_thread::sleep_for(100ms);
+    const auto now = wall_clock::now();
+    earlier.release();
+    return now;
+  });
   auto copy = cuferry::copy_async(src, dst, how);
-  const hold later(cudaStreamPerThread, 150ms);
+  std::promise<wall_clock::time_point> finished;
+  enqueue_on_host(cudaStreamPerThread, [&] { finished.set_value(wall_clock::now()); });
+  const hold later(cudaStreamPerThread, 200ms);
   cuda_try(cudaStreamSynchronize(cudaStreamPerThread));
   std::this_thread::sleep_for(100ms);
   copy.wait();
   CHECK(copy.report().time.get() > 0s);
-  CHECK(copy.report().time.get() < 100ms);
+  CHECK(copy.report().time.get() <= finished.get_future().get() - released.get());
 }
 
 TEST_CASE("the time leaves out a late look while other streams hold every hardware queue") {
@@ -76,18 +94,27 @@ TEST_CASE("the time leaves out a late look while other streams hold every hardwa
   CHECK(copy.report().time.get() <= taken);
 }
 
-TEST_CASE("a batch reports the sum of its pieces, and the route of most of them") {
-  const buffer pinned(memory::pinned, 4_MiB);
-  const buffer pageable(memory::pageable, 1_KiB);
-  const buffer device(memory::device, 5_MiB);
+TEST_CASE("a batch reports the sum of its pieces, and the route of its largest part") {
+  // The pinned piece is large, so it goes by DMA. The small pageable pieces are scattered on the
+  // device, so they are staged and go by a kernel.
+  constexpr std::size_t small_count = 1000;
+  constexpr std::size_t small_bytes = 2_KiB;
+  const bool pinned_is_largest = GENERATE(true, false);
+  CAPTURE(pinned_is_largest);
+  const buffer pinned(memory::pinned, pinned_is_largest ? 4_MiB : 1_MiB);
+  const buffer pageable(memory::pageable, small_count * small_bytes);
+  const buffer device(memory::device, 2 * pageable.size() + pinned.size());
+  std::vector<cuferry::segment> pieces{
+      {pinned.data(), device.data() + 2 * pageable.size(), pinned.size()}};
+  for (std::size_t at = 0; at < pageable.size(); at += small_bytes) {
+    pieces.push_back({device.data() + 2 * at, pageable.data() + at, small_bytes});
+  }
   const stream own;
-  const auto report = cuferry::memcpy_batch_async({{device.data(), pinned.data(), 4_MiB},
-                                                   {pageable.data(), device.data() + 4_MiB, 1000}},
-                                                  cuferry::on(own).timed())
-                          .report();
-  CHECK(report.bytes == 4_MiB + 1000);
-  CHECK_FALSE(report.staged);
-  CHECK(report.via == cuferry::route::dma);
+  const auto report =
+      cuferry::memcpy_batch_async(pieces, cuferry::on(own).with(test_engine()).timed()).report();
+  CHECK(report.bytes == pinned.size() + pageable.size());
+  CHECK(report.staged == !pinned_is_largest);
+  CHECK(report.via == (pinned_is_largest ? cuferry::route::dma : cuferry::route::kernel));
   CHECK(report.time.get() > 0s);
 }
 
@@ -101,15 +128,19 @@ TEST_CASE("strided copies report no padding") {
 TEST_CASE("a save reports its bytes, and a time without the wait for its stream") {
   const scratch_directory directory;
   const buffer device = device_pattern(1, 2_MiB);
-  const held_stream delayed(600ms);
+  held_stream delayed;
   cuferry::file_options unsynced;
   unsynced.sync = false;
-  const auto report = cuferry::write_file_async(directory / "saved", device.data(), device.size(),
-                                                cuferry::on(delayed).timed(), unsynced)
-                          .report();
+  auto save = cuferry::write_file_async(directory / "saved", device.data(), device.size(),
+                                        cuferry::on(delayed).timed(), unsynced);
+  std::this_thread::sleep_for(100ms);
+  const auto released = wall_clock::now();
+  delayed.release();
+  const auto report = save.report();
+  const auto taken = wall_clock::now() - released;
   CHECK(report.bytes == device.size());
   CHECK(report.time.get() > 0s);
-  CHECK(report.time.get() < 500ms);
+  CHECK(report.time.get() <= taken);
 }
 
 TEST_CASE("an untimed transfer has no time to tell, and an empty or detached one nothing at all") {
