@@ -42,6 +42,7 @@ add_custom_target(run_quick_benchmarks COMMAND cuferry_benchmarks --quick
 if(CUFERRY_BUILD_TESTS)
   # The program picks its cases before it looks for a GPU, so a renamed case shows on any machine.
   add_test(NAME benchmarks.short_form COMMAND cuferry_benchmarks --quick)
-  set_tests_properties(benchmarks.short_form PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
-                                                        PASS_REGULAR_EXPRESSION "The short form has")
+  set_tests_properties(
+    benchmarks.short_form PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+                                     PASS_REGULAR_EXPRESSION "The short form has")
 endif()

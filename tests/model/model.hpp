@@ -13,9 +13,8 @@
 // - Its streams never compete for a copy engine or a hardware queue. The tests of yielding and of
 //   timestamps read `longest_dma_run` and `stamps_after_dma`, which count what the library believes
 //   to matter. Only a GPU can tell whether that belief is right.
-// - A kernel is a loop that runs one thread after another, so its threads never race. The loop
-// calls
-//   each thread's logic with a stand-in for the warp shuffle, and `kernels/table.cuh` is not built.
+// - A kernel is a loop that runs one thread after another, so its threads never race. A plain
+//   load takes the place of the warp shuffle, and `kernels/table.cuh` is not built.
 // - `kernels/convert.cuh` is not built either. A header of the same name in the model's include
 //   folder comes first on the include path.
 // - Its copy engines are CPU threads, whose locks flush streaming stores anyway. A missing
