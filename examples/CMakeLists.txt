@@ -1,12 +1,18 @@
-foreach(name IN ITEMS 1_one_call 2_stream_order 3_own_engine 5_kv_cache_offload 6_halo_exchange
-                      7_safetensors)
-  add_library(${name}_code OBJECT ${name}.cpp)
+foreach(source IN ITEMS 1_one_call.cpp 2_stream_order.cpp 3_own_engine.cpp 5_kv_cache_offload.cpp
+                        6_halo_exchange.cpp 7_safetensors.cpp 10_from_c.c)
+  cmake_path(GET source STEM name)
+  add_library(${name}_code OBJECT ${source})
   target_link_libraries(${name}_code PUBLIC cuferry_development)
   add_executable(${name} $<TARGET_OBJECTS:${name}_code>)
   target_link_libraries(${name} PRIVATE cuferry_development)
   cuferry_add_model_executable(${name}_on_model $<TARGET_OBJECTS:${name}_code>)
   add_test(NAME example.${name} COMMAND ${name}_on_model)
 endforeach()
+
+if(TARGET cuferry::shared)
+  add_executable(10_from_c_shared 10_from_c.c)
+  target_link_libraries(10_from_c_shared PRIVATE cuferry::shared cuferry_warnings)
+endif()
 
 # It is skipped where Python lacks safetensors.
 find_program(CUFERRY_PYTHON python3)

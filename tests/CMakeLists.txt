@@ -70,13 +70,19 @@ endforeach()
 add_subdirectory(programs)
 add_subdirectory(docs)
 
-# Each way to get cuferry, with both compilers and both standards.
-foreach(consumer IN ITEMS find_package.CXX.17 find_package.CUDA.20 fetch.CXX.20 fetch.CUDA.17
-                          bare.CXX.17 bare.CUDA.20)
-  string(REGEX MATCH "(.+)\\.(.+)\\.(.+)" _ ${consumer})
+# Each way to get cuferry, each way to link it, and each language and standard, in a few mixes.
+set(consumers find_package.cuferry.CUDA.20 fetch.cuferry.CXX.20 bare.cuferry.CXX.17
+              find_package.compiled.CXX.17 fetch.compiled.CUDA.17 subdirectory.compiled.C.99
+              bare.compiled.C.99)
+if(TARGET cuferry::shared AND CUFERRY_INSTALL)
+  list(APPEND consumers find_package.shared.C.99 find_package.shared.CXX.20)
+endif()
+foreach(consumer IN LISTS consumers)
+  string(REGEX MATCH "(.+)\\.(.+)\\.(.+)\\.(.+)" _ ${consumer})
   cuferry_add_test(
-    package.${consumer} ${CMAKE_COMMAND} -DWAY=${CMAKE_MATCH_1} -DLANGUAGE=${CMAKE_MATCH_2}
-    -DSTANDARD=${CMAKE_MATCH_3} -DSOURCE=${PROJECT_SOURCE_DIR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+    package.${consumer} ${CMAKE_COMMAND} -DWAY=${CMAKE_MATCH_1} -DLIBRARY=${CMAKE_MATCH_2}
+    -DLANGUAGE=${CMAKE_MATCH_3} -DSTANDARD=${CMAKE_MATCH_4} -DSOURCE=${PROJECT_SOURCE_DIR}
+    -DBUILT=${PROJECT_BINARY_DIR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DC_COMPILER=${CMAKE_C_COMPILER}
     -DTOOLKIT=${CUDAToolkit_BIN_DIR}/.. -DLIBRARIES=${CUDAToolkit_LIBRARY_DIR}
     -DGENERATOR=${CMAKE_GENERATOR} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/run.cmake)
 endforeach()

@@ -15,16 +15,14 @@
 #include <cstring>
 #include <memory>
 
+#include "support/buffers.hpp"
+
 namespace support {
 namespace {
 
 using cuda::std::span;
 using cuferry::policy;
 using cuferry::transfer;
-
-bool is_on_device(const std::byte* data) {
-  return side_kind(cuferry::detail::inspect(data, 1)) == cuferry::detail::memory_kind::device;
-}
 
 template <bool Async>
 transfer flat(std::byte* dst, const std::byte* src, std::size_t bytes, const policy& how) {

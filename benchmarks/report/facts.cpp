@@ -1,13 +1,10 @@
 #include "facts.hpp"
 
-#include <cuferry/detail/machine/cgroup.hpp>
-#include <cuferry/detail/machine/cpu_budget.hpp>
-#include <cuferry/detail/machine/pci.hpp>
-#include <cuferry/detail/pinned/numa.hpp>
+#include <cuferry/status.hpp>
 
 #include <algorithm>
 #include <array>
-#include <climits>
+#include <cstdint>
 #include <fstream>
 #include <stdexcept>
 #include <vector>
@@ -43,20 +40,21 @@ std::vector<std::size_t> list_in(const std::string& path) {
   return members;
 }
 
-numa_facts read_numa(const std::string& pci_address, const cuferry::detail::cpu_set& allowed,
-                     const std::string& root) {
+cuferry_host_facts describe_host(const std::string& pci_address, const std::string& root) {
+  cuferry_host_facts host{};
+  cuferry::throw_on_error(
+      cuferry_describe_host(pci_address.c_str(), root.c_str(), &host, sizeof host));
+  return host;
+}
+
+numa_facts read_numa(const cuferry_host_facts& host, const std::string& root) {
   const std::string folder = root + "/sys/devices/system/node/";
   numa_facts numa;
   if (const auto nodes = list_in(folder + "online"); !nodes.empty()) {
     numa.nodes = static_cast<int>(nodes.size());
   }
-  const int node = cuferry::detail::pci_device(pci_address, root).numa_node();
-  if (node < 0) return numa;
-  numa.gpu_node = node;
-  auto near = cuferry::detail::cpus_of_numa_node(node, root);
-  if (near.count() == 0) return numa;
-  near &= allowed;
-  numa.far_cpus = allowed.count() - near.count();
+  if (host.numa_node >= 0) numa.gpu_node = host.numa_node;
+  if (host.near_cpus >= 0) numa.far_cpus = host.cpus - host.near_cpus;
   return numa;
 }
 
@@ -82,26 +80,25 @@ std::size_t read_available_bytes() {
 
 std::optional<link_facts> read_link(const std::string& pci_address, const std::string& root) {
   const std::string folder = root + "/sys/bus/pci/devices/" + pci_address + "/";
-  const auto rate = cuferry::detail::pci_device(pci_address, root).link_rate();
+  const double rate = describe_host(pci_address, root).link_rate;
   const auto lanes = first_in<int>(folder + "current_link_width");
-  if (!rate || !lanes) return std::nullopt;
+  if (rate == 0 || !lanes) return std::nullopt;
   auto max_lanes = first_in<int>(folder + "max_link_width");
   // Linux gives 255 for a width that it doesn't know.
   if (max_lanes < *lanes || max_lanes > 32) max_lanes.reset();
   return link_facts{*lanes, max_lanes, generation_in(folder + "current_link_speed"),
-                    generation_in(folder + "max_link_speed"), *rate};
+                    generation_in(folder + "max_link_speed"), rate};
 }
 
 facts read_facts(const gpu_facts& gpu, const std::string& root) {
-  const auto allowed = cuferry::detail::process_cpus();
-  const int quota = cuferry::detail::cgroup_quota(root);
+  const cuferry_host_facts host = describe_host(gpu.pci_address, root);
   // /proc/meminfo ignores it.
-  const auto memory_limit = static_cast<std::size_t>(cuferry::detail::cgroup_memory(root));
+  const std::size_t memory_limit = host.memory_limit != 0 ? host.memory_limit : SIZE_MAX;
   return {gpu,
           read_link(gpu.pci_address, root),
-          {allowed.count(), quota == INT_MAX ? std::nullopt : std::optional(quota),
-           cuferry::detail::local_ranks(), cuferry::detail::cpu_budget(allowed, root)},
-          read_numa(gpu.pci_address, allowed, root),
+          {host.cpus, host.cpu_quota != 0 ? std::optional(host.cpu_quota) : std::nullopt,
+           host.local_ranks, host.cpu_budget},
+          read_numa(host, root),
           read_huge_pages(root),
           std::min(read_available_bytes(), memory_limit)};
 }

@@ -1,6 +1,7 @@
 // What belongs to the calling program stays as it was.
 
 #include <sched.h>
+#include <cuferry/detail/cuda/context.hpp>
 
 #include <csignal>
 #include <filesystem>

@@ -1,6 +1,7 @@
 // Contexts that come and go, which only a real GPU has.
 
 #include <filesystem>
+#include <cuferry/detail/cuda/driver.hpp>
 #include <iterator>
 
 #include "testing.hpp"

@@ -1,6 +1,7 @@
 // A fault here is a hang, which CTest's time limit turns into a failure.
 
 #include <atomic>
+#include <thread>
 #include <list>
 
 #include "testing.hpp"

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <cuferry/detail/cuda/pointer.hpp>
 #include <unistd.h>
 
 #include <array>

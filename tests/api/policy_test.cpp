@@ -7,9 +7,7 @@ std::vector<cuferry::policy> per_thread_default_policies();
 
 namespace {
 
-cudaStream_t stream_of(const cuferry::policy& how) {
-  return how.options().stream;
-}
+cudaStream_t stream_of(const cuferry::policy& how) { return how.options().stream; }
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 #include <utility>
+#include <thread>
 
 #include "testing.hpp"
 

@@ -1,8 +1,8 @@
 // Busy and slow copy engines and SMs, as only the model can make them to order.
 
+#include "engine_state.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "engine_state.hpp"
 #include "testing.hpp"
 
 using cuferry::route;

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "engine_state.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -88,13 +88,11 @@ TEST_CASE("later work on the other GPU's default stream sees an async copy, whic
 }
 
 TEST_CASE("the default engines share their workers, and a dead context's engine goes") {
-  CHECK(state_of(cuferry::default_engine(0))->host ==
-        state_of(cuferry::default_engine(1))->host);
+  CHECK(state_of(cuferry::default_engine(0))->host == state_of(cuferry::default_engine(1))->host);
 
   cuda_try(cudaSetDevice(1));
   cuferry::default_engine().prepare();
-  const std::weak_ptr<cuferry::detail::engine_state> second =
-      state_of(cuferry::default_engine());
+  const std::weak_ptr<cuferry::detail::engine_state> second = state_of(cuferry::default_engine());
   cuda_try(cudaDeviceReset());
   cuda_try(cudaSetDevice(0));
   CHECK(round_trips(form::async, 4_MiB));

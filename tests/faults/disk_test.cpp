@@ -1,6 +1,8 @@
 // Disks that are slow, full or odd. The linker sends cuferry's system calls through this file.
 
 #include <fcntl.h>
+#include <cuferry/detail/disk/mounts.hpp>
+#include <cuferry/detail/disk/atomic_replace.hpp>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

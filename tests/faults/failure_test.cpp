@@ -1,6 +1,6 @@
+#include "engine_state.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "engine_state.hpp"
 #include "testing.hpp"
 
 TEST_CASE(

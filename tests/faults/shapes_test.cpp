@@ -8,9 +8,9 @@
 #include <cstring>
 #include <functional>
 
+#include "engine_state.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {

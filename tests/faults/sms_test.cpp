@@ -8,9 +8,9 @@
 #include <optional>
 #include <string_view>
 
+#include "engine_state.hpp"
 #include "fixtures.hpp"
 #include "model/model.hpp"
-#include "engine_state.hpp"
 #include "testing.hpp"
 
 namespace {
@@ -133,10 +133,12 @@ TEST_CASE("a blocking call that may load the kernels does so if it gains and an 
 
 TEST_CASE("a conversion within a device has its kernel from the first call on") {
   cuda_try(cudaDeviceReset());
-  const buffer from = device_pattern(1, sizeof(long));
-  const buffer to(memory::device, from.size());
-  const cuda::std::span src(reinterpret_cast<const long*>(from.data()), 1);
-  const cuda::std::span dst(reinterpret_cast<long long*>(to.data()), 1);
+  const std::array<short, 1> number{-5};
+  const buffer from(memory::device, sizeof(short));
+  const buffer to(memory::device, sizeof(int));
+  const cuda::std::span dst(reinterpret_cast<int*>(to.data()), 1);
+  const cuda::std::span src(reinterpret_cast<short*>(from.data()), 1);
+  cuferry::copy(number, src);
   if (GENERATE(false, true)) {
     const stream own;
     graph(own.get(), [&] { cuferry::convert_async(src, dst, own).detach(); }).replay();
@@ -148,7 +150,7 @@ TEST_CASE("a conversion within a device has its kernel from the first call on") 
     CHECK(held.holding());
     held.release();
   }
-  CHECK(holds_pattern(contents(to), 1));
+  CHECK(cuferry::to_host(dst)[0] == -5);
 }
 
 TEST_CASE_METHOD(changed_machine,

@@ -101,15 +101,35 @@ cuferry_add_test(gpu.two_libraries gpu_two_libraries)
 add_library(cuferry_compiles OBJECT must_not_compile.cpp)
 target_link_libraries(cuferry_compiles PRIVATE cuferry_development)
 
+cuferry_add_model_executable(model_no_exceptions no_exceptions.cpp)
+set_source_files_properties(no_exceptions.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
+cuferry_add_test(compile.no_exceptions model_no_exceptions)
+
+# CUDA 13 keeps CCCL in a folder of its own.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+set(include_flags ${CUDAToolkit_INCLUDE_DIRS} ${cccl} ${PROJECT_SOURCE_DIR}/include)
+list(TRANSFORM include_flags PREPEND -I)
+
+function(cuferry_add_includes_test name headers)
+  add_test(NAME compile.${name}
+           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} "-DHEADERS=${headers}"
+                   "-DFLAGS=${include_flags};${ARGN}" -P ${CMAKE_CURRENT_SOURCE_DIR}/includes.cmake)
+endfunction()
+
+cuferry_add_includes_test(compiled_mode cuferry.hpp -DCUFERRY_SEPARATE_COMPILATION)
+cuferry_add_includes_test(handles_alone "policy.hpp;transfer.hpp")
+
+if(TARGET cuferry::shared)
+  cuferry_add_test(
+    package.exports ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:cuferry::shared> -DNM=${CMAKE_NM}
+    -DREADELF=${CMAKE_READELF} -DHEADER=${PROJECT_SOURCE_DIR}/include/cuferry/cuferry.h -P
+    ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake)
+endif()
+
 function(cuferry_add_misuse_test macro message)
   string(TOLOWER "compile.${macro}" name)
-  # CUDA 13 keeps CCCL in a folder of its own.
-  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
-  set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
-  list(TRANSFORM toolkit PREPEND -I)
   cuferry_add_test(${name} ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${macro}
-                   -DCUFERRY_SEPARATE_COMPILATION ${toolkit}
-                   -I${PROJECT_SOURCE_DIR}/include
+                   -DCUFERRY_SEPARATE_COMPILATION ${include_flags}
                    ${CMAKE_CURRENT_SOURCE_DIR}/must_not_compile.cpp)
   set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "cuferry: ${message}")
 endfunction()

@@ -126,7 +126,8 @@ bool is_pinned(const void* data, std::size_t bytes) {
 
 bool is_on_device(const void* data) {
   const auto kind = cuferry::detail::inspect(data, 1).kind;
-  return kind == cuferry::detail::memory_kind::device || kind == cuferry::detail::memory_kind::managed;
+  return kind == cuferry::detail::memory_kind::device ||
+         kind == cuferry::detail::memory_kind::managed;
 }
 
 void load_default_kernels() {

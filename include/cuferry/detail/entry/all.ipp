@@ -9,5 +9,3 @@
 #include <cuferry/detail/entry/memory.ipp>
 #include <cuferry/detail/entry/pools.ipp>
 #include <cuferry/detail/entry/transfers.ipp>
-
-

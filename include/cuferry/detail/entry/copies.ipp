@@ -45,14 +45,16 @@ cuferry_status cuferry_memcpy(void* dst, const void* src, size_t bytes, cudaStre
   return cuferry_copy(dst, src, bytes, &options, nullptr);
 }
 
-cuferry_status cuferry_copy(void* dst, const void* src, size_t bytes, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_copy(void* dst, const void* src, size_t bytes,
+                            const cuferry_options* options, cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("copy", options, started, [&](const call_options& asked) {
     return submit_contiguous(asked, {dst, src, bytes});
   });
 }
 
-cuferry_status cuferry_copy_batch(const cuferry_segment* pieces, size_t count, cudaMemcpyKind kind, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_copy_batch(const cuferry_segment* pieces, size_t count, cudaMemcpyKind kind,
+                                  const cuferry_options* options, cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("copy_batch", options, started, [&](const call_options& asked) {
     if (count > 0) required(asked.name, "pieces", pieces);
@@ -60,7 +62,9 @@ cuferry_status cuferry_copy_batch(const cuferry_segment* pieces, size_t count, c
   });
 }
 
-cuferry_status cuferry_copy_2d(void* dst, size_t dst_pitch, const void* src, size_t src_pitch, size_t width, size_t height, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_copy_2d(void* dst, size_t dst_pitch, const void* src, size_t src_pitch,
+                               size_t width, size_t height, const cuferry_options* options,
+                               cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("copy_2d", options, started, [&](const call_options& asked) {
     const dimension rows{height, dst_pitch, src_pitch};
@@ -68,7 +72,9 @@ cuferry_status cuferry_copy_2d(void* dst, size_t dst_pitch, const void* src, siz
   });
 }
 
-cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_bytes, const cuferry_dimension* dimensions, size_t rank, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_bytes,
+                                    const cuferry_dimension* dimensions, size_t rank,
+                                    const cuferry_options* options, cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("copy_strided", options, started, [&](const call_options& asked) {
     if (rank > 0) required(asked.name, "dimensions", dimensions);
@@ -76,14 +82,17 @@ cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_b
   });
 }
 
-cuferry_status cuferry_convert(void* dst, int dst_type, const void* src, int src_type, size_t count, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_convert(void* dst, int dst_type, const void* src, int src_type, size_t count,
+                               const cuferry_options* options, cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("convert", options, started, [&](const call_options& asked) {
     return submit_typed(asked, dst, dst_type, src, src_type, count);
   });
 }
 
-cuferry_status cuferry_to_device(const void* src, size_t bytes, void* (*allocate)(void* user, size_t bytes), void* user, const cuferry_options* options) {
+cuferry_status cuferry_to_device(const void* src, size_t bytes,
+                                 void* (*allocate)(void* user, size_t bytes), void* user,
+                                 const cuferry_options* options) {
   using namespace cuferry::detail;
   return with_options("to_device", options, [&](const call_options& asked) {
     required(asked.name, "allocate", allocate);
@@ -92,16 +101,20 @@ cuferry_status cuferry_to_device(const void* src, size_t bytes, void* (*allocate
     const call_context on_streams_device(asked, {}, false);
     if (on_streams_device.capturing) on_streams_device.refuse_capture();
     void* const dst = allocate(user, bytes);
-    if (dst == nullptr) fail(std::errc::not_enough_memory, asked.name, "allocating the destination");
+    if (dst == nullptr)
+      fail(std::errc::not_enough_memory, asked.name, "allocating the destination");
     submit_contiguous(asked, {dst, src, bytes});
   });
 }
 
-cuferry_status cuferry_explain(void* dst, const void* src, size_t bytes, const cuferry_options* options, cuferry_explanation* result, size_t result_size) {
+cuferry_status cuferry_explain(void* dst, const void* src, size_t bytes,
+                               const cuferry_options* options, cuferry_explanation* result,
+                               size_t result_size) {
   using namespace cuferry::detail;
   return with_options("explain", options, [&](const call_options& asked) {
     const auto [via, staged, yields_every, reason] = explain_contiguous(asked, {dst, src, bytes});
-    fill_struct(asked.name, result, result_size, {static_cast<int>(via), staged ? 1 : 0, yields_every, reason});
+    fill_struct(asked.name, result, result_size,
+                {static_cast<int>(via), staged ? 1 : 0, yields_every, reason});
   });
 }
 

@@ -45,7 +45,8 @@ inline engine_state& usable_engine(const char* call, const cuferry_engine* engin
   return state;
 }
 
-CUFERRY_COLD inline cuferry_host_facts describe_host(const std::string& pci_address, const std::string& root) {
+CUFERRY_COLD inline cuferry_host_facts describe_host(const std::string& pci_address,
+                                                     const std::string& root) {
   const cpu_set cpus = process_cpus();
   const int quota = cgroup_quota(root);
   const long long memory = cgroup_memory(root);
@@ -110,18 +111,20 @@ cuferry_status cuferry_engine_check(const cuferry_engine* engine) {
   using namespace cuferry::detail;
   const char* const call = "engine::check";
   return guarded(call, [&] {
-    if (auto failure = usable_engine(call, engine).detached.take_failure()) throw std::move(*failure);
+    if (auto failure = usable_engine(call, engine).detached.take_failure())
+      throw std::move(*failure);
   });
 }
 
-cuferry_status cuferry_engine_stats(const cuferry_engine* engine, cuferry_statistics* result, size_t result_size) {
+cuferry_status cuferry_engine_stats(const cuferry_engine* engine, cuferry_statistics* result,
+                                    size_t result_size) {
   using namespace cuferry::detail;
   const char* const call = "engine::stats";
   return guarded(call, [&] {
     const cuferry::statistics totals = usable_engine(call, engine).stats();
     fill_struct(call, result, result_size,
-                {totals.staged_copies, totals.staged_bytes, totals.direct_copies, totals.direct_bytes,
-                 totals.kernel_copies, totals.fallbacks, totals.pinned_bytes,
+                {totals.staged_copies, totals.staged_bytes, totals.direct_copies,
+                 totals.direct_bytes, totals.kernel_copies, totals.fallbacks, totals.pinned_bytes,
                  static_cast<int>(totals.last_fallback), totals.workers});
   });
 }
@@ -139,7 +142,8 @@ void cuferry_engine_release(cuferry_engine* engine) {
   delete held_by(engine);
 }
 
-cuferry_status cuferry_describe_host(const char* pci_address, const char* root, cuferry_host_facts* result, size_t result_size) {
+cuferry_status cuferry_describe_host(const char* pci_address, const char* root,
+                                     cuferry_host_facts* result, size_t result_size) {
   using namespace cuferry::detail;
   const char* const call = "describe_host";
   return guarded(call, [&] {

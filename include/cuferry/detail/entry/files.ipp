@@ -16,11 +16,13 @@ inline void check_callback(const char* call, int result) {
   if (result != 0) fail(std::errc::operation_canceled, call, "the callback has cancelled the call");
 }
 
-inline void run_chunks(const call_options& options, direction way, const void* data, std::size_t bytes,
-                       std::size_t element_bytes, cuferry_chunk_function use, void* user) {
+inline void run_chunks(const call_options& options, direction way, const void* data,
+                       std::size_t bytes, std::size_t element_bytes, cuferry_chunk_function use,
+                       void* user) {
   required(options.name, way == direction::upload ? "source" : "sink", use);
   if (element_bytes == 0 || bytes % element_bytes != 0) {
-    reject(options.name, text("%zu bytes are no whole number of elements of %zu", bytes, element_bytes));
+    reject(options.name,
+           text("%zu bytes are no whole number of elements of %zu", bytes, element_bytes));
   }
   pump_chunks(options, way, data, bytes, element_bytes, [&](std::byte* slot, std::size_t count) {
     check_callback(options.name, use(user, slot, count));
@@ -29,7 +31,8 @@ inline void run_chunks(const call_options& options, direction way, const void* d
 
 /// The arguments that both file calls have.
 struct file_call {
-  file_call(const char* call, const cuferry_file* given, const cuferry_file_entry* entries, std::size_t count, direction way)
+  file_call(const char* call, const cuferry_file* given, const cuferry_file_entry* entries,
+            std::size_t count, direction way)
       : asked(checked_struct(call, "cuferry_file", required(call, "file", given))),
         name(asked.path != nullptr ? file_ref(asked.path) : file_ref(asked.descriptor)),
         layout(call, count > 0 ? &required(call, "entries", entries) : nullptr, count, way) {
@@ -54,21 +57,27 @@ CUFERRY_DETAIL_END
 
 CUFERRY_API_BEGIN
 
-cuferry_status cuferry_download_chunks(const void* src, size_t bytes, size_t element_bytes, cuferry_chunk_function sink, void* user, const cuferry_options* options) {
+cuferry_status cuferry_download_chunks(const void* src, size_t bytes, size_t element_bytes,
+                                       cuferry_chunk_function sink, void* user,
+                                       const cuferry_options* options) {
   using namespace cuferry::detail;
   return with_options("download_chunks", options, [&](const call_options& asked) {
     run_chunks(asked, direction::download, src, bytes, element_bytes, sink, user);
   });
 }
 
-cuferry_status cuferry_upload_chunks(void* dst, size_t bytes, size_t element_bytes, cuferry_chunk_function source, void* user, const cuferry_options* options) {
+cuferry_status cuferry_upload_chunks(void* dst, size_t bytes, size_t element_bytes,
+                                     cuferry_chunk_function source, void* user,
+                                     const cuferry_options* options) {
   using namespace cuferry::detail;
   return with_options("upload_chunks", options, [&](const call_options& asked) {
     run_chunks(asked, direction::upload, dst, bytes, element_bytes, source, user);
   });
 }
 
-cuferry_status cuferry_write_file(const cuferry_file* file, const cuferry_file_entry* entries, size_t count, const cuferry_options* options, cuferry_transfer** started) {
+cuferry_status cuferry_write_file(const cuferry_file* file, const cuferry_file_entry* entries,
+                                  size_t count, const cuferry_options* options,
+                                  cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("write_file", options, started, [&](const call_options& asked) {
     const file_call save(asked.name, file, entries, count, direction::download);
@@ -78,7 +87,8 @@ cuferry_status cuferry_write_file(const cuferry_file* file, const cuferry_file_e
   });
 }
 
-cuferry_status cuferry_read_file(const cuferry_file* file, const cuferry_file_entry* entries, size_t count, const cuferry_options* options) {
+cuferry_status cuferry_read_file(const cuferry_file* file, const cuferry_file_entry* entries,
+                                 size_t count, const cuferry_options* options) {
   using namespace cuferry::detail;
   return with_options("read_file", options, [&](const call_options& asked) {
     const file_call load(asked.name, file, entries, count, direction::upload);

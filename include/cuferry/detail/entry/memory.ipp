@@ -39,7 +39,8 @@ CUFERRY_DETAIL_END
 
 CUFERRY_API_BEGIN
 
-cuferry_status cuferry_host_buffer_create(size_t bytes, size_t alignment, cuferry_host_buffer** made, void** data) {
+cuferry_status cuferry_host_buffer_create(size_t bytes, size_t alignment,
+                                          cuferry_host_buffer** made, void** data) {
   using namespace cuferry::detail;
   const char* const call = "host_array";
   return guarded(call, [&] {
@@ -49,7 +50,9 @@ cuferry_status cuferry_host_buffer_create(size_t bytes, size_t alignment, cuferr
   });
 }
 
-cuferry_status cuferry_to_host(const void* src, size_t bytes, size_t alignment, const cuferry_options* options, cuferry_host_buffer** made, void** data) {
+cuferry_status cuferry_to_host(const void* src, size_t bytes, size_t alignment,
+                               const cuferry_options* options, cuferry_host_buffer** made,
+                               void** data) {
   using namespace cuferry::detail;
   if (made != nullptr) *made = nullptr;
   return with_options("to_host", options, [&](const call_options& asked) {
@@ -71,13 +74,15 @@ void cuferry_host_buffer_release(cuferry_host_buffer* buffer) {
   delete held_by(buffer);
 }
 
-cuferry_status cuferry_pinned_buffer_create(size_t bytes, int device, cuferry_pinned_buffer** made, void** data) {
+cuferry_status cuferry_pinned_buffer_create(size_t bytes, int device, cuferry_pinned_buffer** made,
+                                            void** data) {
   using namespace cuferry::detail;
   const char* const call = "pinned_buffer";
   return guarded(call, [&] {
     cleared(call, "made", made);
     cleared(call, "data", data);
-    if (bytes > 0) *data = make_handle(*made, context::of_device(device), bytes, all_of_block).data();
+    if (bytes > 0)
+      *data = make_handle(*made, context::of_device(device), bytes, all_of_block).data();
   });
 }
 
@@ -86,7 +91,8 @@ void cuferry_pinned_buffer_release(cuferry_pinned_buffer* buffer) {
   delete_while_running()(held_by(buffer));
 }
 
-cuferry_status cuferry_pin_create(const void* data, size_t bytes, int device, cuferry_pin** made, int* whole) {
+cuferry_status cuferry_pin_create(const void* data, size_t bytes, int device, cuferry_pin** made,
+                                  int* whole) {
   using namespace cuferry::detail;
   const char* const call = "scoped_pin";
   return guarded(call, [&] {

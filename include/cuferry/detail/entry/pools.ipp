@@ -37,14 +37,17 @@ auto& pool_of(const char* call, const Handle* pool) {
   return *required(call, "pool", held_by(pool));
 }
 
-inline cuferry_status acquire_lease(const char* call, const cuferry_staging_pool* pool, std::size_t bytes, bool waits, cuferry_lease** made, void** data) {
+inline cuferry_status acquire_lease(const char* call, const cuferry_staging_pool* pool,
+                                    std::size_t bytes, bool waits, cuferry_lease** made,
+                                    void** data) {
   return guarded(call, [&] {
     cleared(call, "made", made);
     cleared(call, "data", data);
     process::refuse_forked_child();
     lease_pool& lender = pool_of(call, pool);
     if (bytes == 0 || bytes > lender.max_lease()) {
-      reject(call, text("asked for %zu bytes, but a lease holds 1 to %zu", bytes, lender.max_lease()));
+      reject(call,
+             text("asked for %zu bytes, but a lease holds 1 to %zu", bytes, lender.max_lease()));
     }
     held_lease held{*held_by(pool), waits ? lender.acquire(bytes) : lender.try_acquire(bytes)};
     if (held.lease) *data = make_handle(*made, std::move(held)).lease.data();
@@ -76,7 +79,8 @@ cuferry_status cuferry_pinned_pool_default(cuferry_pinned_pool** made) {
   });
 }
 
-cuferry_status cuferry_pinned_pool_allocate(const cuferry_pinned_pool* pool, size_t bytes, size_t alignment, void** data) {
+cuferry_status cuferry_pinned_pool_allocate(const cuferry_pinned_pool* pool, size_t bytes,
+                                            size_t alignment, void** data) {
   using namespace cuferry::detail;
   const char* const call = "pinned_pool::allocate";
   return guarded(call, [&] {
@@ -85,12 +89,14 @@ cuferry_status cuferry_pinned_pool_allocate(const cuferry_pinned_pool* pool, siz
   });
 }
 
-cuferry_status cuferry_pinned_pool_allocate_async(const cuferry_pinned_pool* pool, size_t bytes, cudaStream_t stream, void** data) {
+cuferry_status cuferry_pinned_pool_allocate_async(const cuferry_pinned_pool* pool, size_t bytes,
+                                                  cudaStream_t stream, void** data) {
   using namespace cuferry::detail;
   const char* const call = "pinned_pool::allocate_async";
   return guarded(call, [&] {
     void*& result = cleared(call, "data", data);
-    result = pool_of(call, pool).allocate(call, bytes, caching_pool::default_alignment, stream_or_legacy(stream));
+    result = pool_of(call, pool)
+                 .allocate(call, bytes, caching_pool::default_alignment, stream_or_legacy(stream));
   });
 }
 
@@ -100,10 +106,12 @@ cuferry_status cuferry_pinned_pool_free(const cuferry_pinned_pool* pool, void* d
   return guarded(call, [&] { pool_of(call, pool).free_now(call, data); });
 }
 
-cuferry_status cuferry_pinned_pool_free_async(const cuferry_pinned_pool* pool, void* data, cudaStream_t stream) {
+cuferry_status cuferry_pinned_pool_free_async(const cuferry_pinned_pool* pool, void* data,
+                                              cudaStream_t stream) {
   using namespace cuferry::detail;
   const char* const call = "pinned_pool::deallocate_async";
-  return guarded(call, [&] { pool_of(call, pool).free_after(call, data, stream_or_legacy(stream)); });
+  return guarded(call,
+                 [&] { pool_of(call, pool).free_after(call, data, stream_or_legacy(stream)); });
 }
 
 cuferry_status cuferry_pinned_pool_free_after_all(const cuferry_pinned_pool* pool, void* data) {
@@ -112,7 +120,8 @@ cuferry_status cuferry_pinned_pool_free_after_all(const cuferry_pinned_pool* poo
   return guarded(call, [&] { pool_of(call, pool).free_after(call, data, nullptr); });
 }
 
-cuferry_status cuferry_pinned_pool_trim(const cuferry_pinned_pool* pool, size_t keep, size_t* unpinned) {
+cuferry_status cuferry_pinned_pool_trim(const cuferry_pinned_pool* pool, size_t keep,
+                                        size_t* unpinned) {
   using namespace cuferry::detail;
   const char* const call = "pinned_pool::trim";
   return guarded(call, [&] {
@@ -121,12 +130,14 @@ cuferry_status cuferry_pinned_pool_trim(const cuferry_pinned_pool* pool, size_t 
   });
 }
 
-cuferry_status cuferry_pinned_pool_usage(const cuferry_pinned_pool* pool, cuferry_pool_usage* result, size_t result_size) {
+cuferry_status cuferry_pinned_pool_usage(const cuferry_pinned_pool* pool,
+                                         cuferry_pool_usage* result, size_t result_size) {
   using namespace cuferry::detail;
   const char* const call = "pinned_pool::usage";
   return guarded(call, [&] {
     const caching_pool& used = pool_of(call, pool);
-    fill_struct(call, result, result_size, {used.capacity(), used.pinned(), used.allocated(), used.capacity(), 0});
+    fill_struct(call, result, result_size,
+                {used.capacity(), used.pinned(), used.allocated(), used.capacity(), 0});
   });
 }
 
@@ -135,7 +146,8 @@ void cuferry_pinned_pool_release(cuferry_pinned_pool* pool) {
   delete held_by(pool);
 }
 
-cuferry_status cuferry_staging_pool_create(size_t capacity, size_t block_bytes, int device, cuferry_staging_pool** made) {
+cuferry_status cuferry_staging_pool_create(size_t capacity, size_t block_bytes, int device,
+                                           cuferry_staging_pool** made) {
   using namespace cuferry::detail;
   const char* const call = "staging_pool";
   return guarded(call, [&] {
@@ -144,16 +156,19 @@ cuferry_status cuferry_staging_pool_create(size_t capacity, size_t block_bytes, 
     if (std::min(capacity, block_bytes) < lease_pool::alignment) {
       reject(call, "the capacity and the block size must be at least 4096");
     }
-    make_handle(handle, share_while_running(new lease_pool(capacity, block_bytes, owner, device, all_of_block)));
+    make_handle(handle, share_while_running(
+                            new lease_pool(capacity, block_bytes, owner, device, all_of_block)));
   });
 }
 
-cuferry_status cuferry_staging_pool_acquire(const cuferry_staging_pool* pool, size_t bytes, cuferry_lease** made, void** data) {
+cuferry_status cuferry_staging_pool_acquire(const cuferry_staging_pool* pool, size_t bytes,
+                                            cuferry_lease** made, void** data) {
   using namespace cuferry::detail;
   return acquire_lease("staging_pool::acquire", pool, bytes, true, made, data);
 }
 
-cuferry_status cuferry_staging_pool_try_acquire(const cuferry_staging_pool* pool, size_t bytes, cuferry_lease** made, void** data) {
+cuferry_status cuferry_staging_pool_try_acquire(const cuferry_staging_pool* pool, size_t bytes,
+                                                cuferry_lease** made, void** data) {
   using namespace cuferry::detail;
   return acquire_lease("staging_pool::try_acquire", pool, bytes, false, made, data);
 }
@@ -167,12 +182,15 @@ cuferry_status cuferry_staging_pool_reserve(const cuferry_staging_pool* pool) {
   });
 }
 
-cuferry_status cuferry_staging_pool_usage(const cuferry_staging_pool* pool, cuferry_pool_usage* result, size_t result_size) {
+cuferry_status cuferry_staging_pool_usage(const cuferry_staging_pool* pool,
+                                          cuferry_pool_usage* result, size_t result_size) {
   using namespace cuferry::detail;
   const char* const call = "staging_pool::usage";
   return guarded(call, [&] {
     const lease_pool& used = pool_of(call, pool);
-    fill_struct(call, result, result_size, {used.capacity(), used.pinned(), used.leased(), used.max_lease(), used.refused() ? 1 : 0});
+    fill_struct(
+        call, result, result_size,
+        {used.capacity(), used.pinned(), used.leased(), used.max_lease(), used.refused() ? 1 : 0});
   });
 }
 

@@ -37,7 +37,8 @@ cuferry_status cuferry_transfer_wait(cuferry_transfer** transfer) {
   return cuferry_transfer_wait_for(transfer, completion::seconds::max().count(), nullptr, 0);
 }
 
-cuferry_status cuferry_transfer_wait_for(cuferry_transfer** transfer, double seconds, cuferry_report* report, size_t report_size) {
+cuferry_status cuferry_transfer_wait_for(cuferry_transfer** transfer, double seconds,
+                                         cuferry_report* report, size_t report_size) {
   using namespace cuferry::detail;
   const char* const call = "transfer::wait";
   return guarded(call, [&] {

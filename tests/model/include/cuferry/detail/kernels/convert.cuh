@@ -25,8 +25,8 @@ namespace cuferry::detail {
 template <class To, class From>
 cudaError_t launch_conversion(const kernel_conversion& work, launch_permit permit,
                               cudaStream_t stream) {
-  return model::launch_conversion(work, sizeof(bits_t<To>), sizeof(bits_t<From>), convert_as_thread<To, From>,
-                                  permit, stream);
+  return model::launch_conversion(work, sizeof(bits_t<To>), sizeof(bits_t<From>),
+                                  convert_as_thread<To, From>, permit, stream);
 }
 
 }  // namespace cuferry::detail
