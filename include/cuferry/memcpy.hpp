@@ -26,9 +26,8 @@ CUFERRY_PER_BINARY inline void memcpy(void* dst, const void* src, std::size_t by
 ///
 /// Unlike `cudaMemcpyAsync`, it reads a pageable source only when the stream gets there, unless
 /// the policy has `read_now()`. On an idle stream, the call itself does a copy that is small, or
-/// that the workers would not speed up. Both
-/// buffers must stay alive and untouched until the transfer completes. Destroying the handle waits
-/// for that.
+/// that the workers would not speed up. Both buffers must stay alive and untouched until the
+/// transfer completes. Destroying the handle waits for that.
 /// @throws error as `memcpy` does, except that a copy with no pageable side can be captured.
 [[nodiscard]] CUFERRY_PER_BINARY inline transfer memcpy_async(void* dst, const void* src,
                                                               std::size_t bytes,

@@ -1,7 +1,8 @@
 // What belongs to the calling program stays as it was.
 
-#include <sched.h>
 #include <cuferry/detail/cuda/context.hpp>
+
+#include <sched.h>
 
 #include <csignal>
 #include <filesystem>

@@ -1,7 +1,8 @@
 // Contexts that come and go, which only a real GPU has.
 
-#include <filesystem>
 #include <cuferry/detail/cuda/driver.hpp>
+
+#include <filesystem>
 #include <iterator>
 
 #include "testing.hpp"

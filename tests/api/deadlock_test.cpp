@@ -1,8 +1,8 @@
 // A fault here is a hang, which CTest's time limit turns into a failure.
 
 #include <atomic>
-#include <thread>
 #include <list>
+#include <thread>
 
 #include "testing.hpp"
 

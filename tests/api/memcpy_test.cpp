@@ -1,5 +1,6 @@
-#include <sys/mman.h>
 #include <cuferry/detail/cuda/pointer.hpp>
+
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>

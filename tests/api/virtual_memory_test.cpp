@@ -1,8 +1,9 @@
 // Memory from the virtual memory API, which only a GPU has.
 
-#include "testing.hpp"
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/cuda/driver.hpp>
+
+#include "testing.hpp"
 
 namespace {
 

@@ -1,8 +1,9 @@
 // Disks that are slow, full or odd. The linker sends cuferry's system calls through this file.
 
-#include <fcntl.h>
-#include <cuferry/detail/disk/mounts.hpp>
 #include <cuferry/detail/disk/atomic_replace.hpp>
+#include <cuferry/detail/disk/mounts.hpp>
+
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

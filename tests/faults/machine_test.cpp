@@ -1,5 +1,7 @@
 // Machines that differ from the usual one, as only the model can.
 
+#include <thread>
+
 #include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"

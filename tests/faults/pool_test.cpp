@@ -1,5 +1,7 @@
 // A pinned_pool with two devices, or where pinning is refused.
 
+#include <thread>
+
 #include "fixtures.hpp"
 #include "model/model.hpp"
 #include "testing.hpp"

@@ -9,6 +9,7 @@
 #include <climits>
 #include <cstring>
 #include <string>
+#include <cstdlib>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -40,12 +41,13 @@ CUFERRY_COLD inline long long tightest_limit(const char* root, const char* contr
 /// The whole CPUs that the quota pays for, and at least one. `INT_MAX` without a quota.
 CUFERRY_COLD inline int cgroup_quota(const std::string& root = "") {
   const long long cpus = tightest_limit(root.c_str(), "cpu", [](const char* directory) {
-    long long quota = read_number(text("%s/cpu.max", directory));
-    long long period = read_number(text("%s/cpu.max", directory), true);
-    if (quota < 0) {
-      quota = read_number(text("%s/cpu.cfs_quota_us", directory));
-      period = read_number(text("%s/cpu.cfs_period_us", directory));
-    }
+    // Version 2 has both numbers in one file, with "max" for no quota. Version 1 has two files.
+    const std::string numbers = read_text(text("%s/cpu.max", directory)) +
+                                read_text(text("%s/cpu.cfs_quota_us", directory)) + " " +
+                                read_text(text("%s/cpu.cfs_period_us", directory));
+    char* rest = nullptr;
+    const long long quota = std::strtoll(numbers.c_str(), &rest, 10);
+    const long long period = std::strtoll(rest, nullptr, 10);
     return quota > 0 && period > 0 ? std::max(quota / period, 1LL) : -1;
   });
   return static_cast<int>(std::min<long long>(cpus, INT_MAX));

@@ -23,14 +23,12 @@ CUFERRY_COLD inline std::string read_text(const std::string& path) {
   return contents;
 }
 
-/// The number that a file starts with, or the one after it. -1 if there is none.
-CUFERRY_COLD inline long long read_number(const std::string& path, bool second = false) {
-  std::string contents = read_text(path);
-  char* start = contents.data();
-  if (second) std::strtoll(start, &start, 10);
+/// The number that a file starts with. -1 if there is none.
+CUFERRY_COLD inline long long read_number(const std::string& path) {
+  const std::string contents = read_text(path);
   char* end = nullptr;
-  const long long value = std::strtoll(start, &end, 10);
-  return end != start ? value : -1;
+  const long long value = std::strtoll(contents.c_str(), &end, 10);
+  return end != contents.c_str() ? value : -1;
 }
 
 /// Calls `use(line)` for each line of a file, as a C string that it may change.
