@@ -21,7 +21,8 @@ int main(void) {
   for (int i = 0; i < count; ++i) host[i] = i;
   void* device = NULL;
   cudaStream_t stream = NULL;
-  if (cudaMalloc(&device, sizeof host) != cudaSuccess || cudaStreamCreate(&stream) != cudaSuccess) {
+  if (cudaMalloc(&device, sizeof host) != cudaSuccess ||
+      cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) != cudaSuccess) {
     fputs("CUDA gave no memory or no stream\n", stderr);
     return EXIT_FAILURE;
   }

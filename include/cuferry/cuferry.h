@@ -19,11 +19,13 @@
 #elif !defined(__cpp_exceptions) && !defined(__CUDACC__)
 #error "cuferry: without exceptions, link cuferry::compiled or cuferry::shared"
 #else
-// Header-only. The namespace puts the version into each symbol, which C linkage would not.
+// Header-only. The namespace puts the version into each symbol, which C linkage would not. It also
+// keeps the program's global names from clashing with those that the definitions use.
+#include <cuferry/detail/common/macros.hpp>
 #define CUFERRY_HEADER_ONLY
 #define CUFERRY_API inline __attribute__((visibility("hidden")))
-#define CUFERRY_API_BEGIN inline namespace cuferry_v0_1 {
-#define CUFERRY_API_END }
+#define CUFERRY_API_BEGIN CUFERRY_NAMESPACE_BEGIN namespace c_api {
+#define CUFERRY_API_END } CUFERRY_NAMESPACE_END using namespace cuferry::c_api;
 #endif
 // clang-format on
 
@@ -61,7 +63,8 @@ CUFERRY_API cuferry_status cuferry_copy(void* dst, const void* src, size_t bytes
 /// Copies each of `count` pieces, in no particular order. `kind` is `cudaMemcpyDefault`, or holds
 /// for all of them. The list itself is free again on return.
 CUFERRY_API cuferry_status cuferry_copy_batch(const cuferry_segment* pieces, size_t count,
-                                              cudaMemcpyKind kind, const cuferry_options* options,
+                                              enum cudaMemcpyKind kind,
+                                              const cuferry_options* options,
                                               cuferry_transfer** started);
 
 /// Copies `height` rows of `width` bytes, which start a pitch apart.

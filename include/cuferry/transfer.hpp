@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cuferry/types.h>
-#include <cuferry/detail/front/status_error.hpp>
+#include <cuferry/error.hpp>
 #include <cuferry/transfer_report.hpp>
 
 #include <chrono>
@@ -18,14 +18,14 @@ CUFERRY_NAMESPACE_BEGIN
 
 namespace detail {
 
-/// The C functions that a `transfer` calls. It gets them from the call that starts it, so a file
+/// The functions that a `transfer` calls. It gets them from the call that starts it, so a file
 /// that only holds transfers needs none of the implementation.
 struct transfer_functions {
   cuferry_status (*wait_for)(cuferry_transfer**, double, cuferry_report*, std::size_t);
   cuferry_status (*ready)(cuferry_transfer*, int*);
   cuferry_status (*detach)(cuferry_transfer**);
   void (*release)(cuferry_transfer*);
-  const char* (*last_error)();
+  void (*check)(cuferry_status);
 };
 
 struct CUFERRY_PER_BINARY async_call;
@@ -67,7 +67,7 @@ class CUFERRY_NODISCARD_TYPE transfer {
   [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> limit) {
     if (handle_ == nullptr) return true;
     cuferry_report ended{};
-    check(calls_->wait_for(&handle_, seconds(limit).count(), &ended, sizeof ended));
+    calls_->check(calls_->wait_for(&handle_, seconds(limit).count(), &ended, sizeof ended));
     if (handle_ != nullptr) return false;
     report_ = {ended.bytes, static_cast<route>(ended.route), ended.staged != 0,
                static_cast<fallback>(ended.fallback)};
@@ -85,7 +85,7 @@ class CUFERRY_NODISCARD_TYPE transfer {
   /// Whether `wait()` would return or throw at once.
   [[nodiscard]] bool ready() const {
     int is_ready = 1;
-    if (handle_ != nullptr) check(calls_->ready(handle_, &is_ready));
+    if (handle_ != nullptr) calls_->check(calls_->ready(handle_, &is_ready));
     return is_ready != 0;
   }
 
@@ -93,7 +93,7 @@ class CUFERRY_NODISCARD_TYPE transfer {
   /// the stream fails instead, keep them until `engine::check()`, which calls the workers off.
   /// For a file, it waits as the destructor does.
   void detach() {
-    if (handle_ != nullptr) check(calls_->detach(&handle_));
+    if (handle_ != nullptr) calls_->check(calls_->detach(&handle_));
   }
 
  private:
@@ -103,10 +103,6 @@ class CUFERRY_NODISCARD_TYPE transfer {
 
   transfer(cuferry_transfer* started, const detail::transfer_functions& calls)
       : handle_(started), calls_(&calls) {}
-
-  void check(cuferry_status status) const {
-    if (status != 0) throw detail::error_of(status, calls_->last_error());
-  }
 
   cuferry_transfer* handle_ = nullptr;
   const detail::transfer_functions* calls_ = nullptr;

@@ -1,3 +1,9 @@
+// A program's global names must not clash with those of the implementation.
+struct context {};
+struct dimension {};
+struct process {};
+enum class direction {};
+
 #include <cuferry/cuferry.hpp>
 
 #include <array>

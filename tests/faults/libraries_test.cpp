@@ -30,6 +30,23 @@ TEST_CASE("a library that has made no call of its own knows a forked child by th
   CHECK(file_contents(directory / "saved") == pattern(1, 1));
 }
 
+TEST_CASE("a library that has made no call of its own refuses its first one in a forked child") {
+  const buffer device(memory::device, 1);
+  cuferry::memcpy(device.data(), "", 1);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    try {
+      first_library.copies_after_one(device.data());
+    } catch (const cuferry::error& refusal) {
+      ::_exit(refusal.code() == std::errc::operation_not_permitted ? 0 : 1);
+    }
+    ::_exit(1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+
 TEST_CASE("each shared library has a default engine of its own, and all have one error category") {
   const buffer device(memory::device, 1);
   for (const library* each : {&first_library, &second_library, &second_hidden_library}) {

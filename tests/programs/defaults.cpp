@@ -2,6 +2,7 @@
 // with status 0.
 
 #include <cuferry/cuferry.hpp>
+#include <cuferry/detail/machine/cpu_set.hpp>
 
 #include <sys/resource.h>
 

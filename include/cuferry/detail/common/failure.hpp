@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <new>
 #include <string>
 #include <system_error>
 
@@ -30,6 +31,24 @@ using std::memcpy;  // NOLINT(misc-unused-using-decls)
 [[noreturn]] inline void reject_dimension(const char* call, std::size_t index,
                                           const std::string& cause) {
   reject(call, text("dimension %zu: %s", index, cause.c_str()));
+}
+
+/// Stands in for an error that there is no memory to describe. Copying it allocates nothing.
+CUFERRY_COLD inline const error& spare_error() {
+  static const auto* const spare =
+      new error(std::make_error_code(std::errc::not_enough_memory),
+                "cuferry: a transfer failed, and there was no memory to tell why");
+  return *spare;
+}
+
+/// Returns the error that `make()` does, or the spare one if there is no memory for that.
+template <class Make>
+error error_or_spare(const Make& make) {
+  try {
+    return make();
+  } catch (const std::bad_alloc&) {
+    return spare_error();
+  }
 }
 
 CUFERRY_DETAIL_END

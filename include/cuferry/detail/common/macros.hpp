@@ -33,7 +33,7 @@
   }                        \
   CUFERRY_NAMESPACE_END
 
-// Marks the few functions whose static state all the binaries of a process must agree on.
+// Marks the two symbols that all the binaries of a process must agree on.
 #define CUFERRY_PER_PROCESS __attribute__((visibility("default")))
 
 // Marks a function that runs once or on failure, so that it is compiled for size.

@@ -145,7 +145,6 @@ CUFERRY_COLD inline driver_api load_driver() {
     loaded.stream_green_context = reinterpret_cast<decltype(loaded.stream_green_context)>(
         entry_point("cuStreamGetGreenCtx", green_context_version));
   }
-  keep_binary_loaded();
   process::watch();
   return loaded;
 }

@@ -2,6 +2,7 @@
 
 #include <cuferry/detail/disk/descriptor.hpp>
 #include <cuferry/detail/disk/file_region.hpp>
+#include <cuferry/detail/os/per_process.hpp>
 
 #include <algorithm>
 #include <cerrno>
@@ -103,10 +104,7 @@ class file_ticket {
     call_list list;  ///< In the order of the calls.
   };
 
-  CUFERRY_PER_PROCESS static call_registry& all_calls() {
-    static auto* const calls = new call_registry;
-    return *calls;
-  }
+  static call_registry& all_calls() { return made_once<call_registry>(per_process().file_calls); }
 
   [[nodiscard]] bool must_follow(const call& other) const {
     if (other.state == call_state::ended || !other.region.overlaps(own_->region)) return false;

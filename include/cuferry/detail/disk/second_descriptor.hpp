@@ -2,6 +2,7 @@
 
 #include <cuferry/detail/disk/descriptor.hpp>
 #include <cuferry/detail/machine/small_file.hpp>
+#include <cuferry/detail/os/per_process.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -87,9 +88,8 @@ class second_descriptor {
     std::list<descriptor> list;
   };
 
-  CUFERRY_PER_PROCESS static kept_descriptors& all_kept() {
-    static auto* const kept = new kept_descriptors;
-    return *kept;
+  static kept_descriptors& all_kept() {
+    return made_once<kept_descriptors>(per_process().kept_descriptors);
   }
 
   /// Takes a kept descriptor for the same file with the same `flags`, if there is one.

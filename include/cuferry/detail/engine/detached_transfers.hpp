@@ -61,7 +61,7 @@ class detached_transfers {
   }
 
   CUFERRY_COLD void report_exit() {
-    report(process::surely([] {
+    report(error_or_spare([] {
       return error(std::make_error_code(std::errc::operation_canceled),
                    "cuferry: the process exited before a transfer had completed");
     }));

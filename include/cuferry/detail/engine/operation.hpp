@@ -92,7 +92,7 @@ class operation {
   }
 
   [[nodiscard]] CUFERRY_COLD error failure() const {
-    return process::surely([&] { return cuda_error(status_, "a transfer did not complete"); });
+    return error_or_spare([&] { return cuda_error(status_, "a transfer did not complete"); });
   }
 
  private:

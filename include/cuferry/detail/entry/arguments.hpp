@@ -70,6 +70,7 @@ held_t<Handle>* held_by(Handle* handle) {
 /// Points `handle` to a new object, made from the arguments.
 template <class Handle, class... Arguments>
 held_t<Handle>& make_handle(Handle*& handle, Arguments&&... arguments) {
+  keep_binary_loaded();
   auto* const made = new held_t<Handle>(std::forward<Arguments>(arguments)...);
   handle = reinterpret_cast<Handle*>(made);
   return *made;

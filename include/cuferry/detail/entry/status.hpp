@@ -22,8 +22,10 @@ inline std::array<char, 4608>& last_error_text() {
   return message;
 }
 
+/// The code may come from another binary, whose `cuda_category()` can be another object.
 inline cuferry_status status_of(const std::error_code& code) {
-  return code.category() == cuda_category() ? code.value() : -code.value();
+  const bool is_cuda = std::strcmp(code.category().name(), cuda_category().name()) == 0;
+  return is_cuda ? code.value() : -code.value();
 }
 
 /// A message that is too long loses its middle, because its end names the cause.

@@ -154,7 +154,7 @@ class async_save final : public completion {
     } catch (const error& thrown) {
       fail(thrown);
     } catch (const std::bad_alloc&) {
-      fail(process::surely([&] { return label_.failure("saving", ENOMEM); }));
+      fail(error_or_spare([&] { return label_.failure("saving", ENOMEM); }));
     }
   }
 
@@ -272,7 +272,7 @@ class async_save final : public completion {
   }
 
   [[nodiscard]] error exit_error() const {
-    return process::surely(
+    return error_or_spare(
         [&] { return label_.failure("the process exited before it had saved", ECANCELED); });
   }
 

@@ -13,7 +13,7 @@ CUFERRY_DETAIL_BEGIN
 
 inline constexpr transfer_functions own_transfer_functions{
     cuferry_transfer_wait_for, cuferry_transfer_ready, cuferry_transfer_detach,
-    cuferry_transfer_release, cuferry_last_error};
+    cuferry_transfer_release, throw_on_error};
 
 /// The C options for the public call `name`.
 inline cuferry_options options_for(const char* name, const policy& how) {
@@ -40,6 +40,8 @@ struct async_call {
   template <class Function, class... Arguments>
   transfer operator()(Function function, Arguments... arguments) const {
     const cuferry_options options = options_for(name, how);
+    // Waiting ends a transfer, so from then on its failure must not be lost for want of memory.
+    with_errors_only(name, [] { spare_error(); });
     cuferry_transfer* started = nullptr;
     throw_on_error(function(arguments..., &options, &started));
     return {started, own_transfer_functions};

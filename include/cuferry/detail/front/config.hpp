@@ -4,8 +4,6 @@
 #include <cuferry/detail/front/status_error.hpp>
 
 #include <functional>
-#include <new>
-#include <system_error>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -13,22 +11,13 @@ CUFERRY_DETAIL_BEGIN
 struct error_handler {
   static void tell(void* user, cuferry_status status, const char* message) {
     const auto& self = *static_cast<const error_handler*>(user);
-    if (self.function) self.function(self.describe(status, message));
+    if (self.function) self.function(error_or_spare([&] { return error_of(status, message); }));
   }
 
   static void release(void* user) { delete static_cast<error_handler*>(user); }
 
-  [[nodiscard]] error describe(cuferry_status status, const char* message) const {
-    try {
-      return error_of(status, message);
-    } catch (const std::bad_alloc&) {
-      return spare;
-    }
-  }
-
   std::function<void(const error&)> function;
-  error spare{std::make_error_code(std::errc::not_enough_memory),
-              "cuferry: a transfer failed, and there was no memory to tell why"};
+  const error& spare = spare_error();  ///< It is made now, while there is memory.
 };
 
 /// The result owns a copy of the handler, which the C function that gets it takes over.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/common/failure.hpp>
+#include <cuferry/detail/os/per_process.hpp>
 
 #include <cxxabi.h>
 #include <dlfcn.h>
@@ -26,18 +27,22 @@ enum class process_phase { running, exiting, forked };
 /// The longest that exit waits while no copy makes progress.
 inline constexpr std::chrono::seconds exit_patience{1};
 
-/// Our threads and handlers run this binary's code to the end, so `dlclose` must not unmap it.
+/// Keeps `dlclose` from unmapping this binary. Our threads and handlers run its code to the end,
+/// and so do the C++ handles that it has given to other binaries.
 inline void keep_binary_loaded() {
-  static const char inside = 0;
+  static std::atomic<bool> is_kept{false};
+  if (is_kept) return;
   Dl_info binary{};
-  if (::dladdr(&inside, &binary) == 0) return;
-  ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  if (::dladdr(&is_kept, &binary) != 0) {
+    ::dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  }
+  is_kept = true;
   // An executable is not found, and needs no such care.
   ::dlerror();  // NOLINT(concurrency-mt-unsafe)
 }
 
 /// Follows the process through `exit` and `fork`, after which CUDA and our threads are gone.
-/// Binaries that share their inline functions share this too.
+/// Each binary has one, because its exit handler must run before that of its own CUDA runtime.
 class process {
  public:
   /// How some work stands as the process exits.
@@ -63,9 +68,10 @@ class process {
 
   /// Comes before anything that a child could inherit half done, such as starting CUDA.
   CUFERRY_COLD static void watch_forks() {
-    if (shared().watches_forks) return;
-    require(::pthread_atfork(nullptr, nullptr, [] { shared().phase = process_phase::forked; }));
-    shared().watches_forks = true;
+    keep_binary_loaded();
+    if (per_process().watches_forks) return;
+    require(::pthread_atfork(nullptr, nullptr, [] { per_process().is_forked_child = true; }));
+    per_process().watches_forks = true;
   }
 
   /// Starts following. Call it once CUDA has started, so that our exit handler runs before CUDA's.
@@ -81,7 +87,7 @@ class process {
   static bool watch_main_thread() {
     struct sentinel {
       ~sentinel() {
-        process* const watched = shared().instance;
+        process* const watched = this_binary().instance;
         if (watched == nullptr || !running() || ::syscall(SYS_gettid) != ::getpid()) return;
         watched->settle_or_stop();
       }
@@ -108,7 +114,7 @@ class process {
   /// While this is above zero, an exit with status 0 becomes one with `EXIT_FAILURE`.
   std::atomic<int> lost_saves{0};
 
-  static process_phase phase() { return shared().phase; }
+  static process_phase phase() { return phase_of(this_binary().is_exiting); }
   static bool running() { return phase() == process_phase::running; }
 
   static void refuse_forked_child(process_phase now = phase()) {
@@ -116,17 +122,7 @@ class process {
   }
 
   /// `phase()` as the binary that made this sees it. Another may never have started following.
-  [[nodiscard]] process_phase own_phase() const { return own_phase_; }
-
-  /// Returns the error that `make()` does, or a general one if there is no memory for that.
-  template <class Make>
-  static error surely(const Make& make) {
-    try {
-      return make();
-    } catch (const std::bad_alloc&) {
-      return watch().spare_error_;
-    }
-  }
+  [[nodiscard]] process_phase own_phase() const { return phase_of(is_exiting_); }
 
   /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
   CUFERRY_COLD exit_hook add_exit_hook(exit_actions actions) {
@@ -145,6 +141,11 @@ class process {
                 "cuferry: a forked child can't use its parent's GPU; exec or spawn instead");
   }
 
+  static process_phase phase_of(bool is_exiting) {
+    if (per_process().is_forked_child) return process_phase::forked;
+    return is_exiting ? process_phase::exiting : process_phase::running;
+  }
+
   static void require(int status) {
     if (status != 0) throw std::bad_alloc();
   }
@@ -158,8 +159,9 @@ class process {
         std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
       }
     };
+    spare_error();  // It is made now, while there is memory.
     require(::on_exit(handler, this));
-    shared().instance = this;
+    this_binary().instance = this;
   }
 
   /// Waits until no work is pending, or none has made progress for `exit_patience`. Tells which.
@@ -200,10 +202,10 @@ class process {
   /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to
   /// save. So whoever gives up stops `every_binary`.
   CUFERRY_COLD void stop(bool every_binary) {
-    own_phase_ = process_phase::exiting;
+    is_exiting_ = true;
     const std::scoped_lock lock(hooks_.mutex);
     for (const hook_entry& hook : hooks_.all) {
-      if (every_binary) hook.owner->own_phase_ = process_phase::exiting;
+      if (every_binary) hook.owner->is_exiting_ = true;
     }
     for (hook_entry& hook : hooks_.all) {
       if ((every_binary || hook.owner == this) && !std::exchange(hook.has_stopped, true)) {
@@ -218,27 +220,19 @@ class process {
     std::list<hook_entry> all;
   };
 
-  CUFERRY_PER_PROCESS static exit_hooks& shared_hooks() {
-    static auto* const hooks = new exit_hooks;
-    return *hooks;
-  }
-
   /// It needs no initialisation at run time, and so no guard that a fork could leave locked.
   struct globals {
-    std::atomic<process_phase> phase{process_phase::running};
-    std::atomic<bool> watches_forks{false};
+    std::atomic<bool> is_exiting{false};
     std::atomic<process*> instance{nullptr};
   };
 
-  static globals& shared() {
+  static globals& this_binary() {
     static globals all;
     return all;
   }
 
-  std::atomic<process_phase>& own_phase_ = shared().phase;
-  const error spare_error_{std::make_error_code(std::errc::not_enough_memory),
-                           "cuferry: a transfer failed, and there was no memory to tell why"};
-  exit_hooks& hooks_ = shared_hooks();
+  std::atomic<bool>& is_exiting_ = this_binary().is_exiting;
+  exit_hooks& hooks_ = made_once<exit_hooks>(per_process().exit_hooks);
 };
 
 /// For a main thread that leaves all the copying to others.

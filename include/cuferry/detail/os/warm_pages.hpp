@@ -2,9 +2,9 @@
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/os/pages.hpp>
-#include <cuferry/detail/os/process.hpp>
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -32,7 +32,6 @@ class warm_pages {
 
   /// At least `bytes`, with any contents. A forked child gets them only if they are `inherited`.
   static block take(std::size_t bytes, bool inherited) {
-    process::watch_forks();
     static auto* const cache = new warm_pages;
     mapping pages = cache->find(round_up(std::min<std::size_t>(bytes, PTRDIFF_MAX), page_size()));
     const std::size_t length = pages.get_deleter().bytes;
@@ -42,7 +41,7 @@ class warm_pages {
 
  private:
   /// A forked child has none of the kept pages, and may have inherited the lock as held.
-  static bool is_usable() { return process::phase() != process_phase::forked; }
+  [[nodiscard]] bool is_usable() const { return ::getpid() == owner_; }
 
   mapping find(std::size_t bytes) {
     if (!is_usable()) return map_pages(bytes);
@@ -109,6 +108,7 @@ class warm_pages {
     });
   }
 
+  const pid_t owner_ = ::getpid();
   std::mutex mutex_;
   std::list<mapping> kept_;  // The oldest comes first.
   std::size_t kept_bytes_ = 0;

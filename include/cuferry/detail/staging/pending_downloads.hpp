@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/common/arithmetic.hpp>
+#include <cuferry/detail/os/per_process.hpp>
 #include <cuferry/detail/os/spin_lock.hpp>
 #include <cuferry/detail/workers/job.hpp>
 
@@ -15,9 +16,8 @@ CUFERRY_DETAIL_BEGIN
 /// The pageable memory that the `_async` downloads of any engine have yet to write. Thread-safe.
 class pending_downloads {
  public:
-  CUFERRY_PER_PROCESS static pending_downloads& instance() {
-    static auto* const all = new pending_downloads;
-    return *all;
+  static pending_downloads& instance() {
+    return made_once<pending_downloads>(per_process().pending_downloads);
   }
 
   void add(const std::shared_ptr<job>& work, address_range destination) {
