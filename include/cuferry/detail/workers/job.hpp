@@ -15,14 +15,17 @@
 CUFERRY_DETAIL_BEGIN
 
 /// Fills or drains part of a slot, `offset` bytes into the transfer. It runs on several threads at
-/// once, and must not throw, call CUDA or wait for anything that does.
+/// once, and must not throw. It must not call CUDA or wait for anything that does, because a CUDA
+/// call can block until the stream moves on, while the stream is waiting for this very stage.
 using host_stage = std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes)>;
 
-/// One transfer's passage through a ring.
+/// The host's part of one staged transfer: its chunks, each cut into *slices* that threads run in
+/// parallel. The calling thread makes the job and posts it to a `job_queue`. From then on, workers
+/// and waiting callers run its slices through that queue.
 ///
-/// The stream and the workers each tell their progress in a flag: `step(n)` once they have finished
-/// `n` chunks. The stream of an upload writes `step(0)` when it gets to the job, and then only the
-/// steps that free a slot for a later chunk.
+/// The stream and the workers each report their progress in a flag, to which they write `step(n)`
+/// once they have finished `n` chunks. The stream of an upload writes `step(0)` when it gets to the
+/// job, and then only the steps that free a slot for a later chunk.
 class job {
  public:
   job(direction towards, std::vector<chunk> plan, host_stage stage, int thread_count,
@@ -47,8 +50,8 @@ class job {
 
   const direction way;
   const std::vector<chunk> chunks;
-  const int threads;  ///< How many it can keep busy.
-  const bool urgent;  ///< Workers take its slices before any others.
+  const int threads;  ///< How many threads the job can keep busy.
+  const bool urgent;  ///< Workers take this job's slices before those of jobs that are not urgent.
 
   [[nodiscard]] std::uint32_t step(std::size_t chunks_done) const {
     return first_step_ + static_cast<std::uint32_t>(chunks_done);
@@ -59,7 +62,7 @@ class job {
   /// Whether the workers have let go of the caller's memory for good.
   [[nodiscard]] bool released() const { return outcome_ != outcome::open; }
 
-  /// Whether they were called off before they had finished.
+  /// Whether the workers were called off before they had finished the job.
   [[nodiscard]] bool cut_short() const { return outcome_ == outcome::cut_short; }
 
  private:
@@ -73,13 +76,15 @@ class job {
 
   void release(outcome how) { outcome_ = how; }
 
-  /// The step of the stream that lets the workers start on a chunk.
+  /// The step that the stream must reach before the workers may start on chunk `index`. An upload
+  /// needs the chunk's slot to be free, and a download needs the chunk to have arrived in its slot.
   [[nodiscard]] std::uint32_t step_before(std::size_t index) const {
     return step(way == direction::upload ? chunks[index].after : index + 1);
   }
 
-  /// Runs one of the slices, which are numbered across chunks. Returns whether that finished its
-  /// chunk. The job may be gone by then.
+  /// Runs one of the slices, which are numbered across chunks. Returns whether that finished the
+  /// slice's chunk. Once the slice is counted as done, another thread may retire and free the job,
+  /// so the caller must not use the job afterwards.
   bool run(std::uint32_t slice) {
     const auto index =
         static_cast<std::size_t>(std::upper_bound(first_slice_.begin(), first_slice_.end(), slice) -
@@ -104,13 +109,15 @@ class job {
 
   const host_stage stage_;
   const std::uint32_t first_step_;
-  std::vector<std::uint32_t> first_slice_;  // Of each chunk, and then the total.
-  std::vector<counter> unfinished_;         // For each chunk.
+  // The number of each chunk's first slice, followed by the total number of slices.
+  std::vector<std::uint32_t> first_slice_;
+  std::vector<counter> unfinished_;  // For each chunk, how many of its slices are not done yet.
 
-  // Written under the lock of the job's queue.
+  // The members below are written under the lock of the job's queue. Any thread may read `outcome_`
+  // without that lock.
   alignas(cache_line) std::atomic<outcome> outcome_{outcome::open};
-  std::size_t offered_chunks_ = 0;
-  std::size_t finished_chunks_ = 0;
+  std::size_t offered_chunks_ = 0;   // The leading chunks whose slices were offered or skipped.
+  std::size_t finished_chunks_ = 0;  // The leading chunks whose slices are all done.
   bool skipped_ = false;
 };
 

@@ -21,44 +21,51 @@ CUFERRY_DETAIL_BEGIN
 /// Steps start just short of wrapping, so that a mistake about wrapping shows at once.
 inline constexpr std::uint32_t initial_step = UINT32_MAX - 20;
 
-/// How far `to` is ahead of `from` in wrapping order; zero if it isn't.
+/// How far `to` is ahead of `from` in wrapping order; zero if `to` is not ahead.
 inline std::size_t steps_between(std::uint32_t from, std::uint32_t to) {
   return static_cast<std::size_t>(std::max(0, static_cast<std::int32_t>(to - from)));
 }
 
-/// The pinned words through which a stream and the workers talk. Each has one writing side,
-/// except that a caller stands in for a stream that has no writes pending.
+/// The two words of pinned memory through which a stream and the workers report their progress to
+/// each other. The GPU writes `stream`, and the job queue writes `host`. The one exception is that
+/// a calling thread may write `stream` while the stream has no write of its own pending.
 struct flags {
   alignas(2 * cache_line) std::atomic<std::uint32_t> stream{initial_step};
   alignas(2 * cache_line) std::atomic<std::uint32_t> host{initial_step};
 };
 
-/// The workers' side of a ring: its jobs in stream order, of which only the first runs. Nothing
-/// here calls CUDA, and the lock is never held while bytes move.
+/// The workers' side of a ring: the ring's jobs in stream order, of which only the first runs.
+/// Callers post jobs, and both workers and waiting callers run their slices. Nothing here calls
+/// CUDA, because a CUDA call can block until a stream moves on, and that stream may be waiting for
+/// this queue.
 ///
-/// The slices that the stream has made ready are *on offer*. Taking one and finishing it cost an
-/// atomic operation each. The lock is needed only once or twice a chunk.
+/// The slices that the stream has made ready are *on offer*. Taking a slice and finishing it cost
+/// one atomic operation each, so the lock is needed only once or twice for each chunk.
 class job_queue {
  public:
-  /// Comes before the first `post`. A thread may still read the flags after `detach`.
+  /// Gives the queue its flags, which must happen before the first `post`. The flags must stay
+  /// mapped even after `detach`, because a polling thread may still read them.
   void attach(flags& shared) {
     flags_ = &shared;
     last_posted_step_ = initial_step;
   }
 
-  /// For a queue whose jobs have all been released. Afterwards no thread writes its flags.
+  /// Call this only once all jobs have been released. The thread that released the last job may
+  /// still hold the lock and be about to write the host's flag, so this waits for that thread.
+  /// Afterwards no thread writes the flags.
   void detach() { const std::scoped_lock last_holder_has_left(lock_); }
 
   [[nodiscard]] bool stream_reached(std::uint32_t step) const {
     return steps_between(flags_.load()->stream, step) == 0;
   }
 
-  /// How far the workers are from `step`; zero once they are there.
+  /// How many steps the workers' flag is short of `step`; zero once it has reached `step`.
   [[nodiscard]] std::size_t host_steps_until(std::uint32_t step) const {
     return steps_between(flags_.load()->host, step);
   }
 
-  /// Writes the stream's flag, for a stream that is known to be there and to have no write pending.
+  /// Writes the stream's flag from the host, which saves enqueuing that write. The stream must be
+  /// known to have got to `step`, and to have no write pending, which would overwrite this one.
   void stand_in_for_stream(std::uint32_t step) { flags_.load()->stream = step; }
 
   [[nodiscard]] std::uint32_t last_posted_step() const { return last_posted_step_; }
@@ -67,7 +74,7 @@ class job_queue {
 
   [[nodiscard]] bool urgent() const { return urgent_.load(std::memory_order_relaxed); }
 
-  /// How many threads could work here now.
+  /// How many threads could work on this queue now.
   [[nodiscard]] int demand() const {
     return std::min(threads_.load(), static_cast<int>(offer_.load().left()));
   }
@@ -78,21 +85,23 @@ class job_queue {
     last_posted_step_ = work->last_step();
     if (closed_) {
       stop(*work);
-      // The queue may have been attached after it was closed.
+      // The queue may have been attached to fresh flags after it was closed, and then the gates
+      // that `close` opened were those of the old flags.
       if (jobs_.size() == 1) open_all_gates();
     }
     advance();
   }
 
-  /// Takes a slice if one is on offer. The caller must `run` it without delay.
+  /// Takes a slice if one is on offer. The caller must `run` the slice without delay and without a
+  /// CUDA call in between, because no other thread can run it and the stream may be waiting for it.
   std::optional<std::uint32_t> claim() {
     if (offer_.load().left() == 0) return std::nullopt;
     const auto seen = offer_.take();
     return seen.left() != 0 ? std::optional(seen.next) : std::nullopt;
   }
 
-  /// Puts more slices on offer, if all have been taken and the stream has moved on. Returns whether
-  /// this thread was the one that did.
+  /// Puts more slices on offer, if all offered slices have been taken and the stream has made more
+  /// chunks ready. Returns whether this call did so.
   bool renew_offer() {
     if (!stream_has_moved_on()) return false;
     const std::unique_lock lock(lock_, std::try_to_lock);
@@ -113,7 +122,8 @@ class job_queue {
     advance();
   }
 
-  /// Calls the workers off `work`, and returns once they have let go. Its gates open in its turn.
+  /// Calls the workers off `work`, and returns once they have let go of the caller's memory. The
+  /// gates at which the stream waits for `work` open once the jobs ahead of it have finished.
   void cancel(job& work) {
     {
       const std::scoped_lock lock(lock_);
@@ -123,9 +133,11 @@ class job_queue {
     for (backoff wait; !work.released();) wait.pause();
   }
 
-  /// Calls the workers off every job, now and later, and opens all gates. It returns once they have
-  /// let go, or after a time: `exit` may have interrupted a slice, or the lock's holder. Tells
-  /// whether it cut a job short.
+  /// For the process's exit: calls the workers off every job, including those posted later, and
+  /// opens all gates. Returns whether that cut a job short.
+  ///
+  /// It waits for the workers to let go, but only for `exit_patience`. A thread that `exit` has
+  /// interrupted inside a slice, or while it held the lock, would never let go.
   CUFERRY_COLD bool close() {
     closed_ = true;
     bool had_work = busy();
@@ -151,11 +163,14 @@ class job_queue {
     return step != no_step && stream_reached(static_cast<std::uint32_t>(step));
   }
 
-  /// Goes far ahead, in wrapping order, of every step that is or will be enqueued.
+  /// Sets the workers' flag far ahead, in wrapping order, of every step that a gate waits for or
+  /// will wait for.
   void open_all_gates() {
     if (flags* const shared = flags_) shared->host = shared->stream + (1U << 30);
   }
 
+  /// Skips the slices of `work` that no thread has taken yet. If none was ever taken, the job is
+  /// released at once, even behind other jobs. The lock must be held.
   void stop(job& work) {
     if (work.released()) return;
     std::uint32_t taken = work.first_slice_[work.offered_chunks_];
@@ -164,9 +179,11 @@ class job_queue {
     if (taken == 0) work.release(job::outcome::cut_short);
   }
 
-  /// Tells the stream of finished chunks, retires finished jobs, and says what comes next.
+  /// Tells the stream of finished chunks, retires finished jobs, and updates the members that idle
+  /// threads poll. The lock must be held.
   void advance() {
-    // A cancelled job opens its gates this way too. So it opens only its own, and only in its turn.
+    // The skipped slices of a cancelled job count as finished, so this loop opens that job's gates
+    // too. It therefore opens no later job's gates, and none before the earlier jobs are done.
     for (; !jobs_.empty(); jobs_.pop_front()) {
       job& work = *jobs_.front();
       std::size_t done = work.finished_chunks_;
@@ -190,13 +207,19 @@ class job_queue {
 
   alignas(cache_line) ticket_range offer_;
 
-  // Polled by every idle thread, and written under the lock.
+  // Idle threads poll the atomics in this group without the lock. `advance` keeps the first three
+  // up to date for the first job: the step of the stream that makes its next chunk ready, how many
+  // threads it can use (zero if there is no job), and whether it is urgent.
   alignas(cache_line) std::atomic<std::uint64_t> awaited_step_{no_step};
   std::atomic<int> threads_{0};
   std::atomic<bool> urgent_{false};
   std::atomic<flags*> flags_{nullptr};
-  job* offering_ = nullptr;  // Neither written nor freed while one of its slices is taken.
+  // The job whose slices were offered last. `run` reads this without the lock, which is safe
+  // because the pointer doesn't change, and the job isn't freed, while one of its slices is taken.
+  job* offering_ = nullptr;
 
+  // Guards `jobs_`, the progress of those jobs, and the renewal of the offer. It is never held
+  // while a slice runs.
   alignas(cache_line) spin_lock lock_;
   std::list<std::shared_ptr<job>> jobs_;
   std::atomic<std::uint32_t> last_posted_step_{initial_step};

@@ -13,7 +13,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Subtracts one from `count` unless it is zero, and tells which.
+/// Subtracts one from `count` unless it is zero. Returns whether it subtracted.
 inline bool take_one(std::atomic<int>& count) {
   int seen = count.load();
   while (seen > 0 && !count.compare_exchange_weak(seen, seen - 1)) {
@@ -21,8 +21,9 @@ inline bool take_one(std::atomic<int>& count) {
   return seen > 0;
 }
 
-/// A counting semaphore that wakes many threads as a tree. Each wake-up takes the waker some
-/// microseconds, so a thread wakes only a few, and those wake the next.
+/// The counting semaphore on which idle workers sleep; any thread may release it. Each wake-up
+/// takes the waking thread some microseconds, so a thread wakes at most `fan_out` sleepers, and
+/// each of those goes on to wake more.
 class semaphore {
  public:
   explicit semaphore(int fan_out) : fan_out_(fan_out) {}
@@ -37,7 +38,8 @@ class semaphore {
     while (!take_one(tokens_)) sleep(nullptr);
   }
 
-  /// May give up early. `limit` is under a second.
+  /// Sleeps for up to `limit`, which must be under a second, and returns whether it got a token. It
+  /// may return false before the time is up.
   bool try_acquire_for(std::chrono::nanoseconds limit) {
     const std::timespec timeout{0, limit.count()};
     sleep(&timeout);
@@ -54,7 +56,8 @@ class semaphore {
     for (int left = unwoken_; left > 0;) {
       const int count = std::min(left, fan_out_);
       if (!unwoken_.compare_exchange_weak(left, left - count)) continue;
-      // If nobody was asleep, nobody goes on with the rest.
+      // A thread that was woken goes on to wake the rest. If none was asleep, no other thread will
+      // do that, so this one continues.
       if (futex(FUTEX_WAKE_PRIVATE, count, nullptr) > 0) return;
       left = unwoken_;
     }

@@ -7,7 +7,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A range of numbers that many threads take from, one each, without a lock or a retry.
+/// A range of numbers from which many threads take one number each, without a lock or a retry. A
+/// `job_queue` hands out its slices with it. Both ends of the range share one atomic word, so a
+/// single addition takes a number and tells whether that number was in the range.
 class ticket_range {
  public:
   struct range {
@@ -19,8 +21,9 @@ class ticket_range {
 
   [[nodiscard]] range load() const { return unpack(word_.load(std::memory_order_relaxed)); }
 
-  /// Returns the range as it was. Its `next` is the caller's if any was `left`. Look with `load`
-  /// first, so that `next` overshoots by no more than the number of threads.
+  /// Advances `next`, and returns the range as it was before. If that range had any numbers `left`,
+  /// its `next` belongs to the caller. Taking from an empty range advances `next` too, so check
+  /// with `load` first: `next` then passes `end` by no more than the number of threads.
   range take() { return unpack(word_.fetch_add(1, std::memory_order_acquire)); }
 
   range exchange(range numbers) {

@@ -19,16 +19,19 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Decides where a team's workers run while other threads crowd the CPUs.
+/// Decides on which CPUs a pool's workers run while other threads crowd the CPUs. Workers use it to
+/// move themselves, and callers use it to report their own CPU and to fetch stalled workers.
 ///
-/// With no CPU idle, Linux wakes a thread beside its waker, so workers would take turns with each
-/// other and with the caller. Here the CPUs are dealt into one more *share* than there are workers.
-/// Each worker keeps to its own, and the one whose share holds the caller moves to the spare one.
+/// With no CPU idle, Linux wakes a thread on its waker's CPU, so workers would take turns with each
+/// other and with the caller. This class therefore divides the CPUs into *shares*, one for each
+/// worker and one spare. Each worker keeps to its own share, except that the worker whose share
+/// holds the caller's CPU moves to the spare one.
 class worker_placement {
  public:
   using clock = backoff::clock;
 
-  /// One worker's state. Only that thread calls it.
+  /// One worker's state. Only that worker calls the two methods, but waiting callers inspect the
+  /// state in `fetch_stalled`.
   class alignas(cache_line) worker {
    public:
     void begin_slice(clock::time_point now) { since_.store(now, std::memory_order_relaxed); }
@@ -37,10 +40,10 @@ class worker_placement {
    private:
     friend worker_placement;
 
-    std::atomic<clock::time_point> since_{never};
-    std::atomic<std::size_t> share_{anywhere};
-    std::mutex moving_;  // Guards the next two, and the thread's affinity.
-    pid_t thread_ = 0;   // Zero unless the thread is there.
+    std::atomic<clock::time_point> since_{never};  // When the current slice began, if in one.
+    std::atomic<std::size_t> share_{anywhere};     // A share's number, `anywhere` or `borrowed`.
+    std::mutex moving_;  // Guards `thread_`, `cpu_clock_` and the thread's CPU affinity.
+    pid_t thread_ = 0;   // Zero before `take` and after `leave`.
     clockid_t cpu_clock_{};
   };
 
@@ -50,7 +53,8 @@ class worker_placement {
     }
   }
 
-  /// A worker calls this first, and `leave` last.
+  /// Gives the calling worker its state. A worker calls this when it starts, and `leave` before it
+  /// ends.
   worker& take() {
     worker& own = workers_[taken_++];
     const std::scoped_lock lock(own.moving_);
@@ -64,7 +68,7 @@ class worker_placement {
     own.thread_ = 0;
   }
 
-  /// Keeps the workers off the calling thread's CPU.
+  /// Notes which share holds the calling thread's CPU, so that `settle` keeps workers out of it.
   void note_caller() {
     const auto cpu = static_cast<std::size_t>(::sched_getcpu());
     const auto found = std::lower_bound(numbers_.begin(), numbers_.end(), cpu);
@@ -72,7 +76,8 @@ class worker_placement {
     if (callers_share_.load(std::memory_order_relaxed) != share) callers_share_ = share;
   }
 
-  /// Moves a worker that is between slices to where it belongs.
+  /// Confines the calling worker to its share if the CPUs are `crowded` and there are enough of
+  /// them for all shares, and otherwise lets it run anywhere. A worker calls this between slices.
   void settle(worker& own, bool crowded) {
     auto share = static_cast<std::size_t>(&own - workers_.data());
     if (share == callers_share_.load(std::memory_order_relaxed)) share = shares() - 1;
@@ -83,8 +88,9 @@ class worker_placement {
     cpus_of(share).confine_thread();
   }
 
-  /// Brings the workers that began a slice before `deadline`, and are not running, to the calling
-  /// thread's CPU. They could wait milliseconds for their own. Returns how many there are.
+  /// Moves stalled workers to the calling thread's CPU, because they could wait milliseconds to get
+  /// their own CPU back. A worker is stalled if it is in a slice that began before `deadline`, and
+  /// is not running. Returns how many workers are stalled.
   int fetch_stalled(clock::time_point deadline) {
     int stalled = 0;
     for (worker& each : workers_) {
@@ -104,8 +110,10 @@ class worker_placement {
  private:
   static constexpr clock::time_point never = clock::time_point::max();
   static constexpr std::size_t anywhere = SIZE_MAX;
+  /// The share of a worker that `fetch_stalled` has moved. Its next `settle` moves it back.
   static constexpr std::size_t borrowed = SIZE_MAX - 1;
 
+  /// A thread's CPU clock advances between two readings only if the thread is on a CPU.
   static bool is_running(clockid_t cpu_clock) {
     std::timespec before{};
     std::timespec after{};
@@ -124,7 +132,7 @@ class worker_placement {
   }
 
   const cpu_set cpus_;
-  std::vector<std::size_t> numbers_;  // Of those CPUs, in order.
+  std::vector<std::size_t> numbers_;  // The numbers of the CPUs in `cpus_`, in ascending order.
   std::vector<worker> workers_;
   std::atomic<std::size_t> taken_{0};
   std::atomic<std::size_t> callers_share_{anywhere};

@@ -22,32 +22,39 @@ CUFERRY_DETAIL_BEGIN
 struct worker_timings {
   /// How long a thread that finds no slice spins before it rests.
   backoff::duration spin;
-  /// The same for the last one that is awake, while work is pending.
+  /// How long a thread spins if work is pending and no other thread is searching for it.
   backoff::duration last_spin;
-  /// A thread that loses its CPU for this long takes the CPUs for crowded, for `crowded_memory`.
+  /// When a thread loses its CPU for this long, the pool counts the CPUs as *crowded* for the next
+  /// `crowded_memory`.
   backoff::duration long_preemption;
   backoff::duration crowded_memory;
-  /// On crowded CPUs a thread never spins, and naps for at least this long. One that uses more than
-  /// its share of a CPU loses it for a whole time slice, whereas one that wakes gets it at once.
+  /// On crowded CPUs a thread never spins, and naps for at least this long. A thread that uses more
+  /// than its share of a CPU loses that CPU for a whole scheduler quantum, whereas a thread that
+  /// wakes from a nap gets a CPU at once.
   backoff::duration crowded_nap;
-  /// A slice that has taken this long there may be stalled.
+  /// On crowded CPUs, a thread that has been in one slice for this long may have been preempted.
   backoff::duration long_slice;
+  /// The turn on a CPU that each thread asks Linux for. A short one lets it run sooner on waking.
   backoff::duration scheduler_quantum;
-  int wake_fan_out;
+  int wake_fan_out;  ///< The most sleepers that one thread wakes itself; those wake the rest.
   bool always_crowded;
 };
 
-/// Threads that poll a `Source` for slices of work:
+/// Threads that poll a `Source` for slices of work. Any thread may wake them or announce work to
+/// them. The `Source` must have these members:
 ///
-///     // Runs a slice if any is ready, and calls `starting()` first. `place` is the thread's own.
-///     template <class Callback> bool run_slice(typename Source::cursor& place, const Callback&
-///     starting);
-///     // How many queues hold work, ready or not. Sequentially consistent.
+///     // Runs a slice if one is ready, and calls `starting()` just before it. Each thread
+///     // passes its own `place`, in which the source remembers where to look next.
+///     template <class Callback>
+///     bool run_slice(typename Source::cursor& place, const Callback& starting);
+///     // How many queues hold work, ready or not. The reads must be sequentially consistent.
 ///     int pending() const;
 ///
-/// Work becomes ready without notice, and a slice can be stuck in a page fault. So while work is
-/// pending, a thread that is not in a slice looks out for it, if there is one: either it is
-/// *searching*, or it is the *watcher*, which naps. The others sleep until they are summoned.
+/// The GPU makes work ready without waking any thread, and a thread that is in a slice can be stuck
+/// in a page fault. So while work is pending, one of the threads that are not in a slice must keep
+/// polling. That thread is either *searching*, which means awake and looking for a slice, or it is
+/// the *watcher*, which naps between looks. The other idle threads sleep until they are *summoned*,
+/// by a token of the semaphore `wake_`.
 template <class Source>
 class worker_pool {
  public:
@@ -66,7 +73,8 @@ class worker_pool {
 
   ~worker_pool() { dismiss(); }
 
-  /// Has the threads leave after their slices, without waiting for that. The other calls stay safe.
+  /// Tells the threads to end after their current slices, and doesn't wait for them. The other
+  /// methods stay safe to call afterwards.
   void dismiss() {
     if (!stopping_.exchange(true)) wake_.release(size());
   }
@@ -81,11 +89,12 @@ class worker_pool {
     return timings_.always_crowded || now < crowded_until_.load(std::memory_order_relaxed);
   }
 
-  /// The thread that is about to post work calls this, so that the others leave it its CPU.
+  /// A thread that is about to post work calls this, so that on crowded CPUs the workers keep off
+  /// that thread's CPU.
   void note_caller() { placement_.note_caller(); }
 
-  /// For a thread that waits for slices which others have taken. It naps, and lends its CPU to
-  /// those that have lost theirs, if there are any.
+  /// Called by a thread that waits for slices which workers have taken. If any of those workers has
+  /// lost its CPU, this moves that worker to the calling thread's CPU, and naps so that it can run.
   void lend_cpu() {
     const auto now = backoff::clock::now();
     if (crowded(now) && placement_.fetch_stalled(now - timings_.long_slice) > 0) {
@@ -105,7 +114,7 @@ class worker_pool {
     }
   }
 
-  /// Whoever makes work pending calls this afterwards.
+  /// Makes sure that some thread will look for new work. Call it after making the work pending.
   void announce() {
     ++announcements_;
     keep_one_searching();
@@ -114,11 +123,12 @@ class worker_pool {
  private:
   using clock = backoff::clock;
 
-  /// Tells one thread when it has been off its CPU for long, other than by its own choice.
+  /// Tells one worker when the scheduler has taken its CPU away for a long time.
   struct preemption_watch {
     bool was_preempted(clock::time_point now, backoff::duration limit) {
       if (now - std::exchange(last_seen, now) < limit) return false;
-      // A long slice or a page fault takes time too.
+      // A long slice or a page fault also leaves a long gap, so check that the kernel's count of
+      // this thread's preemptions has changed.
       const long count = times_preempted();
       return std::exchange(known, count) != count;
     }
@@ -137,7 +147,7 @@ class worker_pool {
   }
 
   void work() {
-    // The default slack of 50 microseconds would be most of a short nap.
+    // Linux's default timer slack of 50 microseconds would be most of a short nap.
     ::prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
     take_process_priority(timings_.scheduler_quantum);
     backoff idle(backoff::duration::max());
@@ -148,6 +158,7 @@ class worker_pool {
     const auto starting = [&] {
       worker.begin_slice(watch.last_seen);
       if (std::exchange(searching, false)) --searching_;
+      // This thread stops polling while it runs the slice, so another must poll the other queues.
       if (source_.pending() > 1 && !watched_) keep_one_searching();
     };
     for (typename Source::cursor place{}; !stopping_;) {
@@ -163,7 +174,9 @@ class worker_pool {
         continue;
       }
       if (!std::exchange(searching, true)) ++searching_;
-      // The watcher may have been counted as searching just as it was about to nap again.
+      // `announce` wakes no thread if one counts as searching, but that one may be a watcher that
+      // is just about to nap again. So a thread that sees a new announcement starts its spin
+      // afresh.
       if (const unsigned count = announcements_; std::exchange(heard, count) != count) idle.reset();
       idle.spin();
       if (keeps_spinning(idle.waited(), now)) continue;
@@ -182,7 +195,8 @@ class worker_pool {
 
   /// Sleeps, or naps as the watcher. Returns whether this thread was summoned.
   bool rest(backoff::duration nap) {
-    // Counting ourselves first means that whoever adds work sees us, or we see their work.
+    // This thread counts itself as a sleeper before it looks for pending work. So either a thread
+    // that adds work sees the sleeper and wakes it, or this thread sees the new work.
     --searching_;
     ++sleepers_;
     if (source_.pending() > 0 && !watched_.exchange(true)) {
@@ -193,7 +207,8 @@ class worker_pool {
         ++searching_;
         return false;
       }
-      // A summons has counted us as awake already, and its token is on the way.
+      // No sleeper was left to subtract, so a summoning thread has already counted this one as
+      // awake. The token for this thread is on its way.
     }
     wake_.acquire();
     return true;
@@ -206,12 +221,14 @@ class worker_pool {
   std::atomic<bool> stopping_{false};
   std::atomic<clock::time_point> crowded_until_{clock::time_point()};
 
-  alignas(cache_line) std::atomic<int> sleepers_{0};  // Resting threads that have no token yet.
-  std::atomic<int> searching_{0};  // Including those that a token is on its way to.
+  // How many resting threads have not been summoned yet.
+  alignas(cache_line) std::atomic<int> sleepers_{0};
+  std::atomic<int> searching_{0};  // Includes summoned threads that have yet to wake.
   std::atomic<unsigned> announcements_{0};
-  std::atomic<bool> watched_{false};
+  std::atomic<bool> watched_{false};  // Whether some thread is napping as the watcher.
   semaphore wake_;
-  thread_group threads_;  // Last, because they use the rest.
+  // Declared last, so that the threads are joined before the members that they use are destroyed.
+  thread_group threads_;
 };
 
 CUFERRY_DETAIL_END

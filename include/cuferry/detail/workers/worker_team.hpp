@@ -22,10 +22,12 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A team of workers, and the queues that they serve in turn. Several engines may share it.
+/// The worker threads, and the job queues that they serve in turn. Several engines may share a
+/// team. Calling threads open queues, post jobs and help to run slices, all concurrently.
 ///
-/// A worker may look at a queue and its flags just after the last job has gone. So those stay here
-/// for good, and go to the next engine once one has ended.
+/// Workers walk the queues without a lock, so a worker may read a queue and its flags just after
+/// the queue's engine has ended. Queues and flag memory therefore live as long as the team, and are
+/// reused by later engines.
 class worker_team {
   struct queue_entry {
     job_queue jobs;
@@ -44,7 +46,7 @@ class worker_team {
   worker_team& operator=(const worker_team&) = delete;
   ~worker_team() = default;
 
-  /// Whether the program has left it to us how many threads to use.
+  /// Whether the team chooses its own size, because the program has not set a number of workers.
   [[nodiscard]] bool adapts() const { return fixed_size_ == 0; }
   [[nodiscard]] bool low_latency() const { return low_latency_; }
   [[nodiscard]] process_phase phase() const { return process_.own_phase(); }
@@ -54,7 +56,7 @@ class worker_team {
     return workers != nullptr ? workers->size() : 0;
   }
 
-  /// What a copy can count on now, its caller included.
+  /// The CPU resources that a copy can count on now. The number of threads includes the caller.
   cpu_resources resources() {
     const auto now = clock::now();
     if (adapts() && now > budget_expires_.load(std::memory_order_relaxed)) read_cpu_budget(now);
@@ -65,7 +67,8 @@ class worker_team {
     return {threads, can_demote(), low_latency_ && !crowded};
   }
 
-  /// Starts the workers, or replaces ones that no longer suit. Returns whether there are any.
+  /// Starts the workers, or replaces them if the CPU budget has changed or their priority is too
+  /// low. Returns whether there are any workers.
   bool start() {
     process::watch_main_thread<worker_team>();
     if (phase() != process_phase::running) return false;
@@ -73,7 +76,8 @@ class worker_team {
     return size() > 0;
   }
 
-  /// Untouched memory for the flags of one engine's queues, or what an earlier engine gave back.
+  /// Memory for the flags of one engine's queues: a mapping that an earlier engine gave back, or
+  /// else a fresh one. It comes as a list of one, so that giving it back needs no allocation.
   std::list<mapping> take_flag_memory(std::size_t bytes) {
     std::list<mapping> taken;
     const std::scoped_lock lock(mutex_);
@@ -101,30 +105,33 @@ class worker_team {
     return found->jobs;
   }
 
-  /// For a queue whose jobs have all been released.
+  /// Makes a queue available for reuse. All of its jobs must have been released.
   void close_queue(job_queue& closed) {
     closed.detach();
     const std::scoped_lock lock(mutex_);
     for (queue_entry& each : queues_) each.is_open = each.is_open && &each.jobs != &closed;
   }
 
-  /// Wakes threads for a job that is about to be posted, because waking takes longer than all that
-  /// comes before its first slice. If other jobs are pending, it may well have to wait anyway.
+  /// Wakes threads for a job that is about to be posted. Waking a thread takes longer than
+  /// preparing the job, so it starts first. If other jobs are pending, this wakes no thread,
+  /// because the new job may well have to wait for those jobs anyway.
   void expect(int threads) {
     if (pool* const workers = workers_) workers->note_caller();
     if (threads > 0 && pending() == 0) wake_up_to(threads);
   }
 
-  /// For a caller that has found nothing to help with for a while.
+  /// Lets a preempted worker finish its slice on the calling thread's CPU. A waiting caller calls
+  /// this when it has found no slice to run for a while. The workers must have been started.
   void lend_cpu() { workers_.load()->lend_cpu(); }
 
-  /// From here on, `work` completes with no further help from the caller.
+  /// Queues `work` and makes sure that a worker looks out for it. From here on, the workers run its
+  /// slices as the stream makes them ready, with no further help from the caller.
   void post(job_queue& queue, const std::shared_ptr<job>& work) {
     queue.post(work);
     workers_.load()->announce();
   }
 
-  /// Runs a slice of `where` on this thread, if one is ready.
+  /// Runs a slice of `queue` on the calling thread, if one is ready. Returns whether it ran one.
   bool help(job_queue& queue) {
     return help(queue, [] {}, false);
   }
@@ -139,7 +146,7 @@ class worker_team {
   using pool = worker_pool<worker_team>;
   friend pool;
 
-  /// The queue with which a thread goes on. Null is the first.
+  /// The queue at which a worker starts its next search for a slice. Null means the first queue.
   using cursor = queue_entry*;
 
   CUFERRY_COLD void read_cpu_budget(clock::time_point now) {
@@ -152,8 +159,9 @@ class worker_team {
     cpus_ = cpus;
   }
 
-  /// Workers inherit a low priority from the thread that starts them, and may be unable to shed it.
-  /// The first caller with a better one starts others.
+  /// Workers are replaced when the CPU budget has changed. They also inherit a low priority from
+  /// the thread that starts them, and Linux may not let them raise it. So the first caller with a
+  /// better priority than theirs replaces them too.
   [[nodiscard]] bool needs_new_workers() const {
     return outdated_ || (demoted_to_ != not_demoted && niceness_of(0) < demoted_to_);
   }
@@ -172,7 +180,8 @@ class worker_team {
       return;
     }
     workers_ = &started;
-    started.announce();  // Of the jobs that were announced to the old pool meanwhile.
+    // Jobs that were posted while the new pool was starting were announced only to the old pool.
+    started.announce();
     if (old != nullptr) old->dismiss();
     demoted_to_ = niceness_of(0) > niceness_of(::getpid()) ? niceness_of(0) : not_demoted;
     outdated_ = false;
@@ -199,7 +208,8 @@ class worker_team {
   bool help(job_queue& queue, const Callback& starting, bool is_worker) {
     auto slice = queue.claim();
     if (!slice && queue.renew_offer()) {
-      // This thread is one of those that the work needs, but it counts as awake only if a worker.
+      // This thread will take one of the slices itself. The pool counts a worker among its awake
+      // threads, but not a helping caller, so a caller asks for one thread fewer.
       const int demand = sum_over_queues([](const job_queue& each) { return each.demand(); });
       if (demand > 1) wake_up_to(demand - (is_worker ? 0 : 1));
       slice = queue.claim();
@@ -210,7 +220,8 @@ class worker_team {
     return true;
   }
 
-  /// Each thread goes on from the queue that it last served, so that busy queues get equal shares.
+  /// Runs one slice for a worker, from an urgent queue if any has a slice ready. Each worker starts
+  /// its search after the queue that it served last, so that busy queues get equal shares.
   template <class Callback>
   bool run_slice(cursor& place, const Callback& starting) {
     queue_entry* const start = place != nullptr ? place : first_queue_.load();
@@ -242,20 +253,25 @@ class worker_team {
 
   const int fixed_size_;
   const bool low_latency_;
-  process& process_ = process::watch();  // Kept, since another binary may destroy the engine.
-  std::atomic<int> cpus_;
+  // Looked up once and kept, because code in another binary, where `process::watch()` may give
+  // another object, can be what destroys an engine.
+  process& process_ = process::watch();
+  std::atomic<int> cpus_;  // How many CPUs a copy may use, counting the caller's.
   std::atomic<clock::time_point> budget_expires_{clock::time_point()};
-  std::atomic<bool> outdated_{true};
+  std::atomic<bool> outdated_{true};  // No workers have been started for the current CPU budget.
   std::atomic<int> demoted_to_{not_demoted};  // The workers' niceness, if worse than the process's.
   std::atomic<queue_entry*> first_queue_{nullptr};
-  std::atomic<pool*> workers_{nullptr};
+  std::atomic<pool*> workers_{nullptr};  // The current pool; null until one has started.
 
-  std::mutex mutex_;  // Guards the members below. Workers never take it.
+  // Guards the members below, and each queue's `is_open`. Workers never take it: they reach the
+  // queues through `first_queue_` and the `next` pointers.
+  std::mutex mutex_;
   cpu_set allowed_;
   std::list<mapping> spare_flags_;
   std::list<queue_entry> queues_;
-  /// A caller may still be using a pool that has been replaced, so only its threads go. They use
-  /// the other members, so this comes last.
+  /// The current pool and all replaced ones. A caller may still be using a replaced pool, so its
+  /// threads end but the object stays. This is declared last, so that the threads are joined before
+  /// the members that they use are destroyed.
   std::list<pool> pools_;
 };
 
