@@ -22,12 +22,12 @@ inline std::size_t size_of(const std::vector<ring_part>& ring) {
   return bytes;
 }
 
-/// What one DMA moves.
+/// A part of a staged transfer that the device moves in one go, by DMA or by kernel.
 struct chunk {
-  std::size_t offset;  ///< In the transfer.
+  std::size_t offset;  ///< Where the chunk starts in the transfer.
   std::size_t bytes;
-  std::byte* slot;
-  std::size_t slice;  ///< The most that a thread takes at a time.
+  std::byte* slot;    ///< The chunk's place in the ring.
+  std::size_t slice;  ///< The most bytes of the chunk that one thread takes at a time.
   std::size_t phase;  ///< How far past a multiple of `slice` the chunk starts.
   std::size_t after;  ///< The slot is free once this many chunks have passed through the ring.
 };
@@ -39,7 +39,9 @@ struct chunk {
 inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const chunk_sizes& sizes,
                                       const std::vector<ring_part>& ring) {
   const std::size_t capacity = size_of(ring);
-  // A transfer that fits the ring reuses no slot, so it needs no room to spare.
+  // Where slots are reused, the ring must hold several chunks, so that the workers can be in one
+  // while the DMA is in another. A transfer that fits the ring reuses no slot, so its chunks may be
+  // as large as the ring.
   const std::size_t share = lead + bytes <= capacity ? 1 : sizes.chunks_per_ring;
   const std::size_t largest = std::min(sizes.max_chunk, floor_power_of_two(capacity / share));
   const std::size_t smallest = std::min(sizes.min_chunk, largest);
@@ -62,6 +64,7 @@ inline std::vector<chunk> plan_chunks(std::size_t bytes, std::size_t lead, const
     if (left < size + smallest / 2) size = left;
     size = std::min(size, ring[part].bytes - in_part);
 
+    // Count the earlier chunks that must leave the ring before this one has room.
     while (after < chunks.size() && chunks[after].offset + capacity < offset + size) ++after;
     const std::size_t slice =
         std::clamp(floor_power_of_two(size / sizes.threads), sizes.min_slice, sizes.max_slice);

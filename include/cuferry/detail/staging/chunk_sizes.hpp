@@ -10,7 +10,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The sizes in which one transfer moves. Chunks and slices end at multiples of their size.
+/// How one staged transfer is cut into chunks and slices, how many threads run the slices, and in
+/// which cache those threads leave the lines that they write.
 struct chunk_sizes {
   std::size_t min_chunk;
   std::size_t min_slice;
@@ -23,12 +24,13 @@ struct chunk_sizes {
   std::size_t chunks_per_ring = tuning::chunks_per_ring;
 };
 
-/// Leaves one CPU of the budget to the caller, which copies too while it waits.
+/// The number of workers for a budget of `cpus`. One CPU is left to the calling thread, which
+/// copies too while it waits, but there is always at least one worker.
 inline int default_workers(int cpus) {
   return std::clamp(cpus, 2, static_cast<int>(tuning::max_threads)) - 1;
 }
 
-/// What the host stage can count on.
+/// The threads and CPU features that a transfer's host stage can count on.
 struct cpu_resources {
   std::size_t threads;
   bool can_demote;
@@ -44,9 +46,13 @@ struct cpu_resources {
   }
 };
 
-/// DMA slows to half or less on slot lines that are in a core's own cache. Bypassing the cache
-/// avoids that cheaply, but an upload then crosses the memory bus three times. Demoting avoids
-/// both.
+/// Chooses the sizes, threads and caching for a plain copy. `untouched` says that the pages of a
+/// download's destination have yet to be faulted in.
+///
+/// DMA slows to half its speed or less on lines of a slot that are in a core's own cache. Stores
+/// that bypass the cache avoid that cheaply, but each byte of an upload then crosses the memory bus
+/// three times. *Demoting* the lines to the shared cache avoids both costs, but slows each thread,
+/// so it needs many threads.
 inline chunk_sizes choose_chunk_sizes(direction way, std::size_t bytes, bool untouched,
                                       const cpu_resources& host) {
   using namespace tuning;
@@ -67,7 +73,8 @@ inline chunk_sizes choose_chunk_sizes(direction way, std::size_t bytes, bool unt
     sizes.min_slice = std::clamp(floor_power_of_two(bytes / threads), min_slice, fault_slice);
     sizes.max_slice = sizes.min_slice;
     sizes.min_chunk = std::max(sizes.min_slice, min_chunk);
-    sizes.lines = caching::keep;  // The kernel has just zeroed them there.
+    // Linux zeroes each page as it faults it in, so the destination's lines are in cache already.
+    sizes.lines = caching::keep;
   } else if (demotes && bytes <= max_demoting_download) {
     sizes.lines = caching::bypass_demote_source;
   } else {
@@ -81,21 +88,25 @@ inline chunk_sizes choose_chunk_sizes(direction way, std::size_t bytes, bool unt
   return sizes;
 }
 
-/// For a host stage that takes as long as copying `effort` bytes would.
+/// Sets the number of threads for a host stage that does more than copy, and takes as long as a
+/// plain copy of `effort` bytes would.
 inline chunk_sizes with_effort(chunk_sizes sizes, std::size_t effort, const cpu_resources& host) {
   sizes.threads = host.threads_for(effort);
   return sizes;
 }
 
-/// Where an upload leaves the lines at `offset`. In the middle of a long one the workers are a ring
-/// ahead of the DMA, so they can save the cost of demoting.
+/// The caching for the slice at `offset` of an upload of `bytes`. In the middle of a long upload
+/// the workers are a whole ring ahead of the DMA. If the ring is large, the lines leave the cores'
+/// caches unaided before the DMA reads them, so the workers can skip the cost of demoting.
 inline caching upload_lines_at(caching planned, std::size_t offset, std::size_t bytes,
                                std::size_t ring_size) {
   const bool evicted = std::min({offset, bytes - offset, ring_size}) >= tuning::eviction_distance;
   return planned == caching::demote && evicted ? caching::keep : planned;
 }
 
-/// The size for a ring that would like `wanted` bytes, when `free` are its own or nobody's.
+/// The size for a ring that would like `wanted` bytes. `free` counts the pool's unleased bytes and
+/// those that the ring holds already. A ring gets only a part of those, so that some are left for
+/// other streams.
 inline std::size_t ring_bytes(std::size_t wanted, std::size_t free, std::size_t stream_limit) {
   using namespace tuning;
   const std::size_t most = std::max(min_ring, std::min(stream_limit, free / ring_share));

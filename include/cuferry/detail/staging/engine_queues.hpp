@@ -14,15 +14,17 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The queues that one engine has opened in a team, and their flags. It sees their jobs through the
-/// process's exit.
+/// The job queues that one engine has opened in a worker team, and the memory of their flags.
+/// Calling threads open queues through it. When the process exits, the exiting thread uses it to
+/// wait for the queues' jobs, and then to close the queues so that no stream is left at a gate.
 class engine_queues {
  public:
-  /// Each queue's flags, and then a word that stays zero.
+  /// The flag memory holds the flags of each queue, and then, at this offset, a word that stays
+  /// zero. A gate that waits on that word is always open.
   static constexpr std::size_t zero_offset = tuning::max_rings * sizeof(flags);
   static constexpr std::size_t flag_bytes = zero_offset + 4 * kib;
 
-  /// `on_cut` is called if the exit cuts jobs short.
+  /// `on_cut` is called if the process's exit cuts any job short.
   CUFERRY_COLD engine_queues(worker_team& workers, std::function<void()> on_cut)
       : workers_(workers),
         flag_memory_(workers.take_flag_memory(flag_bytes)),
@@ -42,23 +44,27 @@ class engine_queues {
 
   [[nodiscard]] std::byte* flag_memory() const { return flag_memory_.front().get(); }
 
-  /// Opens one more of `tuning::max_rings`, whose flags are the next in `flag_memory`. One thread
-  /// at a time may call it.
+  /// Opens another queue, whose flags are the next ones in `flag_memory`. An engine may open up to
+  /// `tuning::max_rings`. Only one thread at a time may call this.
   job_queue& open() {
-    // The words are stored rather than constructed, since a worker may be reading an old queue's.
+    // The flags are set by atomic stores rather than constructed, because this memory may come from
+    // an earlier engine, and a worker may still be reading it through that engine's queue.
     auto& shared = *reinterpret_cast<flags*>(flag_memory() + count_ * sizeof(flags));
     shared.stream = initial_step;
     shared.host = initial_step;
     job_queue& opened = workers_.open_queue(shared);
     queues_.at(count_) = &opened;
     ++count_;
-    // The exit changes the phase before it counts the queues, so one of us closes this one.
+    // An exiting thread changes the phase before `stop` reads `count_`. So either `stop` sees the
+    // new queue and closes it, or this thread sees the new phase and closes it here.
     if (workers_.phase() != process_phase::running) opened.close();
     return opened;
   }
 
  private:
-  /// Jobs that other threads post after the first look don't keep the process alive.
+  /// Tells the exiting thread how many steps the workers have left. Only jobs that were posted
+  /// before the `first` look count, so that threads which keep posting can't keep the process
+  /// alive.
   CUFERRY_COLD process::exit_state look_at_exit(bool first) {
     if (first) {
       counted_ = count_;
@@ -76,12 +82,14 @@ class engine_queues {
   }
 
   worker_team& workers_;
-  std::list<mapping> flag_memory_;  // One mapping, as a list so that giving it back can't fail.
+  // One mapping. It is held in a list so that giving it back is a splice, which can't fail.
+  std::list<mapping> flag_memory_;
   const std::function<void()> on_cut_;
   std::array<job_queue*, tuning::max_rings> queues_{};
   std::atomic<std::size_t> count_{0};
 
-  // Only for the exit.
+  // The members below serve only the process's exit. At the first look there were `counted_`
+  // queues, and `goals_` holds the last step that had been posted to each.
   std::array<std::uint32_t, tuning::max_rings> goals_{};
   std::size_t counted_ = 0;
   process& process_ = process::watch();

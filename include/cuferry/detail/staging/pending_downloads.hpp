@@ -12,7 +12,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The pageable memory that the `_async` downloads of any engine have yet to write. Thread-safe.
+/// The pageable memory that the `_async` downloads of any engine have yet to write. An upload
+/// checks here before it reads its source ahead of stream order, since it would otherwise miss the
+/// bytes of such a download. There is one for the process, and any thread may use it.
 class pending_downloads {
  public:
   CUFERRY_PER_PROCESS static pending_downloads& instance() {
@@ -49,9 +51,9 @@ class pending_downloads {
     return !work || work->released();
   }
 
-  spin_lock lock_;
+  spin_lock lock_;  // Guards the members below.
   std::list<entry> entries_;
-  std::size_t tidy_at_ = 0;
+  std::size_t tidy_at_ = 0;  // At this many entries, `add` drops those that have ended.
 };
 
 CUFERRY_DETAIL_END

@@ -23,7 +23,8 @@ inline std::size_t size_of(const std::vector<lease_pool::lease>& memory) {
   return bytes;
 }
 
-/// Adds leases toward `wanted` bytes in all, within a fair share of the pool and `limit`.
+/// Adds leases to `memory` until it holds the size that `ring_bytes` allows for `wanted` and
+/// `limit`. It may end up with less, or with nothing, if the pool is short of memory.
 inline void grow(std::vector<lease_pool::lease>& memory, lease_pool& pool, std::size_t wanted,
                  std::size_t limit) {
   std::size_t held = size_of(memory);
@@ -40,32 +41,38 @@ inline void grow(std::vector<lease_pool::lease>& memory, lease_pool& pool, std::
   }
 }
 
-/// Where a job ends, for the workers and for the stream.
+/// Tells when a job is over: the workers are done once their flag reaches `step`, and the stream is
+/// done once `event` has passed.
 struct job_end {
   std::uint32_t step = initial_step;
   shared_event event{};  ///< Recorded behind all that was enqueued for the job.
-  /// The stream doesn't wait for the workers to drain its last slots, because the caller does.
+  /// Set for an ungated download. The caller waits for the last slots to be drained and the stream
+  /// doesn't, so the stream can get to the next job while those slots are still in use.
   bool leaves_stream_early = false;
 };
 
 /// The staging memory and flags of one busy stream. The stream runs its jobs one after another, so
-/// each has the whole ring to itself.
+/// each job has the whole ring to itself. Threads that enqueue on the stream use the ring one at a
+/// time, through a `ring_table`. Workers use only its job queue and the slots of its jobs.
 struct ring {
   ring(engine_queues& queues, CUdeviceptr flags_alias)
       : jobs(queues.open()),
         stream_flag(flags_alias + offsetof(flags, stream)),
         host_flag(flags_alias + offsetof(flags, host)) {}
 
-  /// Whether nothing of that job or an earlier one can still touch the memory or write a flag.
+  /// Whether the job that ends at `end`, and every earlier one, can no longer touch the ring's
+  /// memory or write a flag.
   [[nodiscard]] bool has_passed(const job_end& end) const {
     return jobs.host_steps_until(end.step) == 0 && (!end.event || is_over(end.event.get()));
   }
 
   [[nodiscard]] bool drained() const { return !jobs.busy() && has_passed(last); }
 
-  /// Grows toward `wanted` bytes, and returns up to that much. Earlier jobs keep to their parts.
+  /// Grows the ring toward `wanted` bytes, and returns the parts that the next job may use. Growing
+  /// moves no memory, so jobs that are still running keep the parts that they were given.
   std::vector<ring_part> reserve(lease_pool& pool, std::size_t wanted, std::size_t limit) {
-    // A small first part would cut a long copy into odd chunks.
+    // No chunk spans two parts, so a small first part would cut a long copy into odd chunks. Once
+    // no job uses the memory, it is given back and leased again in larger parts.
     const bool outgrown =
         !memory.empty() && memory.front().size() < std::min(wanted, pool.max_lease());
     if (outgrown && drained()) memory.clear();
@@ -87,7 +94,8 @@ struct ring {
     return {{urgent_memory.data(), urgent_memory.size()}};
   }
 
-  /// Returns what no job needs any more to its pool. Tells whether the ring is free.
+  /// Gives the memory that no job needs any more back to its pool, and returns whether the ring is
+  /// now free for another stream. The table's mutex must be held.
   bool reclaim() {
     if (!stream_id || callers > 0) return !stream_id;
     if (drained()) {
@@ -102,16 +110,21 @@ struct ring {
   const CUdeviceptr stream_flag;
   const CUdeviceptr host_flag;
 
-  std::optional<unsigned long long> stream_id;  ///< Empty while it is free. Guarded by the table.
-  std::atomic<int> callers{0};                  ///< Those who hold `enqueuing` or are about to.
+  /// The stream that the ring serves; empty while the ring is free. Guarded by the table's mutex.
+  std::optional<unsigned long long> stream_id;
+  /// How many threads hold `enqueuing` or are about to take it. It rises only under the table's
+  /// mutex, so a thread that holds that mutex and reads zero has the ring to itself.
+  std::atomic<int> callers{0};
 
-  /// Keeps two callers' chunks from interleaving in the stream. Held across CUDA calls, so workers
-  /// never take it. It guards the rest, which the table may also use while there are no callers.
+  /// Keeps two callers' chunks from interleaving in the stream, and guards the members below. The
+  /// table may also use those members without it, under its own mutex, while `callers` is zero. It
+  /// is held across CUDA calls, which can block until the workers open a gate, so workers never
+  /// take it.
   std::mutex enqueuing;
   std::vector<lease_pool::lease> memory;
   lease_pool::lease urgent_memory;
-  job_end last;
-  job_end last_urgent;
+  job_end last;         ///< The end of the job that was posted last.
+  job_end last_urgent;  ///< The end of the last urgent job, which may use `urgent_memory`.
 };
 
 CUFERRY_DETAIL_END

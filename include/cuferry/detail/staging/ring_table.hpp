@@ -30,15 +30,17 @@ struct leave_ring {
   }
 };
 
-/// A caller's sole right to enqueue on a ring, or why it has none.
+/// A caller's sole right to enqueue on a ring, with the memory that its job may use. If the caller
+/// got no ring, `refusal` says why.
 struct ring_access {
   fallback refusal = fallback::none;
   std::unique_ptr<ring, leave_ring> held{};
   std::vector<ring_part> parts{};
 };
 
-/// Gives each busy stream a ring of its own, and owns the memory behind them. It pins
-/// none until a ring is first wanted. The engine's context must be current in every call.
+/// Gives each busy stream of an engine a ring of its own, and owns the staging memory behind the
+/// rings. It pins no memory until some is first wanted. Any calling thread may use it, with the
+/// engine's context current; workers never do.
 class ring_table {
  public:
   CUFERRY_COLD ring_table(const context& owner, int device, const config& settings,
@@ -51,7 +53,8 @@ class ring_table {
         pool_(settings.staging_bytes - flag_bytes - urgent_bytes(settings), tuning::staging_block,
               owner, device) {}
 
-  /// Tells why streams can't be gated, if so. No attribute does, so the first caller tries it.
+  /// Returns `fallback::none` if streams can wait at gates, and otherwise the reason why not. No
+  /// device attribute tells whether they can, so the first caller tries an open gate on its stream.
   fallback can_gate(CUstream stream) {
     if (!try_pin_flags()) return fallback::pinning_refused;
     if (gate_support_ == support::unknown) {
@@ -69,7 +72,8 @@ class ring_table {
     return satisfied.enqueue(stream);
   }
 
-  /// Takes a turn on the ring of `stream`, with up to `wanted` bytes.
+  /// Locks the ring of `stream` for the caller, and reserves up to `wanted` bytes of it. This waits
+  /// while another thread is enqueuing on the same ring.
   ring_access enter(CUstream stream, std::size_t wanted, bool urgent) {
     if (const fallback reason = can_gate(stream); reason != fallback::none) return {reason};
     if (!workers_.start()) return {fallback::no_threads};
@@ -79,7 +83,8 @@ class ring_table {
     found->enqueuing.lock();
     ring_access access{fallback::none, {found, leave_ring{}}, {}};
     if (wanted == 0) return access;
-    // A small urgent copy doesn't even wait for the shared pool to grow.
+    // A small urgent copy tries the urgent memory first, so that it need not wait while the shared
+    // pool pins more. A larger one takes the urgent memory only as a last resort.
     if (urgent && wanted <= tuning::min_ring) access.parts = found->reserve_urgent(urgent_pool_);
     if (access.parts.empty()) access.parts = found->reserve(pool_, wanted, stream_limit_);
     if (access.parts.empty() && urgent) access.parts = found->reserve_urgent(urgent_pool_);
@@ -91,7 +96,8 @@ class ring_table {
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
 
-  /// As much memory as a stream's ring would get, for a transfer that needs no gates. May be none.
+  /// Leases as much memory as a stream's ring would get, for a transfer that needs no gates. The
+  /// result is empty if no memory is available.
   std::vector<lease_pool::lease> lend(std::size_t wanted) {
     idle();
     std::vector<lease_pool::lease> memory;
@@ -108,6 +114,7 @@ class ring_table {
     }
   }
 
+  /// Gives the memory of drained rings back to the pools, and returns whether all rings are free.
   bool idle() {
     const std::scoped_lock lock(mutex_);
     return reclaim() == 0;
@@ -142,19 +149,23 @@ class ring_table {
     }
   }
 
-  /// Returns the memory of drained rings to the pools, and counts the other rings. The one that is
-  /// `spared` keeps its memory.
+  /// Gives the memory of drained rings back to the pools, and returns how many rings are still
+  /// busy. The `spared` ring keeps its memory and counts as busy. `mutex_` must be held.
   std::size_t reclaim(const ring* spared = nullptr) {
     std::size_t busy = 0;
     for (ring& each : rings_) busy += &each != spared && each.reclaim() ? 0U : 1U;
     return busy;
   }
 
-  /// Counts the caller in on its stream's ring. Null if other streams have all that it may take.
+  /// Finds the stream's ring or assigns it one, and adds the calling thread to the ring's
+  /// `callers`. Returns null if other streams hold all the rings that this copy may take; the last
+  /// few are kept for urgent copies.
   ring* join(unsigned long long stream_id, bool urgent) {
     const std::scoped_lock lock(mutex_);
     ring* own = find(stream_id);
-    // The urgent memory is scarce, so a ring that has some must be looked at.
+    // The stream's own ring normally keeps its memory for the coming job. But urgent memory is
+    // scarce, so a ring that holds some is reclaimed like any other, unless this copy is urgent too
+    // or another caller is using the ring.
     const bool keeps = own != nullptr && (urgent || own->callers > 0 || !own->urgent_memory);
     const std::size_t busy = reclaim(keeps ? own : nullptr);
     if (own == nullptr || !own->stream_id) {
@@ -184,9 +195,11 @@ class ring_table {
   engine_queues queues_;
   lease_pool urgent_pool_;
   lease_pool pool_;
-  std::atomic<CUdeviceptr> flags_alias_{0};
+  std::atomic<CUdeviceptr> flags_alias_{0};  // The flags' device address; zero until pinned.
   std::atomic<support> gate_support_{support::unknown};
 
+  // Guards the members below and each ring's `stream_id`. It is held across CUDA calls, so workers
+  // never take it.
   std::mutex mutex_;
   std::optional<pinned_range> pinned_flags_;
   std::list<ring> rings_;
