@@ -8,9 +8,12 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// How long each route last kept a copy waiting, in one direction.
+/// Remembers, for one direction, the *lag* of DMA and of the kernels: how long each route last kept
+/// an urgent copy waiting. From that it picks the *favourite* route for urgent copies. It is not
+/// thread-safe; threads share it through a `lag_record`.
 ///
-/// Trying a route can cost milliseconds, so the favourite stays until it lags itself.
+/// Trying the other route can cost a copy milliseconds. So the favourite changes only when it lags
+/// itself, and the other route has not lately lagged as much.
 class lag_history {
  public:
   using clock = std::chrono::steady_clock;

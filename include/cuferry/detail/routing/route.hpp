@@ -11,6 +11,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
+/// What the choice of a route and a method needs to know about one copy.
 struct copy_facts {
   memory_kind dst;
   memory_kind src;
@@ -18,14 +19,16 @@ struct copy_facts {
   bool blocking;
   route wanted = route::automatic;
   priority urgency = priority::normal;
-  bool needs_kernel = false;  ///< Its shape calls for a kernel, and there is one that reaches it.
-  bool needs_host = false;    ///< The CPU reshapes it, even if no side is pageable.
-  std::size_t driver_calls = 1;  ///< What the driver would make of it.
+  /// The copy's shape calls for a kernel, and a loaded kernel can reach its memory.
+  bool needs_kernel = false;
+  bool needs_host = false;       ///< The CPU must reshape the data, even if no side is pageable.
+  std::size_t driver_calls = 1;  ///< How many calls the driver would need for the copy.
   std::size_t driver_rows = 0;
-  std::chrono::nanoseconds kernel_saving{};  ///< About what its shape would lose without a kernel.
+  /// About how much longer the copy would take without a kernel.
+  std::chrono::nanoseconds kernel_saving{};
   bool needs_workers = false;  ///< Both sides are on the host, and the caller must not wait.
 
-  /// Whether it is one plain call for the driver.
+  /// Whether the copy is *flat*: one plain driver call does it, with no rows and no reshaping.
   [[nodiscard]] bool is_flat() const {
     return driver_calls == 1 && driver_rows == 0 && !needs_kernel && !needs_host;
   }
@@ -44,35 +47,38 @@ struct copy_facts {
     return has(memory_kind::device) && (has(memory_kind::pageable) || has(memory_kind::pinned));
   }
 
-  /// Whether the driver's own copy passes bulk, needing neither a copy engine's turn nor an SM.
+  /// Whether the driver would send the data inline, among the stream's commands. Such a copy needs
+  /// neither a copy engine nor an SM, so it doesn't wait behind other streams' large copies.
   [[nodiscard]] bool passes_inline() const {
     return blocking && src == memory_kind::pageable && bytes <= tuning::max_inline_upload &&
            driver_calls == 1 && driver_rows == 0;
   }
 
-  /// Whether the driver might send a pinned source among the stream's commands.
+  /// Whether the driver might read a pinned source during the call, to send it among the stream's
+  /// commands, instead of reading it when the stream gets to the copy.
   [[nodiscard]] bool may_be_read_early() const {
     return src == memory_kind::pinned && (bytes <= tuning::max_inline_upload || driver_calls > 1);
   }
 
-  /// For a copy that crosses the link.
+  /// The direction, which has a meaning only for a copy that crosses the link.
   [[nodiscard]] direction way() const {
     return dst == memory_kind::device ? direction::upload : direction::download;
   }
 };
 
-/// What an engine knows, for one direction.
+/// What an engine knows about its kernels and its traffic, in the direction of one copy.
 struct engine_facts {
   bool has_kernels = false;
   bool reachable = true;        ///< A kernel could reach all of this copy's memory.
-  bool kernel_is_fast = false;  ///< As calibrated.
-  bool own_bulk_ahead = false;  ///< On another stream, and on the copy engine that this would use.
-  bool kernel_lags = false;     ///< Lately.
-  route favourite = route::kernel;  ///< Whichever has lately kept urgent copies waiting less.
+  bool kernel_is_fast = false;  ///< A calibration found the kernels fast enough for large copies.
+  /// The engine has a large DMA on another stream, and on the copy engine that this copy would use.
+  bool own_bulk_ahead = false;
+  bool kernel_lags = false;         ///< A kernel has lately kept an urgent copy waiting for an SM.
+  route favourite = route::kernel;  ///< The route that has lately kept urgent copies waiting less.
 };
 
-/// Whether DMA moves `bytes` in that many parts about as fast as a kernel would. They are `batched`
-/// if one call takes them all.
+/// Whether DMA moves `bytes`, split into `parts`, about as fast as a kernel would. The parts are
+/// `batched` if one driver call takes them all.
 inline bool suits_dma(std::size_t parts, std::size_t bytes, bool batched) {
   return parts <= (tuning::kernel_start_cost + bytes / tuning::kernel_loss) /
                       (batched ? tuning::batched_part_cost : tuning::dma_part_cost);
@@ -80,18 +86,21 @@ inline bool suits_dma(std::size_t parts, std::size_t bytes, bool batched) {
 
 /// About how long DMA takes for that many calls and rows, beyond the time of their bytes.
 inline std::chrono::nanoseconds dma_overhead(std::size_t calls, std::size_t rows) {
-  constexpr std::size_t most = std::size_t{1} << 32;  // Far beyond any patience, and no overflow.
+  // The cap prevents overflow, and still gives a time far longer than any call waits for an SM.
+  constexpr std::size_t most = std::size_t{1} << 32;
   return tuning::dma_call_time * static_cast<long>(std::min(calls, most)) +
          tuning::dma_row_time * static_cast<long>(std::min(rows, most));
 }
 
-/// How a side counts beside the `other`. Managed memory takes staged copies as the device's does.
+/// The kind that one side of a copy counts as, given the kind of the `other` side. Opposite
+/// pageable memory, managed memory counts as device memory, so that the copy can be staged.
 inline memory_kind kind_beside(memory_kind other, memory_kind own) {
   return own == memory_kind::managed && other == memory_kind::pageable ? memory_kind::device : own;
 }
 
-/// Whether the driver does its calls sooner as one batch. There it sends every small upload among
-/// the stream's commands, which takes long unless they are tiny.
+/// Whether the driver does the copy's parts sooner in one batch call than in a loop of calls. In a
+/// batch the driver sends every small upload among the stream's commands, which is slow unless the
+/// uploads are tiny.
 inline bool batch_beats_loop(const copy_facts& copy) {
   const std::size_t each = copy.bytes / copy.driver_calls;
   if (copy.dst != memory_kind::device) return copy.dst != memory_kind::pageable;
@@ -105,7 +114,8 @@ struct route_choice {
   const char* reason;
 };
 
-/// Whether `choose_route` looks at the traffic, which takes CUDA calls to find out.
+/// Whether `choose_route` takes other traffic into account for this copy. Finding out about the
+/// traffic takes CUDA calls, so callers skip that when this is false.
 inline bool minds_traffic(const copy_facts& copy) {
   return copy.urgency == priority::urgent && copy.wanted == route::automatic &&
          !copy.passes_inline();
@@ -146,8 +156,8 @@ enum class copy_method {
   staged,  ///< The workers copy between the caller's memory and a ring of pinned memory.
 };
 
-/// `staging_pays()` tells whether staging can beat one blocking driver call now. It is asked only
-/// if that matters.
+/// Chooses how a copy travels, given its route. `staging_pays()` tells whether staging can beat a
+/// blocking driver call at the moment, and is called only if its answer decides the result.
 template <class Pays>
 copy_method choose_method(const copy_facts& copy, route via, bool workers_awake,
                           const Pays& staging_pays) {
@@ -169,8 +179,8 @@ inline bool may_be_staged(const copy_facts& copy) {
   return choose_method(copy, route::dma, false, [] { return true; }) == copy_method::staged;
 }
 
-/// The bytes of DMA after which a copy's stream lets other streams' through; zero for never.
-/// `link_rate` is in bytes a second.
+/// After how many bytes of DMA a copy *yields*, which lets other streams' copies use the copy
+/// engine. Zero means never. `link_rate` is in bytes a second.
 inline std::size_t yield_bytes(const copy_facts& copy, route via, double link_rate) {
   if (!copy.crosses_link() || via != route::dma || copy.urgency == priority::urgent) return 0;
   const std::chrono::duration<double> turn =

@@ -11,12 +11,13 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Keeps account of what staging has gained or lost against the driver's own copy.
+/// Keeps account of the time that staging has gained or lost against the driver's own copy. It is
+/// not thread-safe; each engine has one, which calling threads use under a lock.
 ///
 /// On busy CPUs, a worker that is preempted in its slice costs a copy milliseconds. Whether that
 /// outweighs the gains depends on the load and the size, so each direction and range of sizes has
-/// an account. While one is in debt, its copies go to the driver. The debt then shrinks so slowly
-/// that trying again costs only a few percent. Not thread-safe.
+/// an account. While an account is in debt, its copies go to the driver. The debt is then forgiven
+/// so slowly that trying staging again costs only a few percent.
 class staging_ledger {
  public:
   using clock = std::chrono::steady_clock;
@@ -24,7 +25,8 @@ class staging_ledger {
 
   [[nodiscard]] bool staging_pays(direction way, std::size_t bytes, clock::time_point now) const {
     const account& own = accounts_[index_of(way, bytes)];
-    // A long copy can win a small debt back at once.
+    // One long staged copy can win a small debt back, so a debt of up to a quarter of the driver's
+    // time for this copy doesn't stop staging.
     return own.balance_at(now) + own.driver_time(way, bytes) / 4 >= seconds::zero();
   }
 
@@ -35,7 +37,8 @@ class staging_ledger {
 
   void note_driver(direction way, std::size_t bytes, seconds taken, clock::time_point now) {
     account& own = accounts_[index_of(way, bytes)];
-    // This is a mean rather than a best time, because the driver's caller is preempted too.
+    // The driver's speed is a mean rather than its best, because the thread that calls the driver
+    // gets preempted too, and staging must be compared with the driver under the same load.
     own.samples = std::min(own.samples + 1, averaged_copies);
     own.driver_seconds_per_byte +=
         (taken.count() / static_cast<double>(bytes) - own.driver_seconds_per_byte) / own.samples;
@@ -60,7 +63,8 @@ class staging_ledger {
                       balance + seconds(now - changed) * tuning::debt_forgiven_in_time);
     }
 
-    /// The bounds widen by one `copy`, so that they mean something for long ones too.
+    /// Adds `gain` to the balance, within bounds. `copy` is the driver's time for this copy. Each
+    /// bound widens by half of that time, because fixed bounds would be negligible for a long copy.
     void add(seconds gain, seconds copy, clock::time_point now) {
       balance = std::clamp<seconds>(balance_at(now) + gain, -(tuning::max_staging_debt + copy / 2),
                                     tuning::max_staging_credit + copy / 2);
