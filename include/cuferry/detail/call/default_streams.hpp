@@ -8,8 +8,10 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Each GPU has default streams of its own. This orders a call on one in that stream of every other
-/// GPU that it touches, and of the caller's current one. It never waits.
+/// Each GPU has default streams of its own, but a call on a default stream is enqueued on only one
+/// GPU. This class uses events to order the call in the same default stream of every other GPU that
+/// it touches, and of the caller's current GPU. Only the streams wait, never the calling thread,
+/// which is the only one to use this object.
 class default_stream_links {
  public:
   explicit default_stream_links(const call_context& call) : call_(call) {
@@ -19,7 +21,8 @@ class default_stream_links {
 
   /// Has the call's stream wait for the work that is on those devices' default streams now.
   void follow(const device_set& devices) {
-    // A graph can't depend on work outside it, and a step's call has done this already.
+    // A graph can't depend on work outside it. For a step, the blocking call that it belongs to has
+    // already waited for these streams.
     if (!is_default_stream(call_.options.stream) || call_.capturing ||
         call_.options.mode == call_mode::step)
       return;
@@ -33,7 +36,7 @@ class default_stream_links {
     }
   }
 
-  /// Has all the streams that it follows wait for what the call has enqueued.
+  /// Has every default stream that the call follows wait, in turn, for what the call has enqueued.
   void lead() const {
     if (others_.empty()) return;
     const auto done = call_.engine->events.take();
@@ -45,7 +48,8 @@ class default_stream_links {
   }
 
  private:
-  /// Returns false instead if the stream is being captured there.
+  /// Has the call's stream wait for the work that is now on the same default stream of `other`. If
+  /// that stream is being captured, it links nothing and returns false.
   bool link(const context& other) {
     const auto engine = default_engines::instance().of(other);
     event_pool::event reached;
@@ -60,7 +64,8 @@ class default_stream_links {
     return true;
   }
 
-  /// The wait is for the event as it is now, so the event may be reused at once.
+  /// Has the current context's default stream wait for `event`. The wait refers to the event's
+  /// latest recording at this moment, so the event may be reused at once.
   void wait_for(const event_pool::event& event) const {
     check(driver().stream_wait_event(call_.options.stream, event.get(), 0),
           "ordering two GPUs' streams");
