@@ -16,21 +16,24 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// An engine's own bulk that may still be running. Its context must be current in every call.
+/// Records an engine's *bulk*, its large copies across the link, while they may still be running.
+/// An urgent copy looks here to learn whether DMA would have to wait. Any calling thread may use
+/// it, with the engine's context current.
 class bulk_register {
   struct entry {
     unsigned long long stream_id;
     direction way;
     route via;
     event_pool::event end;
-    bool enqueued;
+    bool enqueued;  ///< All of the bulk is on the stream, so `end` can be queried.
   };
 
   struct mark_end {
     bulk_register* owner;
     CUstream stream;
     void operator()(entry* bulk) const {
-      // If this fails the bulk counts as over, which costs a small copy only time.
+      // If recording fails, the bulk counts as over. At worst an urgent copy then takes the slower
+      // route, so the failure is ignored.
       driver().event_record(bulk->end.get(), stream);
       const std::scoped_lock lock(owner->mutex_);
       bulk->enqueued = true;
@@ -38,13 +41,15 @@ class bulk_register {
   };
 
  public:
-  /// Hold it while enqueuing. The bulk ends where the stream is when it is destroyed.
+  /// The caller holds a ticket while it enqueues the bulk. Destroying the ticket records an event
+  /// on the stream, which marks the end of the bulk.
   using ticket = std::unique_ptr<entry, mark_end>;
 
   ticket add(direction way, route via, CUstream stream, event_pool& events) {
     entry bulk{id_of(stream), way, via, events.take(), false};
     const std::scoped_lock lock(mutex_);
-    // Earlier bulk on the same stream ends sooner, so this entry stands for it too.
+    // Earlier bulk of the same kind on the same stream ends before this bulk does, so the new entry
+    // replaces the earlier one.
     entries_.remove_if([&](const entry& each) {
       const bool same = each.stream_id == bulk.stream_id && each.way == way && each.via == via;
       return (same && each.enqueued) || has_ended(each);
@@ -56,7 +61,8 @@ class bulk_register {
     return any_that([](const entry&) { return true; });
   }
 
-  /// Whether DMA is going `way`, or either way for `nullopt`, on another stream than `beside`.
+  /// Whether bulk may be going by DMA in direction `way`, or in either direction for `nullopt`, on
+  /// a stream other than the one whose id is `beside`.
   bool any_dma(std::optional<direction> way, unsigned long long beside) {
     return any_that([&](const entry& each) {
       return each.via == route::dma && each.stream_id != beside &&
@@ -74,11 +80,11 @@ class bulk_register {
 
   static bool has_ended(const entry& bulk) { return bulk.enqueued && is_over(bulk.end.get()); }
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards `entries_`, including each entry's `enqueued`.
   std::list<entry> entries_;
 };
 
-/// A `lag_history` for each direction that threads can share.
+/// An engine's `lag_history` for each direction, behind a lock so that any thread may use them.
 class lag_record {
  public:
   void note(direction way, route via, lag_history::clock::duration lag) {

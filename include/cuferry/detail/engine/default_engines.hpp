@@ -14,14 +14,16 @@ CUFERRY_DETAIL_BEGIN
 /// One binary's default engines: one for each context, made on first need. Thread-safe.
 class default_engines {
  public:
-  /// It is never destroyed, because static destructors may still copy.
+  /// The instance is never destroyed, because the program's static destructors may still copy.
   static default_engines& instance() {
     process::refuse_forked_child();
     static auto* const all = new default_engines;
     return *all;
   }
 
-  /// Whether they stage copies that others leave to the driver. This takes no look at the rest.
+  /// Whether the default engines are set to low latency, and so stage small copies that would
+  /// otherwise go to the driver. It is kept outside the instance, so that a small copy can read it
+  /// without touching the engines or their lock.
   static std::atomic<bool>& low_latency() {
     static std::atomic<bool> chosen{false};
     return chosen;
@@ -37,7 +39,8 @@ class default_engines {
     low_latency() = settings.low_latency;
   }
 
-  /// A green context gets the engine of its device's primary context.
+  /// The default engine for `user`, made if need be. A green context gets the engine of its
+  /// device's primary context.
   std::shared_ptr<engine_state> of(const context& user) {
     if (auto found = find(user)) return found;
     const context_scope scope(user);
@@ -61,9 +64,10 @@ class default_engines {
     return nullptr;
   }
 
-  /// A dead context has taken its registrations along, so freeing its engine waits for no device.
+  /// Drops the engines whose contexts have been destroyed. Destroying such an engine doesn't wait
+  /// for a device, because the pinned registrations that it would undo ended with the context.
   void drop_dead_engines() {
-    engine_list dead;  // Destroyed once the lock is free.
+    engine_list dead;  // Declared first, so that the engines are destroyed after unlocking.
     const std::scoped_lock lock(lock_);
     for (auto next = engines_.begin(); next != engines_.end();) {
       const auto each = next++;
@@ -75,7 +79,8 @@ class default_engines {
     std::unique_lock making(making_);
     if (!host_) host_ = std::make_shared<host_resources>(settings_);
     making.unlock();
-    // A new engine holds no pinned memory yet, so losing a race to make it costs little.
+    // The engine is made with no lock held, so two threads may each make one. A new engine holds no
+    // pinned memory yet, so discarding the second costs little.
     engine_list made{engine_state::make(owner, settings_, host_)};
     const std::scoped_lock lock(lock_);
     for (const auto& each : engines_) {
@@ -85,12 +90,16 @@ class default_engines {
     return engines_.back();
   }
 
-  std::mutex making_;  // Guards the next two, which never change once `host_` is set.
+  // Guards `settings_` and `host_`. Neither changes once `host_` is set, so from then on they may
+  // be read without the lock.
+  std::mutex making_;
   config settings_;
   std::shared_ptr<host_resources> host_;
 
-  std::atomic<unsigned long long> last_asked_{0};  // A change of context is the time to tidy up.
-  spin_lock lock_;
+  // The id of the context that was looked up last. A device reset gives the context a new id, so
+  // `find` looks for dead engines only when the id changes.
+  std::atomic<unsigned long long> last_asked_{0};
+  spin_lock lock_;  // Guards `engines_`.
   engine_list engines_;
 };
 

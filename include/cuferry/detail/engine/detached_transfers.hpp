@@ -16,13 +16,15 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Where a transfer stands among its engine's others.
+/// A transfer's stream and the number of its call, which tell whether it follows another transfer.
 struct stream_place {
   unsigned long long stream_id = 0;
   std::uint64_t call = 0;  ///< Later calls have higher numbers.
 };
 
-/// Keeps the transfers that nobody waits for, and reports their failures.
+/// Keeps an engine's transfers that the program has detached, until they end, and reports the
+/// failures that no caller is there to receive. It has no thread of its own: any thread that makes
+/// a call on the engine may check on the transfers, and so run the error handler.
 class detached_transfers {
  public:
   explicit detached_transfers(std::function<void(const error&)> on_error)
@@ -50,8 +52,9 @@ class detached_transfers {
     if (on_error_) on_error_(failure);
   }
 
-  /// A line on stderr is easily missed. So unless the program has a handler of its own or calls
-  /// `check()`, a lost save also fails its exit status.
+  /// Reports a failed save that no caller was told of. The default handler only prints a line on
+  /// stderr, which is easily missed. So unless the program has a handler of its own or calls
+  /// `check()`, the failure also turns the process's exit status into a failure.
   CUFERRY_COLD void report_lost_save(const error& failure) {
     if (on_error_.target<print_error>() != nullptr) {
       ++unchecked_saves_;
@@ -67,14 +70,18 @@ class detached_transfers {
     }));
   }
 
+  /// Takes over a transfer that the program will not wait for.
   void adopt(operation&& detached, stream_place place) {
     if (detached.ended() && !detached.failed()) return;
-    // The buffer may be a static object, which another thread's `exit` would destroy first.
+    // The buffer may be a static object. If a thread other than the main one calls `exit`, that
+    // object would be destroyed before our usual exit handler waits for the workers.
     if (detached.needs_workers()) process_.settle_before_present_statics();
     const std::scoped_lock lock(mutex_);
-    // The route of the next urgent copy depends on how this one went.
+    // The route of the next urgent copy depends on this transfer's lag, which is reported only when
+    // the transfer is polled. So the very next call must collect.
     if (detached.is_watched()) collect_at_ = 0;
-    // A run of copies on one stream so needs only its last event looked at.
+    // If this transfer and the last one kept are plain events on one stream, the later event stands
+    // for both and replaces the earlier. A run of such copies then needs only one query.
     const bool follows_last = !detached_.empty() && detached.is_plain() &&
                               detached_.back().progress.is_plain() &&
                               detached_.back().place.stream_id == place.stream_id &&
@@ -86,19 +93,21 @@ class detached_transfers {
     detached_.back() = {std::move(detached), place};
   }
 
-  /// Every call on the engine begins with this, and gets its number. The driver takes microseconds
-  /// to find that an event has passed, so only some calls look at the detached transfers.
+  /// Numbers a call that is about to enqueue on the engine, and now and then drops the detached
+  /// transfers that have ended. Only some calls do that, because the driver takes microseconds to
+  /// find that an event has passed.
   std::uint64_t begin_call() {
     const std::uint64_t call = ++calls_;
     if (count_ > 0 && call >= collect_at_) {
       collect_at_ = call + calls_per_collection;
-      // More than have been added, so that the backlog shrinks even if every call detaches.
+      // Look at more transfers than the calls since the last collection can have added, so that the
+      // backlog shrinks even if every call detaches its transfer.
       collect(2 * calls_per_collection);
     }
     return call;
   }
 
-  /// The first failure since the last call.
+  /// Returns and clears the first failure that was reported since this function was last called.
   std::optional<error> take_failure() {
     collect(count_);
     process_.lost_saves -= unchecked_saves_.exchange(0);
@@ -133,10 +142,11 @@ class detached_transfers {
 
   const std::function<void(const error&)> on_error_;
   process& process_ = process::watch();
-  std::atomic<int> unchecked_saves_{0};
-  std::atomic<std::size_t> count_{0};
+  std::atomic<int> unchecked_saves_{0};  // This engine's part of `process_.lost_saves`.
+  std::atomic<std::size_t> count_{0};    // The size of `detached_`, for reading without the lock.
   std::atomic<std::uint64_t> calls_{0};
   std::atomic<std::uint64_t> collect_at_{0};
+  // Guards the members below. It is not held while `on_error_` runs, since that may call cuferry.
   std::mutex mutex_;
   std::list<entry> detached_;
   std::optional<error> first_failure_;

@@ -13,16 +13,19 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// How pinned and device memory are moved: by kernel if there are `kernels`, else by DMA. All that
-/// a transfer enqueues goes through it, so that the stream's queue never overfills.
+/// Enqueues a transfer's moves of pinned and device memory: by kernel if there are `kernels`, and
+/// otherwise by DMA. The calling thread uses it during one call. All that a transfer enqueues is
+/// counted through it, so that the stream's queue never overfills.
 struct device_stage {
   direction way;
   CUstream stream;
   const kernel_table* kernels;
-  stream_usage* usage = nullptr;       ///< Null in a capture, and on a private stream.
-  launch_stream* revocable = nullptr;  ///< If set, `stream` is this one's.
+  stream_usage* usage = nullptr;  ///< Null in a capture and on a private stream.
+  /// Set if the launches can be called off. `stream` is then the private stream of this object.
+  launch_stream* revocable = nullptr;
 
-  /// Comes before enqueuing anything else that takes `entries` of the queue.
+  /// Waits until the stream's queue has room for `entries`. The methods below call it themselves;
+  /// call it before enqueuing anything else, such as a gate.
   void make_room(std::size_t entries = 1) const {
     if (usage != nullptr) usage->make_room(entries, stream);
   }
@@ -42,7 +45,7 @@ struct device_stage {
     launch(kernels->copy, lay_out_kernel_copy(part, way, tuning::max_kernel_blocks));
   }
 
-  /// Enqueues the move between device memory and as many bytes of a slot.
+  /// Enqueues a copy of `bytes` between device memory and a slot, in the stage's direction.
   void operator()(const std::byte* device, std::byte* slot, std::size_t bytes) const {
     (*this)(way == direction::upload ? byte_copy{const_cast<std::byte*>(device), slot, bytes}
                                      : byte_copy{slot, device, bytes});
@@ -86,13 +89,16 @@ struct device_stage {
   }
 };
 
-/// Runs `enqueue`. If that throws halfway, what it did enqueue on `stream` finishes first.
+/// Runs `enqueue`. If that throws halfway, this waits for `stream` before it rethrows, so that
+/// nothing which was enqueued still touches the caller's memory when the caller sees the error.
 template <class Enqueue>
 void drain_on_failure(CUstream stream, const Enqueue& enqueue) {
   try {
     enqueue();
   } catch (const no_free_sm&) {
-    throw;  // The stream holds only a revoked kernel, which does nothing and may never get an SM.
+    // Don't wait: all that is left on the stream is a revoked kernel, which touches none of the
+    // caller's memory and may never get an SM.
+    throw;
   } catch (...) {
     driver().stream_synchronize(stream);
     throw;

@@ -18,20 +18,22 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Whether an engine can use the copy kernels, and for large copies too. Its context must be
-/// current in every call.
+/// Loads the copy kernels for an engine, and remembers whether they are loaded and whether they are
+/// fast enough for large copies. Any calling thread may use it, with the engine's context current.
 class kernel_support {
  public:
   explicit kernel_support(const context& owner) : owner_(owner) {}
 
-  /// Loads `table` unless that has been tried, which may wait for the device. Returns how it went.
+  /// Loads `table`, which may wait for the device, and returns the status. If a load of `table` has
+  /// been tried before, it returns the status of that attempt instead.
   cudaError_t load(const kernel_table& table) {
     const std::scoped_lock lock(loading_);
     return load_alone(table);
   }
 
-  /// The same, but gives `cudaErrorNotReady` instead if other kernels hold every SM, or another
-  /// thread is loading. A load waits for all running kernels, and those may be waiting for us.
+  /// Like `load`, but returns `cudaErrorNotReady` if other kernels hold every SM, or another thread
+  /// is loading. A load waits for all running kernels, and those may be waiting for the caller's
+  /// copy.
   cudaError_t try_load(const kernel_table& table) {
     if (const auto status = outcome_of(table)) return *status;
     const std::unique_lock lock(loading_, std::try_to_lock);
@@ -44,12 +46,13 @@ class kernel_support {
 
   [[nodiscard]] bool calibrated() const { return calibrated_; }
 
-  /// Before a calibration, the kernels are neither.
+  /// Until a calibration has run, the kernels count as neither fast nor slow.
   [[nodiscard]] bool fast(direction way) const { return fast_.at(static_cast<std::size_t>(way)); }
   [[nodiscard]] bool slow(direction way) const { return calibrated() && !fast(way); }
 
-  /// Races the kernels against DMA. Some machines run a kernel's writes to the host at a fraction
-  /// of the link's speed, and no attribute tells which. Does nothing if the device is full.
+  /// Times the kernels against DMA in each direction. Some machines run a kernel's writes to the
+  /// host at a fraction of the link's speed, and no device attribute tells which machines do. It
+  /// does nothing if the device has no memory to spare.
   void calibrate(const kernel_table& table, std::byte* pinned, std::size_t bytes) {
     const std::scoped_lock lock(loading_);
     const device_scratch device = allocate_scratch(owner_, bytes);
@@ -73,7 +76,8 @@ class kernel_support {
     cudaError_t status;
   };
 
-  /// Nothing if it hasn't been tried. Each binary that uses the engine brings a table of its own.
+  /// The status of loading `table`, or nothing if that hasn't been tried. There can be several
+  /// tables, because each binary that uses the engine brings its own.
   std::optional<cudaError_t> outcome_of(const kernel_table& table) {
     if (loaded_ == &table) return cudaSuccess;
     const std::scoped_lock lock(tried_lock_);
@@ -83,6 +87,7 @@ class kernel_support {
     return std::nullopt;
   }
 
+  /// `loading_` must be held.
   cudaError_t load_alone(const kernel_table& table) {
     if (const auto status = outcome_of(table)) return *status;
     const cudaError_t status = keeping_last_error(table.load);
@@ -92,7 +97,8 @@ class kernel_support {
     return status;
   }
 
-  /// Tries a copy within the device, for which the driver has a kernel that is always loaded.
+  /// Finds out whether an SM is free, by seeing whether a small copy within the device finishes
+  /// soon. The driver does that copy with a kernel of its own, which is always loaded.
   CUFERRY_COLD bool has_free_sm() {
     constexpr std::size_t bytes = tuning::sm_probe_bytes;
     if (!probe_stream_) probe_stream_ = create_private_stream(owner_);
@@ -122,10 +128,12 @@ class kernel_support {
   std::atomic<bool> calibrated_{false};
   std::array<std::atomic<bool>, 2> fast_{};
 
-  spin_lock tried_lock_;
+  spin_lock tried_lock_;  // Guards `tried_`, so that reading it never waits for a load.
   std::vector<attempt> tried_;
 
-  std::mutex loading_;  // Guards the members below, and is held while waiting for the device.
+  // Lets one thread at a time load or calibrate, and guards the members below. It is held while
+  // waiting for the device, so `try_load` never waits for it.
+  std::mutex loading_;
   private_stream probe_stream_;
   device_scratch probe_memory_;  // Kept, because freeing it waits for the device.
 };

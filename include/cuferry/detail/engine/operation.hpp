@@ -16,12 +16,14 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Where a staged transfer's host stage runs.
+/// A staged transfer's job, with the queue and the team that run it.
 struct posted_job {
   std::shared_ptr<job> work;
   job_queue* queue = nullptr;
   worker_team* workers = nullptr;
-  shared_event done{};  ///< The ring keeps it too, to tell when its memory is free.
+  /// Recorded behind the job's work on the stream. The ring shares this event, to tell when its
+  /// memory is free.
+  shared_event done{};
 };
 
 /// Follows one enqueued transfer to its end, after which nothing touches the caller's memory. The
@@ -30,10 +32,10 @@ class operation {
  public:
   using seconds = std::chrono::duration<double>;
 
-  /// One that has ended well.
+  /// An operation that has already ended with success.
   operation() = default;
 
-  /// `done` was recorded after a transfer that has no job.
+  /// Follows a transfer that has no job for the workers. `done` was recorded behind the transfer.
   operation(const context& owner, event_pool::event done)
       : owner_(owner), done_(std::move(done)), status_(CUDA_ERROR_NOT_READY) {}
 
@@ -44,12 +46,13 @@ class operation {
   operation& operator=(operation&&) noexcept = default;
   ~operation() = default;
 
-  /// Has whoever waits for the transfer measure its lag.
+  /// Has the threads that poll or wait for the transfer measure its lag with `lag`.
   void watch(std::unique_ptr<lag_watch> lag) { watch_ = std::move(lag); }
 
   [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
 
-  /// Whether it is no more than an event, so that any later one on its stream can stand for it.
+  /// Whether the operation consists of only an event, so that any later event on the same stream
+  /// can stand for it.
   [[nodiscard]] bool is_plain() const { return done_ && !watch_ && !earlier_; }
 
   /// Whether workers may yet touch the caller's memory.
@@ -57,12 +60,13 @@ class operation {
     return earlier_ || (staged_.work && !staged_.work->released());
   }
 
-  /// Makes this stand for `earlier` too, which may be on another stream.
+  /// Makes this operation end only once `earlier` has ended too, and fail if `earlier` fails. The
+  /// two may be on different streams.
   void follow(std::unique_ptr<operation> earlier) { earlier_ = std::move(earlier); }
 
   [[nodiscard]] bool ended() const { return !earlier_ && status_ != CUDA_ERROR_NOT_READY; }
 
-  /// Whether it has ended by now, well or not.
+  /// Returns whether the operation has ended by now, with success or failure. It doesn't wait.
   bool poll() { return look(true); }
 
   /// Like `poll`, but waits up to `limit`, and copies beside the workers meanwhile.
@@ -82,10 +86,12 @@ class operation {
     }
   }
 
-  /// These are for an operation that has ended.
+  /// This and the next two functions have a meaning only once the operation has ended.
   [[nodiscard]] bool failed() const { return status_ != CUDA_SUCCESS; }
 
-  /// A device reset takes along the event that alone could tell how the last DMA went.
+  /// Like `failed`, but leaves out the case in which the outcome is unknown. A device reset
+  /// destroys the event that alone could tell whether the last DMA finished. So after a reset, the
+  /// transfer has surely failed only if its job was cut short.
   [[nodiscard]] bool surely_failed() const {
     return failed() && (status_ != CUDA_ERROR_CONTEXT_IS_DESTROYED ||
                         (staged_.work && staged_.work->cut_short()));
@@ -105,7 +111,8 @@ class operation {
     while (!enough()) {
       const seconds left = limited ? limit - seconds(backoff::clock::now() - start) : limit;
       const bool last_look = left <= seconds::zero();
-      // A GPU fault shows only in a CUDA call. Flags just stop coming.
+      // After a GPU fault the stream just stops writing its flag, and only a CUDA call reveals the
+      // fault. So query the event too, once the wait has gone on for a while or is about to end.
       if (look(last_look || idle.waited() >= tuning::fault_check_delay)) return true;
       if (last_look) return false;
       if (help()) {
@@ -119,7 +126,7 @@ class operation {
     return true;
   }
 
-  /// Runs a slice of any of the jobs, if one is ready.
+  /// Runs one slice of this operation's job or of an earlier operation's, if one is ready.
   [[nodiscard]] bool help() const {
     for (const operation* each = this; each != nullptr; each = each->earlier_.get()) {
       const posted_job& staged = each->staged_;
@@ -129,7 +136,9 @@ class operation {
     return false;
   }
 
-  /// The earliest operations are looked at first, and dropped once they have ended.
+  /// Returns whether this operation and all earlier ones have ended. It checks the earliest first,
+  /// and drops each that has ended. `for_faults` has it query a job's event even while the workers
+  /// are not done, which is the only way to notice a GPU fault.
   bool look(bool for_faults) {
     while (earlier_) {
       operation* follower = this;
@@ -147,7 +156,8 @@ class operation {
       const auto now = watch_ ? backoff::clock::now() : backoff::clock::time_point();
       const job* const work = staged_.work.get();
       const bool released = work == nullptr || work->released();
-      // A download is over once the workers are done, which they tell without a CUDA call.
+      // The workers do the last part of a download, so their finishing shows that it is over, and
+      // no CUDA call is needed.
       if (work != nullptr && released && work->way == direction::download && !work->cut_short()) {
         status_ = CUDA_SUCCESS;
       } else if (released || for_faults) {
@@ -164,16 +174,17 @@ class operation {
   void check_event() {
     CUresult status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (owner_.alive()) {
-      // An event knows its context, so that need not be current.
+      // An event can be queried without its context being current.
       const relaxed_capture relaxed;
       status = driver().event_query(staged_.work ? staged_.done.get() : done_.get());
     }
     if (status == CUDA_ERROR_NOT_READY) return;
     if (staged_.work) {
-      // The stream may be done with a download that its caller has yet to drain.
+      // In an ungated download the stream doesn't wait for the last slots to be drained, so the
+      // event can pass before the job is done.
       if (status == CUDA_SUCCESS && !staged_.work->released()) return;
       if (status != CUDA_SUCCESS) staged_.queue->cancel(*staged_.work);
-      // Only the process's exit cuts a job short while its stream is sound.
+      // If the stream has no error, only the process's exit can have cut the job short.
       if (status == CUDA_SUCCESS && staged_.work->cut_short()) status = CUDA_ERROR_DEINITIALIZED;
     }
     status_ = status;
@@ -185,7 +196,7 @@ class operation {
   std::unique_ptr<lag_watch> watch_;
   std::unique_ptr<operation> earlier_;
   CUresult status_ = CUDA_SUCCESS;
-  CUresult earlier_status_ = CUDA_SUCCESS;  // Of the earlier operations that have been dropped.
+  CUresult earlier_status_ = CUDA_SUCCESS;  // The outcome of the earlier operations, once dropped.
 };
 
 CUFERRY_DETAIL_END

@@ -1,6 +1,8 @@
 #pragma once
 
-// How a blocking call uses kernels without depending on a free SM.
+// How a blocking call uses kernels without depending on a free SM. A kernel may never get an SM,
+// and CUDA can't take a launch back. So the call launches on a private stream, and if the kernel
+// doesn't start in time, *revokes* it: a word in pinned memory tells its blocks to do nothing.
 
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/scratch.hpp>
@@ -24,12 +26,12 @@ CUFERRY_DETAIL_BEGIN
 /// still touches memory, so the call can start over by DMA.
 struct no_free_sm : std::exception {};
 
-/// A private stream whose kernels either start soon or are called off. One thread at a time uses
-/// it.
+/// A private stream whose kernels either start soon or are revoked. One thread at a time uses it.
 ///
 /// Anything that is enqueued behind a kernel which waits for an SM blocks a hardware queue that
-/// other streams share. So a launch returns only once all of its blocks have entered, and a kernel
-/// that is called off stays alone on the stream until it has had its turn.
+/// other streams share. So a launch returns only once all of its blocks have *entered*, that is,
+/// announced on the pinned board that they are running. For the same reason, nothing is enqueued
+/// behind a revoked kernel until that kernel has run.
 class launch_stream {
  public:
   using clock = backoff::clock;
@@ -42,8 +44,9 @@ class launch_stream {
 
   [[nodiscard]] CUstream get() const { return stream_.get(); }
 
-  /// Calls `enqueue(permit)`, which launches a kernel of that many `blocks`.
-  /// @throws no_free_sm if no further block could start for as long as `patience`.
+  /// Calls `enqueue(permit)`, which must launch a kernel of that many `blocks`, and waits until all
+  /// of those blocks have entered.
+  /// @throws no_free_sm if `patience` passes without another block entering.
   template <class Enqueue>
   void launch(unsigned blocks, const Enqueue& enqueue) {
     const launch_record next{last_.ticket + 2, blocks};
@@ -53,7 +56,8 @@ class launch_stream {
     const auto runnable = clock::now();
     auto progressed = runnable;
     for (unsigned entered = 0; entered < blocks;) {
-      // The clock is read first, so that this thread's own preemption never revokes a launch.
+      // The clock is read before the board. If this thread is preempted between the two, the delay
+      // then doesn't count as the kernel's, and can't get the launch revoked.
       const auto now = clock::now();
       const unsigned before = entered;
       while (entered < blocks && observe(board_.blocks[entered]) - next.ticket < 2) ++entered;
@@ -75,15 +79,15 @@ class launch_stream {
     return last_.revoked && !has_finished() ? now - last_.runnable : clock::duration::zero();
   }
 
-  clock::duration patience{};
-  clock::duration longest_wait{};  ///< For an SM, since the user last set it.
+  clock::duration patience{};      ///< How long `launch` waits for the next block to enter.
+  clock::duration longest_wait{};  ///< The longest wait for an SM during the current lease.
 
  private:
   struct launch_record {
     std::uint32_t ticket = 0;
     unsigned blocks = 0;
     bool revoked = false;
-    clock::time_point runnable{};  ///< Set only if it was revoked.
+    clock::time_point runnable{};  ///< When it began to wait for an SM. Set only if revoked.
   };
 
   [[noreturn]] void revoke(clock::time_point runnable) {
@@ -95,7 +99,8 @@ class launch_stream {
     throw no_free_sm();
   }
 
-  /// A block that has entered leaves without anybody's help, unless the GPU faults.
+  /// Waits until no block of `awaited` has entered without leaving. A block that has entered holds
+  /// an SM and needs nothing more to finish, so only a GPU fault could make this wait endless.
   void wait_until_none_is_inside(const launch_record& awaited) const {
     backoff wait(tuning::caller_spin);
     for (unsigned block = 0; block < awaited.blocks; ++block) {
@@ -131,13 +136,14 @@ class launch_stream_pool {
   };
 
  public:
-  /// It may go while the stream's last kernel is still running.
+  /// The sole use of one stream. A lease may end while the stream's last kernel is still running.
   using lease = std::unique_ptr<launch_stream, give_back>;
 
   explicit launch_stream_pool(const context& owner) : owner_(owner) {}
 
-  /// A stream that waits for an SM for `patience`.
-  /// @throws no_free_sm if an earlier kernel has waited for longer already, or none can be had.
+  /// Leases a stream whose launches wait up to `patience` for an SM.
+  /// @throws no_free_sm if a revoked kernel has already waited for longer than that, if too many
+  /// revoked kernels are still waiting, or if a new stream can't be made.
   lease take(launch_stream::clock::duration patience) {
     entry* chosen = choose(patience);
     if (chosen == nullptr) chosen = &add();
@@ -155,7 +161,9 @@ class launch_stream_pool {
   }
 
  private:
-  /// Null if a new stream is better than any that is free.
+  /// Takes a free stream, preferably one whose last kernel has finished. A stream whose kernel is
+  /// still running is taken only if the pool has grown to `tuning::spare_launch_streams`, and one
+  /// with a revoked kernel still waiting never is. Returns null if a new stream should be made.
   entry* choose(launch_stream::clock::duration patience) {
     const std::scoped_lock lock(mutex_);
     const auto now = launch_stream::clock::now();
@@ -179,7 +187,8 @@ class launch_stream_pool {
     try {
       added.emplace_back(owner_);
     } catch (const error&) {
-      throw no_free_sm();  // The system may refuse to pin, which DMA can do without.
+      // The system may refuse to pin the board. The call can then still go by DMA.
+      throw no_free_sm();
     }
     const std::scoped_lock lock(mutex_);
     entries_.splice(entries_.end(), added);
@@ -187,7 +196,7 @@ class launch_stream_pool {
   }
 
   const context owner_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards `entries_`, including each entry's `taken`.
   std::list<entry> entries_;
 };
 

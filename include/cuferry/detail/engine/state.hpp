@@ -29,7 +29,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What an engine takes of the host, apart from pinned memory. The default engines share one.
+/// What an engine uses on the host, apart from pinned memory: worker threads, and the budgets for
+/// file transfers. All default engines share one of these.
 struct host_resources {
   explicit host_resources(const config& settings)
       : workers(settings.workers, settings.low_latency),
@@ -41,11 +42,13 @@ struct host_resources {
   byte_budget pending_saves{tuning::max_pending_saves};
 };
 
-/// All that an `engine` is. Its transfers share in owning it.
+/// Everything behind a public `engine`: the staging memory, events, kernels and records for the
+/// transfers of one CUDA context. Any number of calling threads may use it at once; its parts do
+/// their own locking. Each transfer's completion shares ownership of it, so it outlives them.
 class engine_state : public std::enable_shared_from_this<engine_state> {
  public:
-  /// One that is made for a green context serves its primary context and all the green ones of
-  /// that.
+  /// Makes an engine for `user`. If `user` is a green context, the engine belongs to the device's
+  /// primary context, and serves that context and all of its green contexts.
   CUFERRY_COLD static std::shared_ptr<engine_state> make(const context& user,
                                                          const config& settings,
                                                          std::shared_ptr<host_resources> host) {
@@ -59,7 +62,7 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
   engine_state& operator=(const engine_state&) = delete;
   CUFERRY_COLD ~engine_state() = default;
 
-  /// Does nothing if `table` is null. It can wait for the device.
+  /// Loads the kernels of `table`, which can wait for the device. Does nothing if `table` is null.
   void load_kernels(const kernel_table* table) {
     if (table == nullptr || kernels.loaded(table)) return;
     const context_scope scope(owner);
@@ -72,9 +75,10 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
     rings.prepare();
     if (table == nullptr || kernels.load(*table) != cudaSuccess) return;
     launch_streams.prepare();
-    // An engine that was made before `main` may have missed some conversions.
+    // Conversion kernels register themselves during static initialisation. An engine that loaded
+    // its kernels before `main` may have missed some of them, so load again.
     keeping_last_error(table->load);
-    // Beside other traffic, a calibration would disturb it and measure it.
+    // A calibration would slow any transfers that are running, and they would distort its result.
     if (!rings.idle() || bulk.any()) return;
     lease_pool& pool = rings.pool();
     if (const auto slot = pool.try_acquire(std::min(tuning::calibration_bytes, pool.max_lease()))) {
@@ -113,14 +117,17 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
     return ledger_.staging_pays(copy.way(), copy.bytes, staging_ledger::clock::now());
   }
 
-  /// The driver is no rival for other shapes, and a program that sets the workers wants them used.
+  /// Whether the ledger decides between staging and the driver for this copy. It does so only for
+  /// flat copies, because the driver is no rival for other shapes. Nor does it if the program has
+  /// set the number of workers, because such a program wants those workers used.
   [[nodiscard]] bool keeps_account_of(const copy_facts& copy) const {
     return host->workers.adapts() && copy.is_flat() && copy.urgency == priority::normal &&
            copy.wanted != route::kernel &&
            copy.bytes >= copy.least_staged(host->workers.low_latency());
   }
 
-  /// For a copy that it keeps account of, and that `began` when its stream had drained.
+  /// Enters the time of a copy in the ledger. `keeps_account_of(copy)` must hold, and `began` must
+  /// be after the stream's earlier work had finished, so that only the copy itself is timed.
   void note_time(const copy_facts& copy, bool staged, staging_ledger::clock::time_point began) {
     const auto now = staging_ledger::clock::now();
     const std::scoped_lock lock(ledger_lock_);
@@ -140,9 +147,9 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
   const int device;
   const std::shared_ptr<host_resources> host;
   const bool shares_memory;  ///< The GPU reaches ordinary memory as well as it does pinned memory.
-  const bool one_copy_engine;  ///< Uploads and downloads contend.
+  const bool one_copy_engine;  ///< Uploads and downloads contend for one copy engine.
   const bool batches;          ///< The driver takes many copies in one call.
-  const double link_rate;      ///< Bytes a second, roughly.
+  const double link_rate;      ///< The link's rough speed, in bytes a second.
   event_pool events;
   device_clock timestamps;
   kernel_support kernels;
@@ -151,8 +158,9 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
   lag_record lags;
   stream_table streams;
   ring_table rings;
-  detached_transfers
-      detached;  ///< After what its transfers use, because its destructor waits for them.
+  /// Declared after the members that its transfers use, because its destructor waits for those
+  /// transfers.
+  detached_transfers detached;
 
  private:
   CUFERRY_COLD engine_state(const context& home, const config& settings,
@@ -172,9 +180,9 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
         rings(home, device, settings, host->workers, [this] { detached.report_exit(); }),
         detached(settings.on_error) {}
 
-  spin_lock totals_lock_;
+  spin_lock totals_lock_;  // Guards `totals_`.
   statistics totals_;
-  spin_lock ledger_lock_;
+  spin_lock ledger_lock_;  // Guards `ledger_`.
   staging_ledger ledger_;
 };
 

@@ -17,20 +17,24 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What an engine has lately put on one stream. Thread-safe.
+/// Counts what an engine has put on one stream: how many entries may still be in the stream's
+/// queue, and how much DMA has been enqueued since the stream last yielded the copy engine. Any
+/// thread that enqueues on the stream may use it.
 class stream_usage {
  public:
-  /// The pool must outlive it.
+  /// `events` must outlive this object.
   explicit stream_usage(event_pool& events) : events_(events) {}
 
-  /// Comes before enqueuing `entries`, and waits until the stream's queue has room for them. The
-  /// driver would wait for that too, but while it holds locks that other threads' calls need.
+  /// Waits until the stream's queue has room for `entries`, and counts them. Call it before
+  /// enqueuing them. The driver would wait for room too, but it does so while holding locks that
+  /// other threads' CUDA calls need.
   void make_room(std::size_t entries, CUstream stream) {
     for (backoff wait(tuning::caller_spin); !try_make_room(entries, stream);) wait.pause();
   }
 
-  /// Counts `bytes` of DMA, and returns whether the stream should let others through before it
-  /// moves them. A run of short copies so yields like a long one.
+  /// Counts `bytes` of DMA, and returns whether the stream should let other streams use the copy
+  /// engine before it moves those bytes. `turn` is the most to move between two yields. The count
+  /// carries over between calls, so a run of short copies yields as one long copy does.
   bool should_yield(std::size_t bytes, std::size_t turn) {
     const std::size_t cost = std::max(bytes, tuning::copy_overhead_bytes);
     if (dma_since_yield_.fetch_add(cost) + cost <= turn) return false;
@@ -38,7 +42,8 @@ class stream_usage {
     return true;
   }
 
-  /// Whether so little is still queued that it may be forgotten.
+  /// Whether all marks have passed. Only the few entries after the last mark can then be queued, so
+  /// the stream's count may be forgotten.
   bool is_nearly_empty() {
     const std::scoped_lock lock(mutex_);
     drop_passed_marks();
@@ -46,7 +51,8 @@ class stream_usage {
   }
 
  private:
-  /// Once the event has passed, the entries since the mark before it have left the queue.
+  /// An event in the stream, with the number of entries between the previous mark and this one.
+  /// Once the event has passed, those entries have left the queue.
   struct mark {
     event_pool::event event;
     std::size_t entries;
@@ -80,12 +86,13 @@ class stream_usage {
   std::atomic<std::size_t> dma_since_yield_{0};
   std::mutex mutex_;  // Guards the members below. It is never held while waiting for the stream.
   std::list<mark> marks_;
-  std::size_t queued_ = 0;    // At most this many of our entries are in the queue,
-  std::size_t unmarked_ = 0;  // and this many of those come after the last mark.
+  std::size_t queued_ = 0;    // At most this many of the engine's entries are in the queue.
+  std::size_t unmarked_ = 0;  // How many of those entries come after the last mark.
 };
 
-/// The usage of each stream, by its id. Nothing tells us of a stream's end, so it forgets the quiet
-/// ones whenever it has grown. Thread-safe.
+/// Holds the `stream_usage` of each stream that an engine has used, by the stream's id. CUDA
+/// doesn't tell when a stream is destroyed, so whenever the table has grown enough, it forgets the
+/// streams that no call is using and that have almost nothing queued. Any thread may use it.
 class stream_table {
  public:
   std::shared_ptr<stream_usage> of(CUstream stream, event_pool& events) {
@@ -107,7 +114,7 @@ class stream_table {
     tidy_at_ = 2 * usages_.size() + least_kept;
   }
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards the members below.
   std::map<unsigned long long, std::shared_ptr<stream_usage>> usages_;
   std::size_t tidy_at_ = least_kept;
 };
