@@ -11,20 +11,23 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// How one shape travels. It depends on the stream and the traffic, so it holds only for now.
+/// How one shape travels. The choice depends on the state of the stream and on other traffic, so it
+/// is made afresh each time that the shape is copied.
 struct choice {
   copy_method method;
   route via;
-  std::size_t yield_bytes;  ///< As `yield_bytes` gives it.
-  const char* reason;       ///< Why that route, for `explain`.
-  /// The stream is idle, and an `_async` call does all of the host's part itself, with no worker.
+  std::size_t yield_bytes;  ///< The bytes of DMA between two yields; zero for never.
+  const char* reason;       ///< Why that route was chosen, for `explain`.
+  /// The stream is idle, so an `_async` call finishes the host's part of the copy before it
+  /// returns, as a blocking call would.
   bool in_call = false;
   /// For `copy_method::driver`: the driver may read the source at once, and go on with the upload
   /// after the call. Otherwise the call waits for the stream both before and after the copy.
   bool at_once = false;
 };
 
-/// Finds out only as much as `choose_route` will look at.
+/// Collects the engine's facts for `choose_route`. Some of them take CUDA calls, so it leaves out
+/// those that `choose_route` would not look at for this copy.
 inline engine_facts gather_facts(const call_context& call, const shape& what,
                                  const copy_facts& copy) {
   engine_state& engine = *call.engine;
@@ -45,10 +48,12 @@ inline engine_facts gather_facts(const call_context& call, const shape& what,
   return known;
 }
 
-/// Whether the driver may read a flat upload's source now, as the policy allows, without waiting.
+/// Whether a flat upload can be handed to the driver at once, ahead of the stream's earlier work.
+/// The policy must allow reading the source now, and the source must be small enough for the driver
+/// to buffer it without waiting for the stream.
 inline bool may_read_at_once(const call_context& call, address_range source) {
-  // The driver's own downloads block, so programs rely on an upload seeing an earlier download's
-  // bytes. One of ours may still be pending.
+  // The driver's own pageable downloads block, so programs rely on an upload seeing the bytes of an
+  // earlier download. An `_async` download of ours may not have written those bytes yet.
   return call.options.read_now && source.end - source.start <= tuning::max_buffered_upload &&
          !pending_downloads::instance().may_write(source);
 }
@@ -64,10 +69,11 @@ inline bool is_better_in_call(const call_context& call, const copy_facts& copy) 
   return !call.engine->shares_memory && !call.engine->staging_pays(copy);
 }
 
-/// A shape is `alone` if it is all that its call carries.
+/// Chooses the method and the route for `what`, which is `alone` if its call copies nothing else.
 inline choice choose(const call_context& call, const shape& what, bool alone) {
   copy_facts copy = what.facts;
-  // A graph outlives the engine's flags and today's traffic, so it gets no gates and no guesses.
+  // A graph can be launched after the engine's flags are gone, and beside other traffic than there
+  // is now. So a captured copy gets no gates, and its route doesn't depend on the traffic.
   if (call.capturing && copy.wanted != route::kernel && !copy.needs_kernel) {
     return {copy_method::direct, route::dma, 0,
             "a captured copy is one DMA, unless a kernel is asked for"};
@@ -80,7 +86,8 @@ inline choice choose(const call_context& call, const shape& what, bool alone) {
       !copy.needs_kernel && copy.wanted != route::kernel) {
     is_plain_upload = copy.way() == direction::upload && what.plain_source;
     const bool may_read = is_plain_upload && may_read_at_once(call, *what.plain_source);
-    // Asking whether the stream is idle takes microseconds, so it must be able to change something.
+    // Asking whether the stream is idle takes microseconds. Skip that for an upload which may be
+    // read now and is too small to stage, because the driver gets it whatever the answer.
     const bool worth_asking = !may_read || copy.bytes >= copy.least_staged(awake);
     in_call = worth_asking && is_better_in_call(call, copy) &&
               is_idle(call.options.stream, engine.events);

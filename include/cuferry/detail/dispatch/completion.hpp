@@ -12,7 +12,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Sums up the parts of a transfer, but for their times.
+/// Sums up the reports of a transfer's parts, except for their times. The total names the route and
+/// the staging of the largest part.
 struct report_tally {
   void add(const transfer_report& part) {
     ++parts;
@@ -30,7 +31,8 @@ struct report_tally {
 };
 
 /// Follows a transfer that may still be running after its call has returned. One thread at a time
-/// may use it. A `completion_ptr` owns it, and that is the one way in which a transfer ends.
+/// may use it. It is always owned by a `completion_ptr`, whose deleter waits for the transfer, so
+/// that every transfer ends in the same way.
 class completion {
  public:
   using seconds = std::chrono::duration<double>;
@@ -66,7 +68,7 @@ class completion {
  private:
   friend struct wait_and_delete;
 
-  // These three are for a transfer that has ended.
+  // The next three functions may be called only once the transfer has ended.
   [[nodiscard]] virtual std::optional<error> failure() = 0;
   [[nodiscard]] virtual transfer_report report() = 0;
   virtual void tell_engine_of_failure() = 0;
@@ -88,7 +90,7 @@ struct wait_and_delete {
   }
 };
 
-/// Null stands for a transfer that has ended well, or was captured into a graph.
+/// Null stands for a transfer that has already succeeded, or that was captured into a graph.
 using completion_ptr = std::unique_ptr<completion, wait_and_delete>;
 
 /// The completion of copies that were enqueued on a stream.

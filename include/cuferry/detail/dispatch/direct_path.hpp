@@ -10,8 +10,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Enqueues a transfer that needs no CPU. DMA lets other streams' copies through after each
-/// `yield_bytes`, unless that is zero. If it throws, what it did enqueue has finished.
+/// Enqueues a transfer that goes straight between its two buffers, with no work for the CPU. After
+/// each `yield_bytes` of DMA the stream lets other streams use the copy engine, unless
+/// `yield_bytes` is zero. If this throws, whatever it did enqueue has finished.
 inline void enqueue_direct_copy(engine_state& engine, const shape& what, const device_stage& stage,
                                 std::size_t yield_bytes, bool capturing) {
   const auto can_gate = [&] { return engine.rings.can_gate(stage.stream) == fallback::none; };
@@ -23,8 +24,9 @@ inline void enqueue_direct_copy(engine_state& engine, const shape& what, const d
   std::size_t step = stage.kernels != nullptr ? tuning::max_kernel_bytes : total;
   if (yield_bytes != 0 && total > yield_bytes && can_gate()) step = yield_bytes;
 
-  // The driver reads a small pinned source during the call if the stream itself is idle, even while
-  // one that it follows has yet to write it. With a satisfied wait ahead of the copy, it doesn't.
+  // If the stream itself is idle, the driver reads a small pinned source during the call, even
+  // while another stream that this one follows has yet to write that source. A satisfied wait ahead
+  // of the copy makes the driver read the source in stream order.
   if (stage.kernels == nullptr && what.facts.may_be_read_early() && !capturing &&
       may_follow_others(stage.stream, engine.events)) {
     if (can_gate()) {
@@ -37,14 +39,16 @@ inline void enqueue_direct_copy(engine_state& engine, const shape& what, const d
   const auto move_all = [&] {
     for (std::size_t at = 0; at < total; at += step) {
       const std::size_t bytes = std::min(step, total - at);
-      // The copy engine stays with a stream that has a copy ready. This makes it let go.
+      // The copy engine stays with a stream that has a copy ready. A wait, even a satisfied one,
+      // makes the copy engine let go of this stream and serve others.
       if (yield_bytes != 0 && stage.usage->should_yield(bytes, yield_bytes) && can_gate()) {
         enqueue_open_gate();
       }
       what.move(stage, at, nullptr, bytes);
     }
   };
-  // A lone copy that the driver refuses leaves nothing to wait for.
+  // If the transfer is a single driver call and that call fails, no copy was enqueued, so there is
+  // no need to wait for the stream.
   const bool is_lone = stage.kernels == nullptr && what.facts.driver_calls == 1 && step == total;
   if (is_lone || capturing) {
     move_all();

@@ -1,10 +1,10 @@
 #pragma once
 
-// The way of the copies that staging would not speed up: the driver does them itself.
+// The path for copies that staging would not speed up: the driver does them itself.
 //
-// Small blocking copies with the default policy take it at once, through the `try_` functions,
-// before any engine is looked up or any plan is made. After a pause, the cache misses of that alone
-// would make them measurably slower than the driver's own call.
+// Small blocking copies with the default policy take this path through the `try_` functions, before
+// any engine is looked up or any plan is made. After a pause, the cache misses of those two steps
+// alone would make such a copy measurably slower than the driver's own call.
 
 #include <cuferry/detail/call/options.hpp>
 #include <cuferry/detail/common/tuning.hpp>
@@ -34,8 +34,8 @@ inline void copy_by_driver(const shape& what, CUstream stream) {
   synchronize(stream);
 }
 
-/// Hands the driver a flat pageable upload. The driver has read all of the source on return, and
-/// the rest follows in stream order.
+/// Hands the driver a flat pageable upload. On return the driver has read all of the source, and
+/// the data reaches the device in stream order.
 inline operation upload_by_driver(engine_state& engine, const shape& what, CUstream stream) {
   event_pool::event done = engine.events.take();
   what.copy_without_staging(stream);
@@ -66,16 +66,19 @@ inline bool involves_other_streams(const byte_copy& copy, CUstream stream) {
   return is_elsewhere(copy.dst) || is_elsewhere(copy.src);
 }
 
-/// Runs `enqueue` and waits. Returns false, for the caller to find the cause or another way, if the
-/// driver doesn't take it as it is.
+/// Runs `enqueue` and waits for the stream. Returns false if the stream doesn't suit this shortcut
+/// or the driver refuses the copy. The caller then takes the full path, which either reports the
+/// cause or finds another way.
 ///
-/// If there may be pageable memory, the stream must be idle. On a busy one the driver would read a
-/// source too early, and hold up other threads while it waits for a download.
+/// If the copy may involve pageable memory, the stream must be idle. On a busy stream the driver
+/// would read an upload's source too early, and would hold up other threads' CUDA calls while it
+/// waits to do a download.
 template <class Enqueue>
 bool try_with_driver(CUstream stream, bool maybe_pageable, const Enqueue& enqueue) {
   const relaxed_capture relaxed;
   if (!is_simple(stream)) return false;
-  // The legacy stream is also quick to read a pinned source, whatever other streams have yet to do.
+  // On the legacy stream the driver can read even a small pinned source during the call, before the
+  // other streams that the legacy one follows have written it.
   const bool must_be_idle = maybe_pageable || stream == CU_STREAM_LEGACY;
   if (must_be_idle && driver().stream_query(stream) != CUDA_SUCCESS) return false;
   const bool enqueued = enqueue();
@@ -87,12 +90,14 @@ inline bool try_enqueue(const byte_copy& copy, CUstream stream) {
          CUDA_SUCCESS;
 }
 
-/// The largest uploads that the driver sends among the stream's commands go faster by DMA from a
-/// pinned copy. But DMA can wait behind bulk, so after a slow one this declines for a while.
+/// Uploads pageable memory by way of one shared pinned buffer, and returns whether it did. The
+/// driver sends small pageable uploads among the stream's commands, and for the largest of those,
+/// DMA from a pinned copy is faster. But DMA can wait behind other streams' large copies, so after
+/// one slow upload this function declines for a while.
 inline bool try_bounced_upload(const byte_copy& copy, CUstream stream) {
   using clock = std::chrono::steady_clock;
   struct bounce_buffer {
-    std::mutex mutex;
+    std::mutex mutex;  // Guards the members below. A thread that finds it locked declines.
     std::optional<pinned_region> memory;
     clock::time_point declines_until;
   };
@@ -132,7 +137,8 @@ inline bool try_plain_copy(const byte_copy& copy, CUstream stream) {
   return try_with_driver(stream, true, [&] { return try_enqueue(copy, stream); });
 }
 
-/// For a batch that is so short that sorting it out would cost more than it gains. It is valid.
+/// Hands the driver a batch that is so short that sorting its pieces would cost more than it gains.
+/// Returns whether that copied the batch. The pieces must have been validated.
 inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream stream) {
   if (count > tuning::max_plain_batch) return false;
   std::array<byte_copy, tuning::max_plain_batch> list{};
@@ -143,7 +149,9 @@ inline bool try_plain_batch(const segment* pieces, std::size_t count, CUstream s
     bytes += pieces[i].bytes;
     if (bytes >= never_staged_bytes || involves_other_streams(list.at(i), stream)) return false;
   }
-  // The first piece stands for all. Where they are tiny uploads, its source doesn't even matter.
+  // Look-ups take time, so the first piece's kinds of memory stand for all pieces in choosing
+  // between a batch call and a loop. Tiny uploads go as a batch whatever their source is, so for
+  // those the source isn't looked up.
   const allocation dst = allocation_at(pieces->dst);
   const bool tiny = bytes <= count * tuning::max_batched_inline && !is_default_stream(stream);
   allocation src{{}, dst.kind == memory_kind::device ? memory_kind::pinned : memory_kind::device};

@@ -8,16 +8,17 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What a call copies, sorted out: its memory has been looked up, and its layout is ready for the
-/// workers and the device.
+/// What a call copies, ready to run: the memory has been looked up, and the layout has been
+/// prepared for the workers and the device.
 ///
 /// A plan owns all of that and refers to nothing of the call that made it, so it can be kept and
-/// run again on the same device, for as long as its memory stays allocated. What depends on the
-/// moment, such as whether the stream is idle, is chosen each time that a `plan_runner` runs it.
+/// run again on the same device, for as long as the copied memory stays allocated. What depends on
+/// the moment, such as whether the stream is idle, is decided each time that a `plan_runner` runs
+/// it.
 struct plan {
   std::vector<std::unique_ptr<const shape>> shapes;  ///< They may be copied in any order.
-  device_set devices;                                ///< Those that hold any of the memory.
-  bool is_partial = false;  ///< Its call runs other plans too, as a long batch does.
+  device_set devices;                                ///< The GPUs that hold any of the memory.
+  bool is_partial = false;  ///< The call runs other plans too, as a long batch does.
 };
 
 /// The plan for one `Shape(call, arguments...)`.

@@ -24,8 +24,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Runs the plans of one call, and gives the call's completion. If the call throws instead of
-/// getting to `finish`, all that it has enqueued finishes first.
+/// Runs the plans of one call on the calling thread, and gives the call's completion. If the call
+/// throws before it gets to `finish`, the destructor waits for all that has been enqueued, so that
+/// nothing touches the caller's memory once the caller sees the error.
 class plan_runner {
  public:
   explicit plan_runner(const call_context& call)
@@ -37,7 +38,8 @@ class plan_runner {
     if (call.capturing) return;
     const std::uint64_t number = engine_.detached.begin_call();
     if (is_blocking()) return;
-    // Allocated first, because nothing may throw once the last copy is on its way.
+    // The completion is allocated before anything is enqueued, so that running out of memory for it
+    // can't fail a call whose copies are already on their way.
     result_ =
         std::make_unique<stream_completion>(call.engine, stream_place{id_of(stream_), number});
     if (call.options.timed) result_->timer.emplace(engine_.timestamps);
@@ -52,7 +54,7 @@ class plan_runner {
   }
 
   /// Starts the plan's copies, behind those of the call's earlier plans.
-  /// @throws no_free_sm, unless the call is an `_async` one.
+  /// @throws no_free_sm if a kernel gets no SM in time. An `_async` call never throws that.
   void run(const plan& copies) {
     for (const auto& what : copies.shapes) {
       if (!call_.capturing) break;
@@ -65,7 +67,8 @@ class plan_runner {
     for (const auto& what : copies.shapes) start(*what, alone);
   }
 
-  /// Waits for the copies if the call is a blocking one, and then gives null, as a capture does.
+  /// Ends the call. A blocking call waits here for its copies and gets null. A captured call gets
+  /// null too, and any other call gets its completion.
   completion_ptr finish() {
     if (is_blocking()) {
       progress_.wait_for();
@@ -90,12 +93,14 @@ class plan_runner {
 
   [[nodiscard]] bool is_blocking() const { return call_.options.mode == call_mode::blocking; }
 
-  /// The shape is `alone` if it is all that the call carries.
+  /// Chooses a path for one shape and starts its copy. The shape is `alone` if the call copies
+  /// nothing else.
   void start(const shape& what, bool alone) {
     if (call_.options.huge_pages && what.facts.dst == memory_kind::pageable) {
       what.advise_huge_pages();
     }
-    // An urgent copy needs the kernels to pass bulk.
+    // Only by kernel can an urgent copy pass large copies that hold the copy engine, so load the
+    // kernels if the policy allows that.
     if (call_.options.load_kernels && !call_.capturing && what.facts.crosses_link() &&
         minds_traffic(what.facts)) {
       call_.load_kernels();
@@ -139,7 +144,8 @@ class plan_runner {
       return launch_revocably(what, chosen);
     if (chosen.method == copy_method::staged && waits_for_host) wait_for_stream();
 
-    // The first two serve only the choice between DMA and a kernel.
+    // `bulk` and `watch` don't change this copy. They record what later urgent copies need in order
+    // to choose between DMA and a kernel.
     const bulk_register::ticket bulk = register_if_bulk(what.facts, chosen);
     std::unique_ptr<lag_watch> watch = watch_if_urgent(what.facts, chosen);
     const device_stage stage = stage_for(what, chosen);
@@ -214,7 +220,8 @@ class plan_runner {
       staged_copy staged(engine_, what, stage, chosen.yield_bytes, stream_has_drained);
       reason = staged.refusal();
       if (reason == fallback::none) {
-        // What the engine pins and starts on first need is no part of the copy.
+        // The ledger's clock starts only now. Constructing `staged` may have pinned memory and
+        // started the workers, and those one-time costs must not count against staging.
         if (accounted_) clock_started_ = clock::now();
         operation started = staged.start();
         count({what.facts.bytes, chosen.via, what.facts.crosses_link()});
@@ -227,7 +234,7 @@ class plan_runner {
 
   operation start_direct(const shape& what, const choice& chosen, const device_stage& stage,
                          bool needs_event) {
-    // A stream sync ends a blocking call sooner than an event does.
+    // A blocking call needs no event, because synchronising the stream in `finish` is quicker.
     if (!needs_event && !result_) {
       enqueue_direct(what, chosen, stage);
       needs_sync_ = true;
@@ -246,8 +253,9 @@ class plan_runner {
 
   operation start_by_driver(const shape& what, bool at_once, fallback reason = fallback::none) {
     if (!at_once) {
-      // The driver would hold up other threads while it waits for the stream, even if that has
-      // only this call's earlier shapes. And its part on the host must follow a first timestamp.
+      // The driver would hold up other threads' CUDA calls while it waits for the stream, so wait
+      // here first, even if the stream holds only this call's earlier shapes or steps. A timed call
+      // also waits for its first timestamp, so that the driver's work on the host is timed.
       const bool has_enqueued =
           tally_.parts > 0 || timer() != nullptr || call_.options.mode == call_mode::step;
       if (has_enqueued) has_waited_ = false;
@@ -306,7 +314,8 @@ class plan_runner {
   report_tally tally_;
   bool has_waited_;          // The work that was on the stream before the call has run.
   bool needs_sync_ = false;  // The stream may hold work of ours that `progress_` doesn't cover.
-  bool accounted_ = false;  // The copy's time goes into the engine's ledger, from `clock_started_`.
+  // The copy's time, measured from `clock_started_`, goes into the engine's staging ledger.
+  bool accounted_ = false;
   std::optional<clock::time_point> clock_started_;
 };
 

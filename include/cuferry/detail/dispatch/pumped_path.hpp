@@ -1,8 +1,9 @@
 #pragma once
 
-// The way of the transfers whose host side may be slow or call CUDA: a disk, or the caller's own
-// code. A stream must never wait at a gate for those. So the calling thread pumps each slot from
-// one stage to the other, and enqueues a slot's copy only when the slot is ready.
+// The path for transfers whose host side may be slow or may call CUDA: a disk, or the caller's own
+// code. A stream must never wait at a gate for those, because while it waits, any CUDA call in the
+// process can block. So the calling thread *pumps*: it hands each slot from one stage to the other,
+// and enqueues a slot's copy only when the slot is ready.
 
 #include <cuferry/detail/dispatch/completion.hpp>
 #include <cuferry/detail/dispatch/slot_ring.hpp>
@@ -18,8 +19,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The stage that moves slots across the link, as batches of pinned memory. `List` adds a chunk's
-/// pieces to a vector. Destruction waits for those in flight.
+/// The stage of a `pump` that moves slots across the link, each as one batch. `List` is called with
+/// a chunk's number and a vector, to which it adds that chunk's pieces. Only the pumping thread
+/// uses the stage, and destroying it waits for the batches that are in flight.
 template <class List>
 class link_stage {
  public:
@@ -56,7 +58,7 @@ class link_stage {
   std::vector<completion_ptr> copies_;
 };
 
-/// The stage that runs the caller's own code, on its thread.
+/// The stage of a `pump` that runs the caller's own code, on the pumping thread.
 template <class Task>
 struct inline_stage {
   static bool runs_inline() { return true; }
@@ -70,15 +72,16 @@ struct inline_stage {
 template <class Task>
 inline_stage(Task) -> inline_stage<Task>;
 
-/// Takes `count` chunks in order through two stages, at most `depth` at a time, and calls `ended`
-/// for each.
+/// Takes `count` chunks in order through two stages, with at most `depth` chunks under way at a
+/// time. It calls `ended(number)` once a chunk has left the second stage.
 template <class First, class Second, class Ended>
 void pump(std::size_t count, std::size_t depth, First&& first, Second&& second,
           const Ended& ended) {
   std::size_t started = 0;
   std::size_t passed = 0;
   for (std::size_t done = 0; done < count;) {
-    // A stage that keeps this thread busy hands each chunk on before it takes the next.
+    // A first stage that runs inline keeps this thread busy. So each of its chunks is passed to the
+    // second stage before the next is started, or the two stages would not overlap.
     const bool has_room = started < std::min(count, done + depth);
     if (has_room && (passed == started || !first.runs_inline())) {
       first.start(started++);
@@ -92,7 +95,8 @@ void pump(std::size_t count, std::size_t depth, First&& first, Second&& second,
   }
 }
 
-/// Takes a range through slots, for each of which it calls `use(slot, elements)`.
+/// Uploads to, or downloads from, the `bytes` at `data`, one slot at a time. For each slot it calls
+/// `use(slot, elements)`, which fills the slot for an upload and reads it for a download.
 inline void pump_chunks(const call_options& options, direction way, const void* data,
                         std::size_t bytes, std::size_t element,
                         const std::function<void(std::byte*, std::size_t)>& use) {

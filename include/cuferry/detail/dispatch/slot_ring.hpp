@@ -11,17 +11,19 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The size of the slots for `bytes`, up to `most`. A short transfer gets enough of them to
-/// overlap.
+/// The size of the slots for a transfer of `bytes`, up to `most`. A short transfer gets smaller
+/// slots, so that it still has enough chunks for its two stages to overlap.
 inline std::size_t slot_bytes(std::uint64_t bytes, std::size_t most) {
   return std::clamp(floor_power_of_two(bytes / tuning::least_slots), tuning::min_slot, most);
 }
 
-/// Equal slots of staging memory, or of ordinary memory if there is none to be had.
+/// The equal slots that the chunks of a file or callback transfer take in rotation. They are leased
+/// from the engine's staging memory, or are ordinary memory if no staging memory is available. The
+/// slots don't change after construction, so any thread may look one up.
 class slot_ring {
  public:
-  /// Waits for the stream's earlier work, and then takes up to `wanted` bytes in slots of up to
-  /// `size`. They hold at least `least` each.
+  /// Waits for the stream's earlier work, and then takes about `wanted` bytes, in slots of up to
+  /// `size` bytes. Every slot holds at least `least` bytes, even if that is more than `size`.
   slot_ring(const call_options& options, const device_set& devices, std::size_t wanted,
             std::size_t size, std::size_t least = 1) {
     const call_context call(options, devices, true);

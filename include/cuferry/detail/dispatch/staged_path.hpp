@@ -20,14 +20,16 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What happens between two of a job's copies, in chunks done.
+/// What the stream does at the *gate* between two chunks of a job. Both values count chunks.
 struct gate_steps {
-  std::optional<std::size_t> write;  ///< Tell the workers of this many.
-  std::optional<std::size_t> wait;   ///< Wait until they have done this many.
+  std::optional<std::size_t> write;  ///< Tell the workers that the stream has done this many.
+  std::optional<std::size_t> wait;   ///< Wait until the workers have done this many.
 };
 
-/// The gate before chunk `i`, or after the last for `i == chunks.size()`. It leaves out what nobody
-/// would wait for, except in bulk, where even a satisfied wait makes the copy engine let go.
+/// The gate before chunk `i`, or after the last chunk for `i == chunks.size()`. It leaves out
+/// writes that the workers would not wait for, and waits that an earlier gate has covered. A copy
+/// that `yields` keeps such waits, because even a satisfied wait makes the copy engine serve other
+/// streams.
 inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, std::size_t i,
                               bool yields) {
   const bool end = i == chunks.size();
@@ -46,11 +48,12 @@ inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, s
   return steps;
 }
 
-/// Enqueues one transfer between host and device memory through the pipeline.
+/// Enqueues one transfer that the workers take through a ring of pinned memory. It lives on the
+/// calling thread during the call, and keeps the stream's ring locked against other callers.
 ///
-/// Usually the stream waits for the workers at gates. In an *ungated* transfer the caller waits for
-/// them instead, copies beside them, and enqueues each chunk when it is ready. That needs no
-/// worker.
+/// Usually the stream waits for the workers at gates. In an *ungated* transfer the calling thread
+/// waits for them instead, runs slices beside them, and enqueues each chunk when it is ready. Such
+/// a transfer finishes even if no worker ever joins in.
 class staged_copy {
  public:
   /// `stream_has_drained` says that the caller waits for the host's part anyway, and that all the
@@ -61,7 +64,8 @@ class staged_copy {
         workers_(engine.host->workers),
         what_(what),
         stage_(stage),
-        // Every staged copy has a gate at one end, so only a long one needs more.
+        // Every gated copy waits at one of its ends, which is a yield already. So only a copy that
+        // is longer than `yield_bytes` needs more yields.
         yields_(yield_bytes != 0 && what.wire_bytes() > yield_bytes),
         host_(what.plan_host_stage(workers_.resources())) {
     if (yields_) host_.sizes.max_chunk = std::min(host_.sizes.max_chunk, yield_bytes);
@@ -73,7 +77,9 @@ class staged_copy {
     ring_has_drained_ = (stream_has_drained || stage.revocable != nullptr ||
                          access_.held->last.leaves_stream_early) &&
                         access_.held->drained();
-    // Other threads may need the ring of a program's stream, so there we never wait for a slot.
+    // An ungated caller keeps the ring locked while it waits, and other threads may need the ring
+    // of a program's stream. So on such a stream a copy is ungated only if it fits the ring, and
+    // never has to wait for a free slot. Revocable launches have a private stream and ring.
     ungated_ = stage.revocable != nullptr ||
                (stream_has_drained && ring_has_drained_ && !yields_ &&
                 wanted <= std::min(size_of(access_.parts), tuning::max_ungated_copy + host_.lead));
@@ -87,15 +93,15 @@ class staged_copy {
     }
   }
 
-  /// Why it can't be staged, if so.
+  /// Why the transfer can't be staged, or `fallback::none` if it can.
   [[nodiscard]] fallback refusal() const { return access_.refusal; }
 
-  /// Hands the job to the workers, and then enqueues all of it. An ungated download leaves the
-  /// draining of its last slots to whoever waits for the result.
+  /// Hands the job to the workers, and then enqueues all of its chunks and gates. An ungated
+  /// download leaves the draining of its last slots to the thread that waits for the result.
   ///
-  /// The order is what rules out deadlock. Any CUDA call can block until the stream drains, for a
-  /// full queue or for another thread's `cudaFree`. So whatever is enqueued must be able to finish
-  /// without one more CUDA call from anybody.
+  /// That order rules out deadlock. Any CUDA call can block until the stream drains, because the
+  /// stream's queue is full or another thread is in `cudaFree`. So whatever has been enqueued must
+  /// be able to finish without one more CUDA call from any thread.
   operation start() {
     ring& own_ring = *access_.held;
     const bool awaits_earlier_job = own_ring.last.leaves_stream_early && !ring_has_drained_;
@@ -129,8 +135,8 @@ class staged_copy {
 
   std::shared_ptr<job> make_job() {
     const std::size_t total = what_.wire_bytes();
-    // With no slots, the workers start when the stream gets there and it waits until they are done,
-    // as for an upload of one chunk.
+    // A copy within the host needs no slots. Its workers start when the stream gets to it, and the
+    // stream waits until they are done. An upload of one chunk has just those gates.
     const direction way = needs_slots() ? stage_.way : direction::upload;
     auto chunks = needs_slots()
                       ? plan_chunks(total, host_.lead, host_.sizes, access_.parts)
@@ -151,7 +157,9 @@ class staged_copy {
     const std::size_t count = work.chunks.size();
     for (std::size_t i = 0; i <= count; ++i) {
       gate_steps steps = gate_before(work.way, work.chunks, i, yields_);
-      // The first copy of a download would overwrite slots that the job before has yet to drain.
+      // If the previous job was an ungated download, the stream didn't wait for its last slots to
+      // be drained. This download must wait for that, or its first copy would overwrite those
+      // slots.
       if (i == 0 && awaits_earlier_job && work.way == direction::download) steps.wait = 0;
       if (i == count && ungated_) steps.wait.reset();
       pass(work, steps);
@@ -161,9 +169,12 @@ class staged_copy {
     }
   }
 
+  /// Enqueues one gate. In an ungated transfer the calling thread does the gate's waiting instead
+  /// of the stream.
   void pass(const job& work, const gate_steps& steps) const {
     ring& own_ring = *access_.held;
-    // Until the workers finish a chunk, their flag rests on the step before the job.
+    // The workers never write `step(0)`. Until they finish a chunk, their flag holds the previous
+    // job's last step, so a wait for zero chunks is a wait for that step.
     const std::size_t chunks = steps.wait.value_or(0);
     const std::uint32_t awaited = chunks > 0 ? work.step(chunks) : work.step(0) - 1;
     gate next;
@@ -175,11 +186,13 @@ class staged_copy {
     if (steps.wait && !ungated_) next.wait(own_ring.host_flag, awaited);
     if (!next.empty()) stage_.make_room();
     check(next.enqueue(stage_.stream), "enqueuing a gate");
-    // If the next kernel is called off, the ring must stay taken until this write has landed.
+    // If the next kernel is revoked, `start` never records the job's event. Record it here too, so
+    // that the ring isn't given to another stream before this gate's write has landed.
     if (stage_.revocable != nullptr && !next.empty()) record(own_ring.last.event, stage_.stream);
     if (steps.wait && ungated_) help_until(awaited);
   }
 
+  /// Runs slices on the calling thread until the workers' flag has reached `step`.
   void help_until(std::uint32_t step) const {
     job_queue& jobs = access_.held->jobs;
     for (backoff idle(tuning::caller_spin); jobs.host_steps_until(step) > 0;) {

@@ -1,7 +1,8 @@
 #pragma once
 
 // One function for each shape of copy. Each validates its arguments, looks up the memory, makes a
-// plan and runs it. It gives a completion unless the call is blocking or has nothing left to do.
+// plan and runs it. Each returns a completion, or null if the call is blocking, is being captured
+// or has nothing to copy.
 
 #include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/batch_sort.hpp>
@@ -36,12 +37,13 @@ inline completion_ptr submit_contiguous(const call_options& options, const segme
   return plan_and_run<contiguous_shape>(call, to, from);
 }
 
-/// Plans and runs a valid batch. A long one is planned in ever larger parts, each while the part
-/// before is on its way.
+/// Plans and runs a batch that has been validated. A long batch is planned in ever larger parts, so
+/// that sorting each part overlaps with copying the part before it.
 inline completion_ptr run_batch(call_context& call, const segment* pieces, std::size_t count,
                                 claims said) {
-  // A graph must get all of it or none. Nor may any piece start before we know every GPU whose
-  // default stream the batch must follow.
+  // In two cases the whole batch is sorted before any piece starts. A graph must get all of the
+  // batch or none, and a late piece could be one that can't be captured. And on a default stream,
+  // the batch must follow that stream of every GPU that any of its pieces touches.
   const bool in_parts = count > 2 * tuning::first_sorted_pieces && !call.capturing &&
                         !(is_default_stream(call.options.stream) && uses_several_devices());
   return run_plans(call, [&](plan_runner& runner) {
@@ -59,7 +61,8 @@ inline completion_ptr submit_batch(const call_options& options, const segment* p
   const claims said = claims_of(options.name, kind);
   const segment* const first = validate_batch(options.name, pieces, count);
   if (first == nullptr) return nullptr;
-  // So few pieces get looked up or handed to the driver anyway, and then `kind` is of no use.
+  // `kind` serves only to save look-ups. These two shortcuts ignore it, because they look the
+  // memory up anyway or leave that to the driver.
   if (count == 1) return submit_contiguous(options, *first);
   if (is_plain(options, 0) && try_plain_batch(pieces, count, options.stream)) return nullptr;
 
@@ -92,7 +95,7 @@ inline completion_ptr submit_strided(const call_options& options, void* dst, con
   return plan_and_run<strided_shape>(call, to, from, layout);
 }
 
-/// The size of `count` elements overflows on neither side.
+/// The caller must have checked that the size of `count` elements overflows for neither type.
 inline completion_ptr submit_conversion(const call_options& options, void* dst, const void* src,
                                         std::size_t count, const conversion& types) {
   const std::size_t dst_bytes = count * types.dst_size;
