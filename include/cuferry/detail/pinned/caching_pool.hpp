@@ -14,8 +14,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Allocates pinned memory, and keeps what is freed for the next allocation. Thread-safe. It is
-/// what a `pinned_pool` is made of, and that class gives the contract.
+/// Allocates pinned memory, and keeps what is freed for the next allocation. It implements
+/// `pinned_pool`, whose comments give the contract. Any thread may call it.
 class caching_pool {
  public:
   static constexpr std::size_t default_alignment = 256;
@@ -25,7 +25,7 @@ class caching_pool {
               [this](auto block, const auto& visit) { visit_in_use(block, visit); }),
         pending_(heap_) {}
 
-  /// If `stream` is not null, its earlier work may still be using the memory.
+  /// If `stream` is not null, the result may be memory that earlier work on that stream still uses.
   void* allocate(const char* call, std::size_t bytes, std::size_t alignment, CUstream stream) {
     process::refuse_forked_child();
     if (alignment != floor_power_of_two(alignment)) {
@@ -83,10 +83,14 @@ class caching_pool {
  private:
   using node = pool_range_list::node_type;
 
+  /// Allocations from this size on belong to the heap's large class.
   static constexpr std::size_t min_large = mib;
+  /// The pool tries to pin no more than the larger of `min_bound` and `bound_over_peak` times the
+  /// most that was ever allocated at once.
   static constexpr std::size_t min_bound = 512 * mib;
   static constexpr std::size_t bound_over_peak = 4;
-  /// Each pending free takes ordinary memory too, which tiny ones would pile up.
+  /// Once this many frees wait for the devices, the next allocation that needs room settles them.
+  /// Each also takes a node of ordinary memory, and tiny frees would pile those up.
   static constexpr std::size_t max_waiting_frees = 65536;
 
   template <class Visit>
@@ -98,29 +102,31 @@ class caching_pool {
     }
   }
 
-  /// What the pool may hold once `bytes` more are allocated. At most half of it is in blocks that
-  /// allocations share, and every other block in use is at least half full. So the allocations
-  /// themselves never keep more than that pinned.
+  /// The limits on the heap once `bytes` more are allocated. At most half of the limit is in blocks
+  /// that allocations share, and every other block in use is at least half full. So live
+  /// allocations alone never keep more than the limit pinned.
   [[nodiscard]] pinned_heap::limits bounds_with(std::size_t bytes) const {
     const std::size_t peak = std::max(peak_.load(), allocated() + bytes);
     const std::size_t most = std::max(bound_over_peak * peak, min_bound);
     return {most + pending_.kept_for_graphs(), most / 2};
   }
 
-  /// Sets `wanted.data` unless the limits leave no room for it.
+  /// Finds memory for `wanted`, sets `wanted.data`, and tells whether it could. To stay within
+  /// `most`, it waits for pending frees, and then unpins free blocks.
   bool find_room_within(pool_range& wanted, pinned_heap::limits most) {
     const std::size_t block =
         wanted.size_class == pinned_heap::small ? std::max(wanted.bytes, huge_page) : wanted.bytes;
     const auto make_room = [&](std::size_t keep) {
       return pending_.wait_for_one() || pending_.settle(false) || heap_.shrink(keep) > 0;
     };
-    // The last try is for room that another thread has just made.
+    // When this thread can make no more room, it tries once more, in case another thread just has.
     for (bool last_try = false;;) {
       pending_.collect();
       try {
         wanted.data = heap_.take_or_grow(wanted.size_class, wanted.bytes, block, most);
       } catch (const error&) {
-        // The system may pin less than the capacity.
+        // The system may refuse to pin before the pool has reached its capacity. Pending frees and
+        // free blocks can then still make room.
         if (make_room(0)) continue;
         throw;
       }
@@ -134,7 +140,8 @@ class caching_pool {
     const pinned_heap::limits bounds = bounds_with(wanted.bytes);
     if (wanted.size_class == pinned_heap::small && wanted.bytes >= page_size() &&
         !heap_.may_split(huge_page, bounds)) {
-      // The shared blocks may be full of holes that are too small. If so, it gets its own pages.
+      // No more blocks may be shared, and the holes in the present ones may all be too small. If
+      // so, the allocation moves to the large class, where it can get pages of its own.
       wanted.data = heap_.take(pinned_heap::small, wanted.bytes);
       if (wanted.data != nullptr) return true;
       wanted.size_class = pinned_heap::large;
@@ -142,7 +149,8 @@ class caching_pool {
     }
     if (find_room_within(wanted, bounds) || find_room_within(wanted, pinned_heap::unlimited))
       return true;
-    // Better a block of the other kind than none. Only the large ones keep to whole pages.
+    // As a last resort, try the blocks of the other size class. Only ranges of the large class
+    // start on a page, so a large request that counts on such alignment can't move.
     if (wanted.size_class == pinned_heap::large && alignment > default_alignment) return false;
     wanted.size_class =
         wanted.size_class == pinned_heap::small ? pinned_heap::large : pinned_heap::small;
@@ -151,7 +159,8 @@ class caching_pool {
     return wanted.data != nullptr;
   }
 
-  /// Empty if there is nothing to do. After a fork or at exit, nothing is freed.
+  /// Removes the allocation at `data` from `in_use_`, and returns its node. The node is empty if
+  /// `data` is null, and also in a forked child or at exit, where nothing is freed.
   node take_back(const char* call, void* data) {
     if (data == nullptr || !process::running()) return {};
     std::unique_lock lock(lock_);

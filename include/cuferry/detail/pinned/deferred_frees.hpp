@@ -24,17 +24,24 @@ struct pool_range {
   std::size_t bytes;
   context allocated_in{};
   context freed_in{};
-  event_pool::event unused{};  ///< After a free on a stream, it is unused once this has passed.
+  /// Recorded by a free on a stream. The GPU has finished with the range once this event has
+  /// passed.
+  event_pool::event unused{};
 };
 
-/// A range moves from one list to another as a node, so that freeing it allocates nothing.
+/// Ranges by address while they are allocated, and by what they wait for once they are freed. A
+/// range moves from one list to another as a node, so that freeing it needs no memory for a new
+/// entry.
 using pool_range_list = std::multimap<std::uint64_t, pool_range>;
 
-/// The ranges that have been freed, but that GPU work may still be using. Thread-safe.
+/// Holds the ranges that the program has freed, but that GPU work may still be using, until they
+/// can go back to the heap. Any thread that allocates from the pool or frees into it may call this
+/// class.
 ///
-/// A free on a stream is followed by an event. No event can follow all of a device's streams
-/// without ruining other threads' graph captures. So a free that names no stream stays here until
-/// the pool needs the room, and then one wait for the devices serves all such frees.
+/// A free on a stream records an event there, which tells when the range is unused. No event can
+/// follow all of a device's streams without ruining other threads' graph captures. So a free that
+/// names no stream stays here until the pool needs the room, and then one wait for the devices
+/// serves all such frees.
 class deferred_frees {
  public:
   explicit deferred_frees(pinned_heap& heap) : heap_(heap) {}
@@ -44,15 +51,17 @@ class deferred_frees {
 
   ~deferred_frees() { wait_for_devices(ranges_); }
 
-  /// Keeps `freed` until `stream` has passed or, if that is null, all work that has been enqueued.
-  /// It never waits.
+  /// Keeps `freed` until the work that is now on `stream` has finished. A null `stream` stands for
+  /// the work on all streams. This call never waits for the GPU.
   void add(pool_range_list::node_type freed, CUstream stream) noexcept {
     const std::scoped_lock lock(mutex_);
     pool_range& used = freed.mapped();
     freed.key() = after_devices;
     try {
       used.freed_in = context_for(stream);
-      // A default stream's work may have gone to either context, if the thread has changed over.
+      // A default stream's handle means another stream in each context. If the current context has
+      // changed since the allocation, work on the range may be in either context, so one event
+      // can't cover it.
       const bool moved = used.allocated_in.handle != nullptr && is_default_stream(stream) &&
                          used.allocated_in.id != used.freed_in.id;
       if (stream != nullptr && !moved) freed.key() = follow(used, stream);
@@ -81,16 +90,19 @@ class deferred_frees {
         heap_.give_back(each->second.size_class, each->second.data);
         each = ranges_.erase(each);
       } else {
-        // A stream's ranges are in its order, so those after one that is in use are too.
+        // A stream's ranges are listed in the order of their events. This range is still in use, so
+        // the stream's later ones are too, and the loop skips to the next stream.
         each = ranges_.upper_bound(each->first);
       }
     }
   }
 
-  /// A range of about that size which only `stream` may still be using. May be empty.
+  /// Takes a range of `bytes`, or up to an eighth more, that was freed on `stream`. New work on
+  /// that stream runs after the work that still uses the range, so nobody has to wait. Returns an
+  /// empty node if there is no such range.
   pool_range_list::node_type reuse(CUstream stream, std::size_t bytes) {
     if (is_default_stream(stream) && !context::current()) return {};
-    // A graph could be launched on any stream.
+    // Captured work gets no such range, because its graph could be launched on any stream.
     if (is_capturing(stream)) return {};
     const auto id = id_of(stream);
     const std::scoped_lock lock(mutex_);
@@ -102,7 +114,9 @@ class deferred_frees {
     return {};
   }
 
-  /// Waits until `collect` has something to give back, unless nothing is pending. Tells which.
+  /// Waits until `collect` has something to give back, and returns true. Returns false at once if
+  /// no range is waiting for an event. If another thread collects the last such range during the
+  /// wait, the result is true as well, since the heap has gained room.
   bool wait_for_one() {
     for (backoff idle;; idle.pause()) {
       const std::scoped_lock lock(mutex_);
@@ -115,10 +129,12 @@ class deferred_frees {
     }
   }
 
-  /// Waits for the devices, and gives back the ranges that no event follows. Those that a graph may
-  /// use go only `with_graphs`. Tells whether it gave any back.
+  /// Waits for the devices, and gives the heap back the ranges that have no event. Ranges that were
+  /// freed during a capture are included only if `with_graphs` is set, because their graph may be
+  /// launched again. Tells whether any range was given back.
   bool settle(bool with_graphs) {
-    // Another thread's ranges are in neither list while it waits, and would look like live ones.
+    // One thread settles at a time. While a thread waits for the devices, its ranges are neither in
+    // `ranges_` nor free in the heap, so a second thread would conclude that no room can be made.
     const std::scoped_lock alone(settling_);
     pool_range_list taken;
     std::unique_lock lock(mutex_);
@@ -139,7 +155,8 @@ class deferred_frees {
   }
 
  private:
-  // The keys that are no stream's id.
+  // The keys that are no stream's id. They sort after all ids, and mean that a range waits for all
+  // devices, that a captured graph may use it, or that nothing uses it any more.
   static constexpr std::uint64_t after_devices = UINT64_MAX - 2;
   static constexpr std::uint64_t after_graphs = UINT64_MAX - 1;
   static constexpr std::uint64_t unused_now = UINT64_MAX;
@@ -159,7 +176,8 @@ class deferred_frees {
 
   [[nodiscard]] context context_for(CUstream stream) const {
     if (stream != nullptr && !is_default_stream(stream)) return context_of(stream);
-    // Not the runtime's choice of device 0, on which it would start a context.
+    // A thread with no context gets the heap's. The runtime would choose device 0, and start a
+    // context there.
     const auto current = context::current();
     return current ? *current : heap_.owner();
   }
@@ -177,7 +195,8 @@ class deferred_frees {
     return events_.emplace_back(user, CU_EVENT_DISABLE_TIMING);
   }
 
-  /// A stream that has failed or is gone touches nothing any more.
+  /// Whether the range's event has passed. A failed event or a dead context counts as passed,
+  /// because the stream's work can then no longer touch the range.
   static bool has_passed(const pool_range& freed) {
     const relaxed_capture relaxed;
     return !freed.freed_in.alive() ||
@@ -210,10 +229,12 @@ class deferred_frees {
   pinned_heap& heap_;
   std::atomic<std::size_t> waiting_for_devices_{0};
   std::atomic<std::size_t> kept_for_graphs_{0};
+  /// Held throughout `settle`, including its wait for the devices. It is taken before `mutex_`.
   std::mutex settling_;
   std::mutex mutex_;  // Guards the members below. It is never held while waiting for a stream.
+  // One pool for each context in which a range was freed on a busy stream.
   std::list<event_pool> events_;
-  pool_range_list ranges_;  // By stream id.
+  pool_range_list ranges_;  // By stream id, or by one of the special keys above.
 };
 
 CUFERRY_DETAIL_END

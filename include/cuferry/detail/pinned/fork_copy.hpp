@@ -26,11 +26,11 @@ inline void all_of_block(address_range block, const std::function<void(address_r
   visit(block);
 }
 
-/// While it lives, a forked child gets a copy of a block from `map_unshared_pages`.
+/// While this object lives, a forked child gets a copy of a block from `map_unshared_pages`.
 ///
-/// Linux leaves such a block out of the child, because copy-on-write could part the parent from the
-/// pages that the device has. So the parent copies the parts that are in use just before it forks,
-/// and the child moves that copy to the block's address.
+/// Such a block is left out of the child, because copy-on-write could move the parent to new pages
+/// while the device goes on using the old ones. So the thread that forks copies the parts that are
+/// in use just before the fork, and the child moves that copy to the block's address.
 class fork_copy {
  public:
   fork_copy(address_range block, parts_in_use parts) {
@@ -50,11 +50,12 @@ class fork_copy {
   struct entry {
     address_range block;
     parts_in_use parts;
-    mapping copy;  ///< Only during a fork.
+    mapping copy;  ///< Holds the child's copy during a fork, and is empty otherwise.
   };
 
   struct registry {
-    std::mutex mutex;  ///< Held throughout a fork, so that no block is unmapped meanwhile.
+    /// Guards `blocks`. It is held throughout a fork, so that no block is unmapped meanwhile.
+    std::mutex mutex;
     std::list<entry> blocks;
   };
 
@@ -100,7 +101,9 @@ class fork_copy {
     all_blocks().mutex.unlock();
   }
 
-  registry& all_ = all_blocks();  // Kept, since another binary may destroy this.
+  // Another binary, whose `all_blocks` is a different registry, may destroy this object. So the
+  // object remembers the registry that it is in.
+  registry& all_ = all_blocks();
   std::list<entry>::iterator own_;
 };
 

@@ -15,10 +15,12 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Blocks of pinned memory up to a capacity, and which ranges of them are taken. Thread-safe.
+/// Owns blocks of pinned memory, up to a capacity, and hands out ranges of them. Both kinds of
+/// pool, `caching_pool` and `lease_pool`, get their memory here. Any thread may call it.
 class pinned_heap {
  public:
-  /// Ranges of the two kinds never share a block, so that a small one can't spoil a large block.
+  /// Ranges of the two classes come from separate blocks, so that one small range can't keep a
+  /// large block from being reused or unpinned.
   enum size_class : std::size_t { large, small };
 
   /// Bounds on one request, within the capacity.
@@ -28,8 +30,9 @@ class pinned_heap {
   };
   static constexpr limits unlimited{SIZE_MAX, SIZE_MAX};
 
-  /// Pins in `owner`. If that is no context, or once it is reset, takes that of `device`. A forked
-  /// child gets a copy of the `inherited` parts of each block.
+  /// The heap pins at most `most` bytes, in the context `owner`. If `owner` is empty, or once it
+  /// has been reset, the heap uses the context of `device` instead. A forked child gets a copy of
+  /// the `inherited` parts of each block.
   pinned_heap(std::size_t most, int device, const context& owner, parts_in_use inherited)
       : capacity(most), device_(device), inherited_(std::move(inherited)), owner_(owner) {}
 
@@ -42,7 +45,8 @@ class pinned_heap {
     return owner_;
   }
 
-  /// Null if no block has room. It makes no CUDA call.
+  /// Takes a range from the blocks that are already pinned, or returns null if none has room. It
+  /// makes no CUDA call.
   std::byte* take(size_class from, std::size_t bytes, limits most = unlimited) {
     const std::scoped_lock lock(lock_);
     return allocators_[from].take(bytes, from == large ? room_to_split(most) : SIZE_MAX);
@@ -54,7 +58,8 @@ class pinned_heap {
     return block_bytes <= room_to_split(most);
   }
 
-  /// The same, but first pins up to `block_bytes` more if it must and may.
+  /// Like `take`, but if no block has room, it pins a new one of up to `block_bytes`. Returns null
+  /// if the capacity or `most` leaves no room for that.
   std::byte* take_or_grow(size_class from, std::size_t bytes, std::size_t block_bytes,
                           limits most = unlimited) {
     if (std::byte* data = take(from, bytes, most)) return data;
@@ -73,6 +78,7 @@ class pinned_heap {
     allocators_[to].give_back(data);
   }
 
+  /// Pins blocks of `block_bytes` until the heap has reached its capacity.
   void fill(size_class which, std::size_t block_bytes) {
     const std::scoped_lock growing(growth_mutex_);
     while (pinned_ < capacity) grow(which, std::min(block_bytes, capacity - pinned_));
@@ -95,7 +101,7 @@ class pinned_heap {
     return before - pinned_;
   }
 
-  /// A device reset leaves blocks mapped, but not pinned. This pins those again.
+  /// Pins the blocks again if the device has been reset, which leaves them mapped but not pinned.
   void survive_reset() {
     if (pinned_ == 0 || owner().alive()) return;
     const std::scoped_lock growing(growth_mutex_);
@@ -108,6 +114,7 @@ class pinned_heap {
     return most.split - std::min(split, most.split);
   }
 
+  /// Pins one more block. The caller holds `growth_mutex_`.
   CUFERRY_COLD void grow(size_class which, std::size_t block_bytes) {
     renew_owner();
     std::list<pinned_region> added;
@@ -124,6 +131,7 @@ class pinned_heap {
            allocators_[small].remove_block(block.data(), block.size());
   }
 
+  /// If the owning context is gone, pins all blocks in a new one. The caller holds `growth_mutex_`.
   CUFERRY_COLD void renew_owner() {
     if (owner_.alive()) return;
     const context next = context::of_device(device_);
@@ -136,12 +144,16 @@ class pinned_heap {
   const parts_in_use inherited_;
   std::atomic<std::size_t> pinned_{0};
 
-  std::mutex growth_mutex_;  // Guards `blocks_`, and is held across CUDA calls.
+  // Guards `blocks_` and changes to `pinned_`. It is held across the CUDA calls that pin and unpin,
+  // and is taken before `lock_`.
+  std::mutex growth_mutex_;
   std::list<pinned_region> blocks_;
 
-  spin_lock lock_;  // Guards the members below. It is never held across a CUDA call.
+  // Guards the members below. It is never held across a CUDA call, so that `take` and `give_back`
+  // don't wait for a thread that is pinning or unpinning.
+  spin_lock lock_;
   std::array<range_allocator, 2> allocators_;
-  context owner_;  // Written under both locks.
+  context owner_;  // Written under both locks, so either one is enough to read it.
 };
 
 CUFERRY_DETAIL_END

@@ -13,11 +13,12 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A bounded amount of pinned memory, lent out in leases, which it must outlive. Thread-safe. It is
-/// what a `staging_pool` is made of, and an engine's staging memory too.
+/// Lends out a bounded amount of pinned memory in leases. It implements `staging_pool`, and also
+/// holds an engine's staging memory. Any thread may take or return a lease, and the pool must
+/// outlive all of its leases.
 ///
-/// It pins a block at a time, as leases need it, and keeps every block. So lending and returning
-/// never wait for the device.
+/// The pool pins a block at a time, as leases need it, and never unpins one while it lives.
+/// Unpinning is what waits for the device, so lending and returning never do.
 class lease_pool {
   struct give_back {
     lease_pool* pool;
@@ -52,7 +53,8 @@ class lease_pool {
     std::unique_ptr<std::byte, give_back> data_;
   };
 
-  /// Both sizes are at least `alignment`, and round down to it. The rest is as for `pinned_heap`.
+  /// `capacity` and `block_bytes` must be at least `alignment`, and are rounded down to a multiple
+  /// of it. The other arguments are as for `pinned_heap`.
   lease_pool(std::size_t capacity, std::size_t block_bytes, const context& owner, int device,
              const parts_in_use& inherited = nullptr)
       : heap_(round_down(capacity, alignment), device, owner, inherited),
@@ -70,7 +72,7 @@ class lease_pool {
     return {*this, data, bytes};
   }
 
-  /// The same, but the lease is empty if the pool is full or the system refuses to pin.
+  /// Like `acquire`, but returns an empty lease if the pool is full or the system refuses to pin.
   lease try_acquire(std::size_t bytes) {
     try {
       return {*this, take(bytes, !refused()), bytes};
@@ -91,7 +93,8 @@ class lease_pool {
   [[nodiscard]] std::size_t pinned() const { return heap_.pinned(); }
   [[nodiscard]] std::size_t leased() const { return leased_; }
 
-  /// Whether `try_acquire` was refused memory in the last second. It doesn't ask again meanwhile.
+  /// Whether the system has refused to pin memory for `try_acquire` in the last second. During that
+  /// second, `try_acquire` lends only memory that is already pinned.
   [[nodiscard]] bool refused() const { return clock::now() < retry_at_.load(); }
 
  private:
@@ -108,7 +111,9 @@ class lease_pool {
   const std::size_t block_bytes_;
   std::atomic<std::size_t> leased_{0};
   std::atomic<clock::time_point> retry_at_{clock::time_point()};
-  std::mutex mutex_;  // For `room_`. It is never held across a CUDA call.
+  // Held while a lease is returned and while `acquire` looks for room, so that no signal on `room_`
+  // is missed. It is never held across a CUDA call.
+  std::mutex mutex_;
   std::condition_variable room_;
 };
 

@@ -27,7 +27,7 @@ inline bool prefer_numa_node(void* pages, std::size_t bytes, int node) {
                    mask.size() * word_bits + 1, 0L) == 0;
 }
 
-/// Empty if the node has no CPUs, or the system doesn't tell.
+/// The CPUs of a NUMA node. The set is empty if the node has none, or the system doesn't tell.
 CUFERRY_COLD inline cpu_set cpus_of_numa_node(int node, const std::string& root = "") {
   // The file holds a list such as "0-3,8".
   std::string list =
@@ -50,12 +50,12 @@ inline void move_thread_to(const cpu_set& cpus) {
   (both.count() > 0 ? both : cpus).confine_thread();
 }
 
-/// Faults in a new mapping with memory from `node`. Memory from elsewhere is only slower, so it
-/// serves if the node is unknown or out of reach.
+/// Faults in a new mapping with memory from `node`. If the node is unknown or out of reach, the
+/// pages come from any node, since such memory is only slower.
 CUFERRY_COLD inline void populate_on_numa_node(std::byte* data, std::size_t bytes, int node,
                                                const std::string& root = "") {
-  // Docker's default profile refuses to set a policy. A page then comes from the node of the CPU
-  // that touches it first.
+  // Docker's default profile refuses to set a memory policy. A page then comes from the node of the
+  // CPU that touches it first, so the threads that touch the pages move to the node's CPUs.
   const cpu_set cpus =
       prefer_numa_node(data, bytes, node) ? cpu_set{} : cpus_of_numa_node(node, root);
   if (cpus.count() == 0) {

@@ -11,8 +11,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Hands out ranges of blocks that it doesn't own, best fit, and never one across two blocks.
-/// Giving a range back can't fail. Not thread-safe.
+/// Cuts blocks of memory, which it doesn't own, into ranges. A request gets the smallest free range
+/// that fits, and no range spans two blocks. Giving a range back allocates nothing, so it can't
+/// fail. The class is not thread-safe; `pinned_heap` calls it under a lock.
 class range_allocator {
  public:
   CUFERRY_COLD void add_block(std::byte* data, std::size_t bytes) { add_free(data, bytes, bytes); }
@@ -28,8 +29,9 @@ class range_allocator {
   /// of such a block in use.
   [[nodiscard]] std::size_t split_bytes() const { return split_bytes_; }
 
-  /// Null if no free range is long enough. A whole block that is larger than `max_split` is not
-  /// cut: all of it is handed out, unless that would waste more than half.
+  /// Takes a range of at least `bytes`, or returns null if no free range is long enough. A wholly
+  /// free block that is larger than `max_split` is not cut: the caller gets all of the block, or
+  /// null if that would waste more than half of it.
   std::byte* take(std::size_t bytes, std::size_t max_split = SIZE_MAX) {
     const auto fit = free_.lower_bound({bytes, nullptr});
     if (fit == free_.end()) return nullptr;
@@ -51,6 +53,7 @@ class range_allocator {
   void give_back(std::byte* data) noexcept {
     auto freed = ranges_.find(data);
     by_size::node_type entry = std::move(freed->second.entry);
+    // Merges the freed range with a neighbour, if that neighbour is free and in the same block.
     const auto absorb = [&](by_address::iterator left, by_address::iterator right) {
       const auto neighbour = left == freed ? right : left;
       if (right->second.block_bytes != 0 || neighbour->second.entry) return;
@@ -73,12 +76,15 @@ class range_allocator {
     [[nodiscard]] bool is_whole_block() const { return bytes == block_bytes; }
 
     std::size_t bytes;
-    std::size_t block_bytes;   // Of the block that starts here; zero if none does.
-    by_size::node_type entry;  // Its place in `free_`, kept here while it is taken.
+    // The size of the block that starts with this range, or zero if no block starts here.
+    std::size_t block_bytes;
+    // The range's node from `free_`. It is kept here while the range is taken, so that `give_back`
+    // need not allocate one. It is empty while the range is free.
+    by_size::node_type entry;
   };
   using by_address = std::map<std::byte*, range>;
 
-  /// Changes nothing if it throws.
+  /// Records a new free range. If an allocation throws, both containers stay as they were.
   void add_free(std::byte* data, std::size_t bytes, std::size_t block_bytes) {
     by_size::node_type entry = free_.extract(free_.emplace(bytes, data).first);
     ranges_.emplace(data, range{bytes, block_bytes, {}});

@@ -12,7 +12,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Pins it for every device.
+/// Pins a range of host memory, and maps it for every device.
 [[nodiscard]] inline CUresult register_memory(void* data, std::size_t bytes, unsigned flags = 0) {
   return driver().host_register(data, bytes,
                                 CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | flags);
@@ -47,20 +47,22 @@ class pinned_range {
   void* data_;
 };
 
-/// Waits for all the work that has been enqueued in `user`, on any stream. Unregistering a page
-/// does that. Unlike synchronising the context, it breaks no other thread's graph capture.
+/// Waits for all the work that has been enqueued in `user`, on any stream. It pins a page and
+/// unpins it again, because the driver waits for that work before it unpins. Synchronising the
+/// context would wait too, but would break other threads' graph captures.
 inline void wait_for_device(const context& user) {
   const mapping page = map_unshared_pages(page_size());
   const pinned_range briefly(user, page.get(), page_size());
 }
 
-/// A mapping of our own near a GPU, registered with CUDA.
+/// Memory that cuferry maps on the GPU's NUMA node, and then registers with CUDA.
 ///
-/// That is many times faster than `cudaMallocHost`, which faults small pages in on one thread, and
-/// the memory stays mapped under our workers when the context dies.
+/// That is many times faster than `cudaMallocHost`, which faults small pages in on one thread. The
+/// memory also stays mapped if the context dies, so workers that are still copying don't crash.
 class pinned_region {
  public:
-  /// A forked child gets a copy of the `inherited` parts, and none of it if that is null.
+  /// A forked child gets a copy of the `inherited` parts. If `inherited` is null, the region is not
+  /// mapped in the child at all.
   CUFERRY_COLD pinned_region(const context& owner, std::size_t bytes,
                              const parts_in_use& inherited = nullptr)
       : pages_(map_unshared_pages(bytes)), size_(bytes) {
@@ -71,7 +73,7 @@ class pinned_region {
     pin_in(owner);
   }
 
-  /// Does nothing unless its context has been reset.
+  /// Registers the region in `owner`, unless it is still registered in a live context.
   CUFERRY_COLD void pin_in(const context& owner) {
     if (!is_pinned()) pinned_.emplace(owner, data(), size_);
   }
@@ -96,7 +98,8 @@ inline std::byte* device_alias(const void* pinned) {
   return pointer_to(alias);
 }
 
-/// Whether it has one. Memory that was pinned for another device only doesn't.
+/// Whether the current device has an address for this pinned memory. It has none for memory that
+/// was pinned only for another device.
 inline bool is_mapped(const void* pinned) {
   CUdeviceptr alias = 0;
   return driver().host_device_pointer(&alias, const_cast<void*>(pinned), 0) == CUDA_SUCCESS;

@@ -14,16 +14,20 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A range of the caller's memory that we have registered, for as long as anybody holds this.
+/// Keeps a range of the caller's memory registered with CUDA. The driver refuses to register memory
+/// twice, so all who pin within the range share one object, from any thread. The last of them to
+/// let go unregisters the range.
 class registration {
   struct entry {
     address_range range;
     context owner;
-    std::weak_ptr<const registration> holders;  ///< Expired while it is being unregistered.
+    /// Expired while the range is being unregistered.
+    std::weak_ptr<const registration> holders;
   };
 
   struct registry {
-    /// One that covers `range`, if any. Sets `leaving` if one that is on its way out overlaps it.
+    /// Returns a live registration that covers `range`, or null. Sets `leaving` if `range` overlaps
+    /// one that is being unregistered, which the caller must wait for. The caller holds `mutex`.
     std::shared_ptr<const registration> find(address_range range, bool& leaving) const {
       for (const entry& each : entries) {
         if (each.range.end <= range.start || each.range.start >= range.end) continue;
@@ -35,12 +39,15 @@ class registration {
       return nullptr;
     }
 
+    // Guards `entries`. It is held while a range is registered, so that two threads can't both
+    // register the same memory.
     std::mutex mutex;
     std::list<entry> entries;
   };
 
  public:
-  /// One that covers the range. Null if somebody else's registration is in the way, or at exit.
+  /// Returns a registration that covers the range, and makes one if there is none. Returns null if
+  /// some of the range is already pinned in another way, or if the process is exiting.
   static std::shared_ptr<const registration> cover(const char* call, const void* data,
                                                    std::size_t bytes, int device) {
     const std::uintptr_t start = address_of(data);
@@ -55,11 +62,12 @@ class registration {
     const auto made = share_while_running(new registration(*all));
     for (backoff wait;; wait.pause()) {
       const std::scoped_lock lock(all->mutex);
-      if (!process::running()) return nullptr;  // Nothing would unregister it.
+      if (!process::running()) return nullptr;  // Nothing would unregister the range.
       bool leaving = false;
       if (auto shared = all->find({start, start + bytes}, leaving)) return shared;
       if (leaving) continue;
-      // The driver calls registering its own allocations invalid, rather than done already.
+      // Memory that the driver allocated as pinned is ruled out first, because registering it fails
+      // as invalid, and not as already registered.
       if (allocation_at(data).kind == memory_kind::pinned) return nullptr;
       return made->pin({{start, start + bytes}, context::of_device(device), made}) ? made : nullptr;
     }
@@ -78,7 +86,8 @@ class registration {
  private:
   explicit registration(registry& all) : all_(all) {}
 
-  /// Needs the registry's lock.
+  /// Registers the range and lists it in the registry, whose lock the caller holds. Returns false
+  /// if some of the range is already registered.
   bool pin(const entry& wanted) {
     std::list<entry> added{wanted};
     const context_scope scope(wanted.owner);
@@ -87,7 +96,8 @@ class registration {
     const std::size_t bytes = wanted.range.end - wanted.range.start;
     CUresult status = register_memory(data, bytes);
     if (status == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) return false;
-    // Only for pages that can't be written: the GPU faults if it writes to such a registration.
+    // A read-only registration is tried only for pages that really can't be written, because the
+    // GPU faults if it writes to such a registration.
     if (status != CUDA_SUCCESS && is_read_only(wanted.range)) {
       status = register_memory(data, bytes, CU_MEMHOSTREGISTER_READ_ONLY);
     }
