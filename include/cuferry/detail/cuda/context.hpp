@@ -50,7 +50,8 @@ struct context {
     const bool active = is_started(gpu);
     CUcontext primary = nullptr;
     check(driver().primary_retain(&primary, gpu), "starting a device");
-    // Like the runtime, we keep one reference for good to a context that we started.
+    // Like the runtime, cuferry keeps one reference for good to a context that it has started. If
+    // the context was already active, the reference that was just taken is not needed.
     if (active) driver().primary_release(gpu);
     return of(primary);
   }
@@ -85,7 +86,8 @@ struct pop_context {
   void operator()(CUcontext popped) const { driver().context_pop(&popped); }
 };
 
-/// Readies the calling thread for our CUDA calls in `target`, and then puts it back as it was.
+/// While it lives, `target` is the calling thread's current context, and the thread's capture mode
+/// is relaxed. Its destructor restores both.
 class context_scope {
  public:
   explicit context_scope(const context& target) {
@@ -101,13 +103,15 @@ class context_scope {
   std::unique_ptr<CUctx_st, pop_context> pushed_;
 };
 
-/// Runs a destructor's CUDA calls in `owner`, unless it is gone and took their objects along.
+/// Runs a destructor's CUDA calls with `owner` current. It does nothing if that context is gone,
+/// because the context's objects were destroyed with it.
 template <class Cleanup>
 void clean_up_in(const context& owner, const Cleanup& cleanup) noexcept {
   try {
     if (!owner.alive()) return;
     const relaxed_capture relaxed;
-    // Even if this fails: a registration that outlived its mapping would catch the next one's DMA.
+    // The cleanup runs even if the push fails. A registration that outlived its mapping would send
+    // DMA to the old pages once other memory is mapped at that address.
     const bool pushed = driver().context_push(owner.handle) == CUDA_SUCCESS;
     const std::unique_ptr<CUctx_st, pop_context> entered(pushed ? owner.handle : nullptr);
     cleanup();

@@ -29,7 +29,7 @@ class device_set {
     return members_[static_cast<std::size_t>(device)];
   }
 
-  /// The one that was added first. Negative if there is none.
+  /// The device that was added first. Negative if there is none.
   [[nodiscard]] int first() const { return first_; }
 
  private:
@@ -52,8 +52,9 @@ inline context resource_owner_of(const context& current) {
   const CUdevice device = current_context_device();
   if (driver().stream_green_context == nullptr || !context::is_started(device)) return current;
   const context primary = context::of_device(device);
-  // Only a stream tells. Asking the legacy one ruins the capture of any blocking stream, and the
-  // first call fails during such a capture.
+  // Only a stream can tell whether its context is green. Asking the legacy stream would ruin the
+  // capture of any blocking stream. `stream_is_capturing` fails during such a capture, so it serves
+  // as a guard.
   void* green = nullptr;
   CUstreamCaptureStatus ignored = CU_STREAM_CAPTURE_STATUS_NONE;
   if (primary.id != current.id &&
@@ -64,7 +65,7 @@ inline context resource_owner_of(const context& current) {
 }
 
 inline pci_device pci_device_of(CUdevice device) {
-  // If this fails the address stays empty, and Linux tells nothing about it.
+  // If this call fails, the PCI address stays empty, and later look-ups in sysfs find nothing.
   std::array<char, 32> id{};
   driver().device_pci_id(id.data(), static_cast<int>(id.size()), device);
   return pci_device(id.data());
@@ -80,8 +81,8 @@ inline int copy_engines(CUdevice device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT);
 }
 
-/// Whether the driver has a call for many copies. It faults on registered memory that the device
-/// sees at another address.
+/// Whether the driver's call for many copies exists, and is safe on this device. That call faults
+/// on registered memory that the device sees at another address than the host does.
 inline bool batches_copies(CUdevice device) {
   return driver().memcpy_batch_async != nullptr &&
          attribute_of(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0;

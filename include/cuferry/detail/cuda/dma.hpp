@@ -46,8 +46,8 @@ inline void enqueue_copy(const row_copy& rows, CUstream stream) {
 
 inline constexpr std::size_t max_batch_call = 512;
 
-/// Takes up to `max_batch_call` copies. Needs `batches_copies`, and a stream that is not a default
-/// one and is not being captured.
+/// Enqueues up to `max_batch_call` copies in one driver call. `batches_copies` must be true for the
+/// device, and the stream must be neither a default one nor capturing.
 [[nodiscard]] inline CUresult enqueue_batch([[maybe_unused]] const byte_copy* list,
                                             [[maybe_unused]] std::size_t count,
                                             [[maybe_unused]] CUstream stream) {

@@ -13,8 +13,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Waits for all that the stream's next copy would follow. Unlike a sync, it naps if that takes
-/// long.
+/// Waits for all the work that the stream's next copy would have to wait for. Unlike a sync of the
+/// stream, it naps if the wait is long.
 inline void wait_for_earlier_work(CUstream stream, event_pool& events) {
   if (is_surely_idle(stream)) return;
   const auto reached = events.take();
@@ -37,12 +37,14 @@ inline bool may_follow_others(CUstream stream, event_pool& events) {
   return (stream == CU_STREAM_LEGACY || trails_legacy_stream(stream)) && !is_idle(stream, events);
 }
 
-/// `cudaMemcpy` and a sync on the legacy stream, with as little else as can be. Returns false, for
-/// the caller to find the cause or another way, if the driver doesn't take the copy as it is.
+/// Does a blocking copy on the legacy stream and waits for it, with as few other calls as possible.
+/// Returns false if the driver doesn't take the copy as it is. The caller then finds the cause, or
+/// another way to copy.
 inline bool try_legacy_copy(const byte_copy& copy) {
   const driver_api& api = driver();
   const relaxed_capture relaxed;
-  // Copying while another stream's capture involves this one would ruin that capture.
+  // The first call fails while a blocking stream is being captured. A copy on the legacy stream
+  // would ruin that capture.
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   return api.stream_is_capturing(CU_STREAM_LEGACY, &capture) == CUDA_SUCCESS &&
          api.memcpy_blocking(address_of(copy.dst), address_of(copy.src), copy.bytes) ==
@@ -50,7 +52,8 @@ inline bool try_legacy_copy(const byte_copy& copy) {
          api.stream_synchronize(CU_STREAM_LEGACY) == CUDA_SUCCESS;
 }
 
-/// The driver refuses a host range that runs out of the registration where it starts.
+/// How many of `bytes` the driver takes in one copy. It refuses a host range that runs out of the
+/// registration where the range starts, so the copy must be cut there.
 inline std::size_t accepted_bytes(const memory_info& dst, const memory_info& src,
                                   std::size_t bytes) {
   for (const memory_info* side : {&dst, &src}) {
@@ -78,7 +81,8 @@ inline void enqueue_driver_copy(const byte_copy& copy, CUstream stream) {
   enqueue_driver_copy(copy, inspect(copy.dst, copy.bytes), inspect(copy.src, copy.bytes), stream);
 }
 
-/// Likewise for rows.
+/// Has the driver copy rows. If a side runs out of its registration, the driver would refuse a 2D
+/// copy, so the rows then go one by one.
 inline void enqueue_driver_copy(const row_copy& rows, CUstream stream) {
   const auto is_partly_pinned = [&](const std::byte* data, std::size_t pitch) {
     const memory_info side = inspect(data, (rows.height - 1) * pitch + rows.width);

@@ -10,7 +10,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Recycles a context's events, because destroying one can block. It must outlive those it lent.
+/// Lends out a context's events and takes them back for reuse, because destroying an event can
+/// block. Any thread may take or return one. The pool must outlive the events that it has lent.
 class event_pool {
   struct give_back {
     event_pool* pool;
@@ -46,7 +47,7 @@ class event_pool {
         handle = free_.back();
         free_.pop_back();
       } else {
-        // So that giving an event back can't fail.
+        // `free_` gets room for every event that exists, so that giving one back can't fail.
         if (created_ == free_.capacity()) free_.reserve(2 * created_ + 1);
         ++created_;
       }
@@ -62,6 +63,7 @@ class event_pool {
   const context owner_;
   const context resource_owner_;
   const CUevent_flags flags_;
+  // Guards the members below. It is never held across a CUDA call.
   spin_lock lock_;
   std::vector<CUevent> free_;
   std::size_t created_ = 0;

@@ -7,8 +7,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A stream's writes to and waits on host flags between two copies. As one batch they take a single
-/// entry of the stream's queue, and less time than apart.
+/// Up to two operations that a stream does between two copies: writing a flag in pinned memory to
+/// report progress, and waiting for a flag that the host writes. As one batch, they take a single
+/// entry of the stream's queue, and less time than they would apart.
 class gate {
  public:
   /// Sets `flag` once the stream's earlier work, and all it wrote, is visible.
@@ -19,7 +20,7 @@ class gate {
     op.value = value;
   }
 
-  /// Holds the stream until `flag` has reached `value`, in wrapping order.
+  /// Holds the stream until `flag` has reached `value`. The comparison allows for wrap-around.
   void wait(CUdeviceptr flag, std::uint32_t value) {
     auto& op = ops_.at(count_++).waitValue;
     op.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;

@@ -68,7 +68,8 @@ inline int get_function_table(unsigned module, function*** table, unsigned* size
   return 1;
 }
 
-/// What a profiler's entry point is given. `id` is an `NvtxExportTableID`.
+/// The function through which a profiler's entry point asks for NVTX's tables. `id` is an
+/// `NvtxExportTableID`.
 inline const void* get_export_table(std::uint32_t id) {
   static constexpr struct {
     std::size_t size;

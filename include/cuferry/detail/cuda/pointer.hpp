@@ -17,10 +17,12 @@ struct memory_info {
   std::size_t bytes;
   memory_kind kind;
   int device;  ///< Negative except for device memory.
-  /// How much of the range lies, with no hole, in the allocation or registration where it starts.
-  /// All of it, if it starts in none.
+  /// How many bytes of the range lie, with no hole, in the allocation or registration where the
+  /// range starts. It equals `bytes` if the range starts in memory that CUDA doesn't know.
   std::size_t extent;
-  CUcontext owner;  ///< Of device memory, unless it belongs to no one context.
+  /// The context that owns device memory. Null for other memory, and for device memory that belongs
+  /// to no single context.
+  CUcontext owner;
 
   [[nodiscard]] bool whole() const { return extent == bytes; }
   [[nodiscard]] address_range range() const { return {address_of(data), address_of(data) + bytes}; }
@@ -33,7 +35,8 @@ struct allocation {
   int device = -1;
   CUcontext owner = nullptr;
 
-  /// For a range that starts in it.
+  /// Describes a range that starts in this allocation. A range that runs out of pinned memory
+  /// counts as pageable.
   [[nodiscard]] memory_info describe(const void* data, std::size_t bytes) const {
     const std::uintptr_t start = address_of(data);
     const std::size_t extent = range.contains(start) ? std::min(bytes, range.end - start) : bytes;
@@ -42,7 +45,7 @@ struct allocation {
   }
 };
 
-/// Asks the driver, and leaves the values of what it doesn't know at zero.
+/// Asks the driver for several attributes of a pointer. Those that it doesn't know stay zero.
 template <std::size_t Count>
 void query_pointer(const void* pointer, std::array<CUpointer_attribute, Count> attributes,
                    std::array<void*, Count> values) {
@@ -50,14 +53,15 @@ void query_pointer(const void* pointer, std::array<CUpointer_attribute, Count> a
         "looking up a pointer");
 }
 
-/// For an attribute that is a pointer or a handle.
+/// Whether an attribute whose value is a pointer or a handle is not null.
 inline bool has_attribute(const void* pointer, CUpointer_attribute attribute) {
   void* value = nullptr;
   query_pointer<1>(pointer, {attribute}, {static_cast<void*>(&value)});
   return value != nullptr;
 }
 
-/// Needs no current context. The answer is stale once the memory is freed, so no call keeps it.
+/// Looks up the allocation that holds `pointer`, which needs no current context. The answer is
+/// stale once the memory is freed, so it must not be kept from one call of cuferry to the next.
 inline allocation allocation_at(const void* pointer) {
   unsigned type = 0;
   unsigned managed = 0;
@@ -74,7 +78,8 @@ inline allocation allocation_at(const void* pointer) {
   if (managed != 0) return {range, memory_kind::managed};
   if (type == CU_MEMORYTYPE_DEVICE) return {range, memory_kind::device, device, owner};
   if (type != CU_MEMORYTYPE_HOST) {
-    // The driver would take a hole in a reservation for host memory, and crash.
+    // An address with a range but no type is reserved, but not mapped. The driver's copy would take
+    // it for host memory, and crash.
     if (size != 0)
       throw cuda_error(CUDA_ERROR_INVALID_VALUE, text("%p is reserved, but not mapped", pointer));
     return {};
@@ -86,8 +91,8 @@ inline allocation allocation_at(const void* pointer) {
   return {range, memory_kind::pinned};
 }
 
-/// Zero if the driver doesn't tell. This is for the attributes that `cuPointerGetAttributes`
-/// doesn't promise to know, where one refusal would fail the whole query.
+/// Reads one attribute, or returns zero if the driver doesn't tell. This is for the attributes that
+/// `cuPointerGetAttributes` doesn't promise to know, where one refusal would fail the whole query.
 template <class Value>
 Value optional_attribute(const void* pointer, CUpointer_attribute attribute) {
   Value value{};
@@ -95,8 +100,8 @@ Value optional_attribute(const void* pointer, CUpointer_attribute attribute) {
   return status == CUDA_SUCCESS ? value : Value{};
 }
 
-/// The part of a device allocation that is backed as `pointer` is. One that the virtual memory API
-/// reserved can have parts on several devices. It is empty if the driver doesn't tell.
+/// The mapping that holds `pointer`, or an empty range if the driver doesn't tell. A reservation of
+/// the virtual memory API can hold several mappings, even of different devices' memory.
 inline address_range backing_at(const void* pointer) {
   const auto start =
       optional_attribute<CUdeviceptr>(pointer, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR);
@@ -111,8 +116,9 @@ enum class access_right : unsigned {
   write = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE,
 };
 
-/// How far a range is mapped with that right, which can be past its end. DMA refuses holes and
-/// read-only memory, but a kernel would fault on them and end the context.
+/// The first address, from the start of `range` on, that is not mapped with the `needed` right. The
+/// search stops with the mapping in which the range ends, so the result can lie past that end. DMA
+/// refuses holes and read-only memory, but a kernel would fault on them and end the context.
 inline std::uintptr_t accessible_until(address_range range, access_right needed) {
   const auto right = static_cast<unsigned>(needed);
   while (range.start < range.end) {
@@ -131,7 +137,8 @@ inline std::uintptr_t accessible_until(address_range range, access_right needed)
 inline memory_info inspect(const void* pointer, std::size_t bytes) {
   memory_info found = allocation_at(pointer).describe(pointer, bytes);
   if (found.kind == memory_kind::device && found.owner == nullptr) {
-    // A reservation can have holes, in which no chunk may start.
+    // A reservation can have unmapped holes. The extent ends at the first of them, so that no chunk
+    // of a copy starts inside one.
     const std::uintptr_t start = address_of(pointer);
     const std::uintptr_t end = accessible_until({start, start + found.extent}, access_right::none);
     if (end > start) found.extent = std::min(found.extent, end - start);
@@ -144,7 +151,8 @@ inline bool is_accessible(const memory_info& side, access_right needed) {
   return accessible_until({address_of(side.data), end}, needed) >= end;
 }
 
-/// Whether it is the virtual memory API's, where one buffer can span adjacent reservations.
+/// Whether the memory comes from the virtual memory API, where one buffer can span adjacent
+/// reservations.
 inline bool is_virtual(const memory_info& side) {
   return side.kind == memory_kind::device && side.owner == nullptr &&
          !has_attribute(side.data, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE);

@@ -24,11 +24,11 @@ struct destroy_stream {
   }
 };
 
-/// Freeing it waits for the device.
+/// Owns device memory. Freeing that memory waits for the device.
 using device_scratch = std::unique_ptr<std::byte, free_scratch>;
 using private_stream = std::unique_ptr<CUstream_st, destroy_stream>;
 
-/// Null if the device is full.
+/// Allocates device memory in `owner`. Returns null if the device is full.
 inline device_scratch allocate_scratch(const context& owner, std::size_t bytes) {
   const context_scope scope(owner);
   CUdeviceptr memory = 0;
@@ -38,7 +38,8 @@ inline device_scratch allocate_scratch(const context& owner, std::size_t bytes) 
   return {pointer_to(memory), {owner}};
 }
 
-/// It has the highest priority, so that its short kernels get the next SM that comes free.
+/// Creates a non-blocking stream with the highest priority, so that its short kernels get the next
+/// SM that comes free.
 inline private_stream create_private_stream(const context& owner) {
   constexpr int highest_priority = -100;  // The driver clamps it to the device's range.
   const context_scope scope(owner);

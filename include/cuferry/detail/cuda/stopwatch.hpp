@@ -9,16 +9,19 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A context's events that take timestamps. It must outlive them.
+/// Lends out a context's events that take timestamps, and can record one without using the caller's
+/// stream. Any thread may call it. It must outlive the events that it has lent.
 class device_clock {
  public:
   explicit device_clock(const context& owner) : events(owner, CU_EVENT_DEFAULT) {}
 
-  /// Records `stamp` on a stream that has no work, and tells whether it could.
+  /// Records `stamp` on a private stream that has no other work, and tells whether it could.
   bool stamp_now(const event_pool::event& stamp) {
     const std::scoped_lock lock(mutex_);
     if (!idle_) idle_ = create_private_stream(events.owner());
-    // That stream may share a hardware queue with one that is held up, and must never fill it.
+    // The private stream may share a hardware queue with a stream that is held up, and its
+    // timestamps must never fill that queue. So after `max_unchecked` of them, no more are recorded
+    // until the private stream has drained.
     if (unchecked_ == max_unchecked) {
       if (driver().stream_query(idle_.get()) != CUDA_SUCCESS) return false;
       unchecked_ = 0;
@@ -32,21 +35,26 @@ class device_clock {
  private:
   static constexpr int max_unchecked = 64;
 
+  // Guards the members below, and is held across the CUDA calls of `stamp_now`.
   std::mutex mutex_;
   private_stream idle_;
+  // The timestamps recorded since `idle_` was last known to be empty.
   int unchecked_ = 0;
 };
 
-/// Two timestamps on the device, which tell the time between them however late anybody looks.
+/// Times a transfer by two timestamps that the device takes, so that the result doesn't depend on
+/// when the host looks.
 class stopwatch {
  public:
   explicit stopwatch(device_clock& clock)
       : start_(clock.events.take()), end_(clock.events.take()) {}
 
-  /// A timestamp waits for the copy engine that its stream last used, and holds up what follows it.
+  /// Takes the first timestamp in stream order. A timestamp waits for the copy engine that its
+  /// stream last used, and so can delay the work behind it.
   void start(CUstream stream) const { record(start_, stream); }
 
-  /// Starts at once and holds nothing up. Tells whether it could.
+  /// Takes the first timestamp on the clock's private stream instead, where it delays no copy.
+  /// Tells whether it could.
   bool start_now(device_clock& clock) const { return clock.stamp_now(start_); }
 
   [[nodiscard]] CUresult stop(CUstream stream) const {
@@ -59,7 +67,8 @@ class stopwatch {
     driver().event_synchronize(end_.get());
   }
 
-  /// Nothing unless both have been taken, and in that order. Their context must be alive.
+  /// The time between the timestamps. It is empty unless both have been taken, the first before the
+  /// second. Their context must be alive.
   [[nodiscard]] std::optional<std::chrono::nanoseconds> elapsed() const {
     float milliseconds = 0;
     const relaxed_capture relaxed;

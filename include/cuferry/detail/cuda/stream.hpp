@@ -15,8 +15,8 @@ inline context context_of(CUstream stream) {
   return context::of(handle);
 }
 
-/// Unlike a handle, an id is never reused, and tells the threads' default streams apart. Asking for
-/// it ruins a capture of the stream.
+/// The stream's id. Unlike a handle, an id is never reused, and it differs between the threads'
+/// default streams. Asking for the id of a capturing stream ruins the capture.
 inline unsigned long long id_of(CUstream stream) {
   unsigned long long id = 0;
   check(driver().stream_id(stream, &id), "identifying a stream");
@@ -29,9 +29,10 @@ inline bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/// Whether the stream also follows the legacy one's work, which neither a query nor a sync of it
-/// shows while it is idle. Asking the legacy stream could ruin a capture that another thread
-/// starts, and this would ruin one of `stream`.
+/// Whether `stream` is a blocking stream, whose next work also waits for the legacy stream. While
+/// `stream` itself is idle, neither a query nor a sync of it shows the legacy stream's work. The
+/// legacy stream is not queried, because that could ruin a capture that another thread starts.
+/// `stream` must not be capturing, since asking for its flags would ruin that capture.
 inline bool trails_legacy_stream(CUstream stream) {
   if (stream == CU_STREAM_LEGACY) return false;
   unsigned flags = 0;
@@ -44,8 +45,8 @@ inline bool is_surely_idle(CUstream stream) {
   return !trails_legacy_stream(stream) && driver().stream_query(stream) == CUDA_SUCCESS;
 }
 
-/// Whether the stream is the current context's, is not being captured, and a query of it tells of
-/// all the work that it follows. False too if that can't be told.
+/// Whether the stream belongs to the current context, is not being captured, and is not a blocking
+/// stream, so that a query covers all the work that it waits for. False too if a CUDA call fails.
 inline bool is_simple(CUstream stream) {
   const driver_api& api = driver();
   CUcontext current = nullptr;
@@ -62,7 +63,8 @@ inline void synchronize(CUstream stream) {
   check(driver().stream_synchronize(stream), "waiting for a stream");
 }
 
-/// A GPU fault shows only in a CUDA call, so whoever waits for a flag must make one now and then.
+/// Throws if the stream has failed. A GPU fault shows only in the result of a CUDA call, so a
+/// thread that polls a flag which the stream writes must call this now and then.
 inline void check_for_fault(CUstream stream) {
   const CUresult status = driver().stream_query(stream);
   if (status != CUDA_ERROR_NOT_READY) check(status, "waiting for a stream");

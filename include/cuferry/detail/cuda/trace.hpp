@@ -10,7 +10,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A range on the calling thread, named as `printf` would. Without a profiler it costs a branch.
+/// Shows its own lifetime as a range on the calling thread in a profiler. The name is formatted as
+/// by `printf`. Without a profiler, the cost is one branch.
 class trace_range {
  public:
   template <class... Values>
