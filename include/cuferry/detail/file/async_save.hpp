@@ -36,13 +36,17 @@ struct snapshot {
   std::vector<placed> windows;
   byte_budget::share share;
   warm_pages::block pages;
-  /// From host memory and from devices. They come last, so that they end before their memory goes.
+  /// The copies from host memory and from devices. They are the last member, so destruction waits
+  /// for them before it frees the pages that they write.
   std::array<completion_ptr, 2> copies;
 };
 
-/// Writes a file's snapshots on a thread of its own, which no stream ever waits for.
+/// One asynchronous save. The calling thread enqueues copies into snapshots, and hands each
+/// snapshot over with `add`. A thread that belongs to the save waits for those copies and writes
+/// the file, so no stream ever waits for the disk. At exit, the exiting thread calls `look_at_exit`
+/// and `stop`.
 ///
-/// Destroying it before `close` abandons the save, once the snapshots' copies have ended.
+/// Destroying the object before `close` abandons the save, once the snapshots' copies have ended.
 class async_save final : public completion {
  public:
   async_save(std::shared_ptr<engine_state> owner, file_label label, const file_ref& name,
@@ -61,7 +65,8 @@ class async_save final : public completion {
       thread_group started;
       started.start(process::running() ? 1 : 0, [this] { run(); });
       if (started.size() == 0) label_.fail("starting a thread for", EAGAIN);
-      // At exit, nobody would join it.
+      // The thread is detached because a save that is still alive at exit is never destroyed, so
+      // nobody would join it. The destructor waits for `thread_has_left_` instead.
       started.detach();
     } catch (...) {
       process_.remove_exit_hook(exit_hook_);
@@ -88,7 +93,7 @@ class async_save final : public completion {
     });
   }
 
-  /// Waits until at most `most` snapshots are left, and throws if the save has failed.
+  /// Waits until at most `most` snapshots are still unwritten, and throws if the save has failed.
   void wait_for_disk(std::size_t most) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return unwritten_ <= most || failure_; });
@@ -100,8 +105,9 @@ class async_save final : public completion {
     return unwritten_;
   }
 
-  /// There will be no more snapshots. If the engine has too many saves pending, each with a thread
-  /// and open files, it waits for this one.
+  /// Tells the save's thread that no more snapshots will come. If the engine already had its limit
+  /// of pending saves, this call waits for the save to end, because each pending save holds a
+  /// thread and open files.
   void close() {
     change([&] { closed_ = true; });
     if (!has_place_) wait_for(seconds::max());
@@ -132,6 +138,7 @@ class async_save final : public completion {
     if (const auto cause = failure()) engine->detached.report_lost_save(*cause);
   }
 
+  /// Runs `apply` under `mutex_`, and wakes every thread that waits for a change.
   template <class Change>
   void change(const Change& apply) {
     const std::scoped_lock lock(mutex_);
@@ -158,6 +165,7 @@ class async_save final : public completion {
     }
   }
 
+  /// The body of the save's thread.
   void run() {
     const auto wait_for_earlier_calls = [&] {
       waits_for_earlier_calls_ = true;
@@ -168,7 +176,8 @@ class async_save final : public completion {
       if (!file_->replaces()) wait_for_earlier_calls();
       file_->begin();
     });
-    // Writing slows copies down, so the first ones, which hold the stream now, all get to finish.
+    // Writing the file slows the copies down, and the caller's stream is waiting for those. So
+    // writing starts only when the copies of all the snapshots that are queued so far have ended.
     std::list<snapshot> copied = take(true);
     for (auto more = take(false); !more.empty(); more = take(false))
       copied.splice(copied.end(), more);
@@ -188,8 +197,8 @@ class async_save final : public completion {
     });
   }
 
-  /// The next snapshot, once its copies have ended. Empty if there is none now or, if it `waits`,
-  /// none will come.
+  /// Takes the next snapshot off the queue, and waits for its copies. If the queue is empty, the
+  /// result is empty too; with `waits`, that happens only once the save is closed.
   std::list<snapshot> take(bool waits) {
     std::list<snapshot> next;
     {
@@ -204,13 +213,16 @@ class async_save final : public completion {
     return next;
   }
 
-  /// Waits for it even if the save has failed, because it reads the caller's memory.
+  /// Waits for `copy` to end, even if the save has failed, because the copy reads the caller's
+  /// memory.
   void await(completion_ptr& copy) {
     for (backoff idle(std::chrono::seconds(0));; idle.pause()) {
-      if (stopped_) file_.reset();  // Later saves to the file need not wait.
+      // A stopped save gives its file up now, so that later saves to the file need not wait.
+      if (stopped_) file_.reset();
       std::unique_lock in_cuda(in_cuda_);
       if (!process::running()) {
-        // Workers may still be writing to the snapshot, so this thread must keep it.
+        // The process is exiting, so the copy can't be followed any further. Workers may still be
+        // writing to the snapshot, so this thread sleeps for good rather than free it.
         in_cuda.unlock();
         for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
       }
@@ -221,7 +233,8 @@ class async_save final : public completion {
     }
   }
 
-  /// The save began when the stream got to its first copy.
+  /// Adds a finished copy to the report. The save's time counts from when the stream reached the
+  /// first copy, which is estimated from that copy's duration.
   void count(const transfer_report& copy) {
     const std::scoped_lock lock(mutex_);
     if (report_.total.bytes == 0 && copy.time.measured()) {
@@ -241,9 +254,10 @@ class async_save final : public completion {
     for (std::size_t i = 0; i < count; ++i) disk.wait(i);
   }
 
-  /// Exit waits for the stream and the disk however long they take; a GPU fault fails the save. It
-  /// only waits a while for more snapshots or for an earlier call on the file, because those may be
-  /// up to the very thread that is exiting.
+  /// Tells the exiting thread how this save stands. Exit waits for the stream and the disk however
+  /// long they take; a GPU fault ends the wait by failing the save. Exit waits only a limited time
+  /// for more snapshots or for an earlier call on the file, because the exiting thread itself may
+  /// be the one that would have to supply or finish those.
   process::exit_state look_at_exit() {
     std::unique_lock lock(mutex_);
     const bool has_work = closed_ || unwritten_ > 0;
@@ -254,13 +268,14 @@ class async_save final : public completion {
     return now;
   }
 
-  /// For the exit. A handle that had told of the failure would have destroyed this save.
+  /// Counts a failed save as lost, once, which makes the exit status a failure. The program can't
+  /// know of the failure, because a handle that had reported it would have destroyed this object.
   void count_if_lost() {
     if (failure() && !std::exchange(counted_as_lost_, true)) ++process_.lost_saves;
   }
 
-  /// The process's phase has changed. After this, the thread makes no more CUDA calls, and nobody
-  /// waits for it.
+  /// Fails the save if it has not ended, once the process is marked as exiting. After this, the
+  /// save's thread makes no more CUDA calls, and nobody waits for that thread.
   void stop() {
     fail(exit_error());
     for (backoff wait; wait.waited() < exit_patience; wait.pause()) {
@@ -278,25 +293,34 @@ class async_save final : public completion {
 
   const bool timed_;
   const file_label label_;
-  std::unique_ptr<file_writer> file_;  // The thread's own, once it has started.
-  // Kept until the handle has reported the outcome, so that no load misses a failure.
+  // Once the save's thread has started, only that thread uses the writer.
+  std::unique_ptr<file_writer> file_;
+  // The ticket outlives the writer until the handle has reported the outcome. Until then, loads of
+  // the file fail if the save has failed, rather than read old contents unawares.
   const std::shared_ptr<const file_ticket> ticket_ = file_->ticket();
   const std::size_t bridged_gap_;
-  byte_budget::share place_;  // Likewise.
+  // This save's place among the engine's pending saves, or null if none was free. The save's thread
+  // gives the place back when it ends.
+  byte_budget::share place_;
   const bool has_place_ = static_cast<bool>(place_);
 
+  // Guards the members from here to `began_`, apart from the atomic ones. It is never held while
+  // waiting for a copy or writing to the disk.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<snapshot> queue_;
   std::size_t unwritten_ = 0;
   std::atomic<bool> closed_{false};
-  std::atomic<bool> stopped_{false};  // It has failed or was abandoned.
+  std::atomic<bool> stopped_{false};  // The save has failed or was abandoned.
+  // The outcome is final. At exit, that can be so before the save's thread has left.
   bool ended_ = false;
   bool thread_has_left_ = false;
   std::optional<error> failure_;
   report_tally report_;
   clock::time_point began_ = clock::now();
 
+  // The save's thread holds this while it may be in a CUDA call. `stop` waits for the lock to be
+  // free, so that exit doesn't shut CUDA down under such a call.
   std::mutex in_cuda_;
   std::atomic<bool> waits_for_earlier_calls_{false};
   bool counted_as_lost_ = false;  // Guarded by the lock of the exit hooks.

@@ -24,7 +24,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A file's entries on their way through slots, a window in each.
+/// Moves a blocking call's entries between a file and memory through a ring of staging slots, one
+/// window of the file in each slot. The calling thread enqueues the copies to or from the device,
+/// while I/O threads read or write the file and copy the entries that are in host memory.
 class staged_windows {
  public:
   staged_windows(const call_options& options, const file_layout& layout, std::size_t max_slot,
@@ -35,8 +37,9 @@ class staged_windows {
               page_size()),
         windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
 
-  /// Runs `move(buffer, window)` for each window on up to `threads` threads. That comes before the
-  /// link in an upload, and after it in a download.
+  /// Calls `move(buffer, window)`, which reads or writes the file, for each window on up to
+  /// `threads` threads. An upload reads a window before copying it to the device; a download writes
+  /// it after copying it from the device.
   template <class Move>
   void run(direction way, std::size_t threads, const file_options& settings,
            const Move& move) const {
@@ -69,7 +72,8 @@ class staged_windows {
     return ring_[i] + windows_[i].offset % page_size();
   }
 
-  /// In a download it clears the gaps too, which still hold other transfers' bytes.
+  /// Copies between window `i`'s slot and the entries that are in host memory. In a download it
+  /// also zeroes the gaps between entries, where the slot still holds other transfers' bytes.
   void copy_host_parts(std::size_t i, direction way) const {
     if (way == direction::download) layout_.clear_gaps(windows_[i], buffer(i));
     for_each_part(layout_.entries, windows_[i], [&](const file_part& part) {
@@ -95,8 +99,8 @@ inline file_ranges ranges_of(const file_layout& layout) {
   return ranges;
 }
 
-/// A load's place behind the saves that are replacing the file at its path. Null for a descriptor,
-/// which keeps its file whatever happens to the name.
+/// Takes a ticket that orders a load after the earlier saves that replace the file at its path.
+/// Returns null for a descriptor, which keeps its file whatever happens to the name.
 inline std::unique_ptr<file_ticket> ticket_at_path(const file_label& label, const file_ref& name) {
   if (name.path() == nullptr) return nullptr;
   auto region = replacement::region_of(label, *name.path());
@@ -108,11 +112,13 @@ inline void read_entries(const call_options& options, const file_ref& name,
                          const file_layout& layout, const file_options& settings) {
   const file_label label = label_of(options.name, name);
   const std::unique_ptr<file_ticket> at_path = ticket_at_path(label, name);
-  // This waits for the stream, whose earlier work may be what writes the file.
+  // Taking the slots waits for the stream. That comes before opening the file, because the stream's
+  // earlier work may be what writes the file.
   std::optional<staged_windows> staged(std::in_place, options, layout, tuning::max_read_slot,
                                        tuning::max_bridged_gap);
   const auto wait_for = [&](const file_ticket& ticket) {
-    // A save can take long, and may itself need the staging memory.
+    // The slots are given back before waiting for an earlier save, which can take long and may
+    // itself need the staging memory.
     if (!ticket.has_come()) staged.reset();
     ticket.wait();
   };
@@ -137,17 +143,21 @@ inline void read_entries(const call_options& options, const file_ref& name,
 
 inline save_request request_for(const file_layout& layout, const file_options& settings,
                                 call_mode mode) {
-  // Without a sync, the page cache takes the bytes sooner than the disk would.
+  // Direct I/O is used only with a sync. Without one, the page cache takes the bytes sooner than
+  // the disk would.
   const bool direct = settings.direct_io && settings.sync && layout.bytes >= tuning::min_direct_io;
   return {ranges_of(layout), layout.end, layout.bytes,
           settings.sync,     direct,     mode == call_mode::blocking};
 }
 
-/// Writes through the page cache take turns on one file.
+/// How many threads should write the file. Writes through the page cache take turns on one file, so
+/// only direct writes gain from many threads.
 inline std::size_t write_threads(const file_writer& file) {
   return file.is_direct() ? tuning::direct_write_threads : 2;
 }
 
+/// The longest gap between two entries that one write may fill with zeros. A file that is written
+/// in place must keep its bytes between the entries.
 inline std::size_t bridged_gap(const file_writer& file) {
   return file.replaces() ? tuning::max_bridged_gap : 0;
 }

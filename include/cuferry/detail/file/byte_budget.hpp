@@ -8,7 +8,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Counts bytes against a limit. Thread-safe, and it must outlive its shares.
+/// Hands out shares of a limited amount, such as bytes of memory. Any thread may take a share or
+/// destroy one, which gives it back. The budget must outlive its shares.
 class byte_budget {
   struct give_back {
     std::size_t bytes;
@@ -20,7 +21,7 @@ class byte_budget {
 
   explicit byte_budget(std::size_t bytes) : limit(bytes) {}
 
-  /// Null if too little is left.
+  /// Takes a share of `bytes`, or returns null if too little is left.
   share try_take(std::size_t bytes) {
     std::size_t used = used_;
     while (bytes <= limit - used) {

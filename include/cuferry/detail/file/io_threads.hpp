@@ -12,8 +12,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The threads of one file transfer, so that a slow disk holds up nothing else. They run tasks that
-/// are numbered from zero, of which at most `depth` are started and not yet waited for.
+/// The threads that read or write for one file transfer. Each transfer has its own, so that a slow
+/// disk holds up nothing else. The owning thread starts tasks, which are numbered from zero, and
+/// waits for them. At most `depth` tasks may be started and not yet waited for.
 ///
 /// Destruction drops the tasks that no thread has taken, and waits for the others.
 class io_threads {
@@ -37,7 +38,7 @@ class io_threads {
 
   [[nodiscard]] bool runs_inline() const { return threads_.size() == 0; }
 
-  /// Takes the numbers in order.
+  /// Starts a task. The numbers must come in order.
   void start(std::size_t number) {
     if (runs_inline()) task_(number);
     {
@@ -53,7 +54,7 @@ class io_threads {
     return has_ended(number);
   }
 
-  /// Throws the first failure of any task.
+  /// Waits for a task to end. Once any task has failed, it throws the first failure instead.
   void wait(std::size_t number) {
     std::unique_lock lock(mutex_);
     awaited_ = number;
@@ -87,6 +88,7 @@ class io_threads {
   }
 
   const std::function<void(std::size_t)> task_;
+  // Guards the members below, except `threads_`. It is not held while a task runs.
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable ended_;
@@ -96,7 +98,8 @@ class io_threads {
   std::size_t awaited_ = 0;
   bool stopping_ = false;
   std::exception_ptr failure_;
-  thread_group threads_;  // Last, because they use the rest.
+  // Declared last, so that the threads are joined before the members that they use are destroyed.
+  thread_group threads_;
 };
 
 CUFERRY_DETAIL_END

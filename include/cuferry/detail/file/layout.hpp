@@ -17,7 +17,7 @@ CUFERRY_DETAIL_BEGIN
 
 /// A file call's entries, checked, looked up and in order of offset.
 struct file_layout {
-  /// In a download, they are written to the file and must not overlap there.
+  /// In a download the entries are written to the file, so they must not overlap there.
   file_layout(const char* call, const cuferry_file_entry* given, std::size_t count, direction way) {
     process::refuse_forked_child();
     entries.reserve(count);
@@ -35,7 +35,8 @@ struct file_layout {
     }
   }
 
-  /// Adds the copies between a window's `buffer` and its parts that are `on_host`, or that aren't.
+  /// Appends to `pieces` the copies between a window's `buffer` and the entries' memory. It lists
+  /// only the entries in host memory if `on_host` is set, and only the others if not.
   void list(const window& stretch, std::byte* buffer, direction way, bool on_host,
             std::vector<segment>& pieces) const {
     for_each_part(entries, stretch, [&](const file_part& part) {
@@ -57,7 +58,7 @@ struct file_layout {
 
   std::vector<file_part> entries;
   std::uint64_t bytes = 0;
-  std::uint64_t end = 0;  ///< Of the last one in the file.
+  std::uint64_t end = 0;  ///< The highest offset at which an entry ends.
   device_set devices;
 
  private:

@@ -18,9 +18,10 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Windows that share a snapshot, each as far past a page boundary as it is in the file.
+/// Lays out the windows of one snapshot in its memory. Each window starts as far past a page
+/// boundary as it does in the file, which direct I/O needs.
 struct snapshot_plan {
-  /// Takes as many as fit `most` bytes, and at least one.
+  /// Takes as many windows from `first` on as fit into `most` bytes, and at least one.
   snapshot_plan(const std::vector<window>& windows, std::size_t first, std::size_t most) {
     for (std::size_t i = first; i < windows.size(); ++i) {
       const std::size_t start = bytes + (windows[i].offset - bytes) % page_size();
@@ -76,8 +77,9 @@ inline completion_ptr start_save(const call_options& options, const file_ref& na
       save->wait_for_disk(unwritten - 1);
       continue;
     }
-    // Other saves hold the budget, and their streams may be held up. This one gets by with a little
-    // more, for which its caller waits.
+    // If the budget is still short here, other saves hold all of it. Their streams may be held up,
+    // so waiting for them is not safe. This save takes a small snapshot beyond the budget instead,
+    // and the caller waits until that snapshot is written.
     if (overdrawn) plan = snapshot_plan(windows, next, std::min(most, tuning::max_overdraft));
     take_snapshot(call, layout, &windows[next], plan, taken.front());
     save->add(std::move(taken));

@@ -1,6 +1,6 @@
 #pragma once
 
-// The geometry of a file transfer.
+// Cuts a file transfer into windows, each of which is one read or write.
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
@@ -13,7 +13,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// An entry that is not empty, or a part of one.
+/// Memory and its place in the file: an entry of a file call, or a part of one. It is never empty.
 struct file_part {
   std::byte* data;
   std::uint64_t offset;
@@ -27,15 +27,16 @@ struct file_part {
 struct window {
   std::uint64_t offset;
   std::size_t bytes;
-  std::size_t first;    ///< The entries from here,
-  std::size_t last;     ///< up to and including this one, have a part in it.
-  std::size_t payload;  ///< The bytes of those parts.
+  std::size_t first;    ///< The index of the first entry that has a part in the window.
+  std::size_t last;     ///< The index of the last such entry.
+  std::size_t payload;  ///< The bytes of those parts, without the gaps between them.
 
   [[nodiscard]] std::uint64_t end() const { return offset + bytes; }
 };
 
-/// Covers entries that are in order of offset with windows, which cross no multiple of `size`.
-/// Entries share one across gaps of up to `bridged` bytes, but not if they overlap.
+/// Covers `entries`, which are in order of offset, with windows. No window crosses a multiple of
+/// `size`. Two entries share a window if the gap between them is at most `bridged` bytes, but never
+/// if they overlap.
 inline std::vector<window> plan_windows(const std::vector<file_part>& entries, std::size_t size,
                                         std::size_t bridged) {
   std::vector<window> windows;
@@ -55,7 +56,7 @@ inline std::vector<window> plan_windows(const std::vector<file_part>& entries, s
   return windows;
 }
 
-/// Calls `visit(part)` for what lies of each entry in the window.
+/// Calls `visit(part)` with the part of each entry that lies in the window.
 template <class Visit>
 void for_each_part(const std::vector<file_part>& entries, const window& stretch,
                    const Visit& visit) {

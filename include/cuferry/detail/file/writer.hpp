@@ -20,17 +20,19 @@ CUFERRY_DETAIL_BEGIN
 
 struct save_request {
   file_ranges ranges;   ///< Where the entries lie in the file.
-  std::uint64_t end;    ///< Of the last one.
-  std::uint64_t bytes;  ///< In all of them.
+  std::uint64_t end;    ///< The offset at which the last entry ends.
+  std::uint64_t bytes;  ///< The sum of the entries' sizes.
   bool sync;
   bool direct;
   bool blocking;
 };
 
-/// One save. It replaces a path's file, and writes to a descriptor or a device in place.
+/// The disk's side of one save. A save to a path writes a new file, which then replaces the old
+/// one. A save to a descriptor or a device writes in place. One thread calls `begin` and `commit`,
+/// and between those calls any number of threads may `write`.
 class file_writer {
  public:
-  /// Throws what can be known now, and changes no file yet.
+  /// Opens the file, and throws any error that can be foreseen. No existing contents change yet.
   file_writer(const file_label& label, const file_ref& file, const save_request& request)
       : request_(request),
         replaced_(file.path() != nullptr ? replacement::of(label, *file.path()) : nullptr),
@@ -55,24 +57,27 @@ class file_writer {
 
   ~file_writer() { ticket_->end_save(committed_); }
 
-  /// If an asynchronous save fails, loads of its file fail for as long as somebody keeps this.
+  /// The save's place among the calls on its file. If an asynchronous save fails, loads of the file
+  /// fail for as long as somebody keeps this ticket.
   [[nodiscard]] std::shared_ptr<const file_ticket> ticket() const { return ticket_; }
 
-  /// Whether it makes a new file, in which the bytes between the entries are zeros.
+  /// Whether the save makes a new file, in which the bytes between the entries are zeros.
   [[nodiscard]] bool replaces() const { return static_cast<bool>(replaced_); }
 
   [[nodiscard]] bool is_direct() const { return file_.is_direct(); }
 
-  /// `begin` does this if it writes in place, when it also waits for earlier loads. Otherwise
-  /// `commit` does.
+  /// Waits for the earlier saves to the file. A save in place waits in `begin`, and for earlier
+  /// loads too. A save that replaces the file waits only in `commit`, since nobody sees its new
+  /// file before then.
   void wait_for_earlier_saves() const { ticket_->wait(); }
 
-  /// Comes before the first write.
+  /// Must be called before the first write.
   void begin() const {
     if (!replaced_) {
       wait_for_earlier_saves();
     } else if (is_direct()) {
-      // Direct writes run side by side only within the file's size.
+      // Direct writes run in parallel only if they don't extend the file, so the file gets its full
+      // size first. Its blocks are allocated too, unless it will be mostly holes.
       const auto size = static_cast<off_t>(request_.end);
       const int status = uninterrupted([&] {
         return request_.bytes >= request_.end / 2 ? ::fallocate(file_.get(), 0, 0, size)
@@ -82,7 +87,7 @@ class file_writer {
     }
   }
 
-  /// Thread-safe. `buffer` is as `open_file` needs it.
+  /// Thread-safe. `buffer` must lie as far past a page boundary as `offset` does.
   void write(const std::byte* buffer, std::uint64_t offset, std::size_t bytes) const {
     file_.write(buffer, offset, bytes);
     if (request_.sync && !is_direct() && bytes >= 256 * kib) file_.start_writeback(offset, bytes);
