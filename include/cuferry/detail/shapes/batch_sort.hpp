@@ -45,13 +45,15 @@ inline bool fits(claim said, memory_kind found) {
          (said == claim::device) == (found == memory_kind::device);
 }
 
-/// Merges a batch's neighbours, and sorts its pieces into classes that each travel as one shape.
+/// Sorts a batch's pieces into classes, each of which travels as one shape. Consecutive pieces that
+/// adjoin on both sides are merged. Only the calling thread uses it.
 class batch_sorter {
  public:
   batch_sorter(const call_context& call, const segment* pieces, std::size_t count, claims said)
       : call_(call), pieces_(pieces), said_(said), memory_(call, count) {}
 
-  /// Gives the shapes for the valid pieces from `begin` to before `end`.
+  /// Returns the shapes for the pieces from `begin` to before `end`, which must have been
+  /// validated.
   std::vector<std::unique_ptr<const shape>> sort(std::size_t begin, std::size_t end) {
     lists_.clear();
     pointer_cache::region dst;
@@ -97,11 +99,12 @@ class batch_sorter {
     return shapes;
   }
 
-  /// Those that hold memory of the pieces that it has sorted.
+  /// The devices that hold memory of the pieces sorted so far.
   [[nodiscard]] const device_set& devices() const { return memory_.devices(); }
 
  private:
-  /// Whether one copy can go from `earlier` on into that region.
+  /// Whether one copy may start at `earlier` and run on into the region `later`. That needs both to
+  /// be in one allocation or mapping, unless the memory is pageable.
   static bool holds_too(const pointer_cache::region& later, const std::byte* earlier) {
     return later.is_pageable() || later.starts.contains(address_of(earlier));
   }
@@ -111,7 +114,8 @@ class batch_sorter {
       if (each.category() == category && each.alias_shift() == alias_shift) return each;
     }
     piece_list& added = lists_.emplace_back(category, alias_shift);
-    // Most batches have one class, and memory that is reserved in vain is never touched.
+    // The first list gets room for all pieces, because most batches have only one class. Room that
+    // is reserved in vain is never touched, and so costs little.
     if (lists_.size() == 1) added.reserve(most);
     return added;
   }

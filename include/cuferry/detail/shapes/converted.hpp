@@ -15,7 +15,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A range that changes its element type, at whichever end has the wider one.
+/// A range whose elements change type on the way. Where it can, the end with the wider type does
+/// the conversion, so that the narrower type crosses the link. A kernel converts if
+/// `facts.needs_kernel` is set, and the CPU otherwise.
 class converted_shape final : public shape {
  public:
   converted_shape(const call_context& call, const memory_info& dst, const memory_info& src,
@@ -29,8 +31,8 @@ class converted_shape final : public shape {
         reachable_(call.kernel_reaches(dst, src)) {
     facts.kernel_saving =
         std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
-    // Within a device there is no DMA to do instead, so this loads as any kernel's first launch
-    // does.
+    // DMA can't convert within a device. So the kernels are loaded even if the policy doesn't ask
+    // for that, as the first launch of any kernel would load it.
     if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
       call.load_kernels();
     }
@@ -47,7 +49,8 @@ class converted_shape final : public shape {
 
   [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     if (facts.needs_kernel) {
-      // So that a group of elements is aligned in the slot where it is on the device.
+      // With this lead, a group of elements that is aligned on the device is aligned in the slot
+      // too, so the kernel can move it in one access.
       const std::size_t lead = address_of(device()) / device_size() % link_line * host_size();
       return plan_plain_stage(facts.way(), host(), facts.bytes, lead, host_size(), resources);
     }
@@ -116,7 +119,7 @@ class converted_shape final : public shape {
     return host_size() < device_size() && !lags;
   }
 
-  /// `part.bytes` are the destination's.
+  /// Converts `part` on the CPU. `part.bytes` counts the bytes of the destination.
   static void convert_lines(caching lines, bool untouched, const conversion& types,
                             const byte_copy& part) {
     write_in_steps(untouched, part.dst, part.bytes, [&](std::size_t start, std::size_t step) {

@@ -13,8 +13,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Pieces that the workers copy from host memory to host memory, in stream order. The driver would
-/// make the caller wait for the stream. They need no slot, and no device stage.
+/// Pieces that the workers copy from host memory to host memory, in stream order. The driver could
+/// copy them too, but would make the caller wait for the stream. The pieces go straight to their
+/// destinations, so the slots and the device stage are unused.
 class host_pieces_shape final : public shape {
  public:
   host_pieces_shape(const call_context& call, const std::vector<segment>& pieces)

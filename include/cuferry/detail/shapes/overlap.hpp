@@ -68,8 +68,9 @@ class stride_sums {
     levels_.push_back({next.stride, next.most});
   }
 
-  /// Tries each multiple of the largest of `count` strides that leaves the others a total within
-  /// their reach. Where each stride exceeds the span of the smaller ones, those are two at most.
+  /// Whether `total` is a sum over the first `count` levels. It tries each multiple of their
+  /// largest stride that leaves a rest which the smaller strides could reach. Where each stride
+  /// exceeds the span of the smaller ones, there are at most two such multiples.
   // NOLINTNEXTLINE(misc-no-recursion): it goes one level deep for each stride
   bool search(std::size_t count, std::size_t total, std::size_t& steps) const {
     if (count == 0) return total <= slack_;

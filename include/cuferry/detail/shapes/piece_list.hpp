@@ -14,7 +14,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What can move a side's bytes in parts, on the call's stream. Each includes those before it.
+/// What can move a side's bytes: only a whole copy by the driver, also DMA in parts on the call's
+/// stream, or also a kernel on that stream.
 enum class reach { driver, dma, kernel };
 
 struct side_class {
@@ -57,15 +58,17 @@ inline bool continues(const byte_copy& first, const byte_copy& second) {
          address_of(first.src) + first.bytes == address_of(second.src);
 }
 
-/// Member by member. Compilers copy a whole struct by way of the stack, in wider loads than the
-/// stores that put it there, and waiting for those took most of a batch's planning.
+/// Assigns member by member, for speed. Compilers copy a whole struct by way of the stack, with
+/// loads that are wider than the stores which put it there. Such loads stall, and the stalls would
+/// take most of the time of planning a batch.
 inline void assign(byte_copy& to, const byte_copy& from) {
   to.dst = from.dst;
   to.src = from.src;
   to.bytes = from.bytes;
 }
 
-/// Pieces of one class, one after another on the wire.
+/// Pieces of one class, each with its offset on the *wire*, the run of bytes as which they travel.
+/// The calling thread builds the list; after that it is constant, and the workers read it too.
 class piece_list {
  public:
   /// The device sees the pinned side of every piece, if there is one, `alias_shift` bytes further
@@ -77,12 +80,12 @@ class piece_list {
 
   void reserve(std::size_t count) { pieces_.reserve(count); }
 
-  /// `allocation_start` is the start of the device allocation or mapping that holds the piece, or
-  /// zero if that is unknown.
+  /// Appends a piece. `allocation_start` is the start of the device allocation or mapping that
+  /// holds the piece, or zero if that is unknown.
   ///
-  /// A staged piece gets the alignment of its device side. So two pieces that are neighbours on the
-  /// device are neighbours on the wire too, and move as one. One DMA must not span two mappings, so
-  /// a gap on the wire keeps those apart.
+  /// On the wire, a staged piece gets the alignment of its device side. So two pieces that are
+  /// neighbours on the device are neighbours on the wire too, and move as one. One DMA must not
+  /// span two mappings, so neighbours in different mappings get a gap between them on the wire.
   void add(const byte_copy& piece, std::uintptr_t allocation_start = 0) {
     const std::uintptr_t device =
         address_of(category_.dst() == memory_kind::device ? piece.dst : piece.src);
@@ -114,8 +117,9 @@ class piece_list {
   /// About how many parts the device stage has to move.
   [[nodiscard]] std::size_t runs() const { return runs_; }
 
-  /// Calls `visit(part, at, next)` for what lies of each piece in the `bytes` from `offset` on the
-  /// wire. The part starts `at` bytes into those, and `next` is the next piece, if any.
+  /// Calls `visit(part, at, next)` with the part of each piece that lies in the `bytes` from
+  /// `offset` on the wire. The part starts `at` bytes after `offset`. `next` points to the next
+  /// piece, or is null after the last.
   template <class Visit>
   void for_each_part(std::size_t offset, std::size_t bytes, const Visit& visit) const {
     auto each = std::partition_point(pieces_.begin(), pieces_.end(), [&](const placed& piece) {
@@ -143,7 +147,8 @@ class piece_list {
   std::size_t bytes_ = 0;
   std::size_t wire_bytes_ = 0;
   std::size_t runs_ = 0;
-  std::uintptr_t device_end_ = 0;  // These two are of the last piece.
+  // Where the last piece ends on the device, and where its allocation starts.
+  std::uintptr_t device_end_ = 0;
   std::uintptr_t allocation_start_ = 0;
   address_range dst_span_{UINTPTR_MAX, 0};
 };

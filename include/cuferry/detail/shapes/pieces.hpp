@@ -16,7 +16,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Pieces of one class.
+/// The pieces of a batch that share a `piece_class`, and so travel as one transfer. Where one side
+/// is pageable, the workers gather the pieces into slots, or scatter them from slots.
 class pieces_shape final : public shape {
  public:
   pieces_shape(const call_context& call, piece_list list)
@@ -29,7 +30,8 @@ class pieces_shape final : public shape {
     copy_facts as_moved = facts;
     as_moved.driver_calls = pieces_->runs();
     for (memory_kind* side : {&as_moved.dst, &as_moved.src}) {
-      if (*side == memory_kind::pageable) *side = memory_kind::pinned;  // Its slot is.
+      // The device stage sees a pinned slot in place of a pageable side.
+      if (*side == memory_kind::pageable) *side = memory_kind::pinned;
     }
     batched_ = call.engine->batches && reachable_ && !call.capturing &&
                !is_default_stream(call.options.stream) && batch_beats_loop(as_moved);
@@ -64,7 +66,8 @@ class pieces_shape final : public shape {
     return {sizes, 0,
             [list = pieces_, untouched](caching lines, auto offset, std::byte* slot, auto bytes) {
               list->for_each_part(offset, bytes, [&](byte_copy part, auto at, const auto* next) {
-                // Only the lines at a piece's ends are read before they are written.
+                // Only the next piece's first and last lines are prefetched, because only the lines
+                // at a piece's ends are read before they are written.
                 if (next != nullptr) __builtin_prefetch(next->dst, 1);
                 if (next != nullptr) __builtin_prefetch(next->dst + next->bytes - 1, 1);
                 drain_lines(lines, untouched, {part.dst, slot + at, part.bytes});

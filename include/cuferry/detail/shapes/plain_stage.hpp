@@ -17,7 +17,8 @@ inline bool needs_populating(std::byte* dst, std::size_t bytes) {
   return bytes >= tuning::populate_step && looks_untouched(dst, bytes);
 }
 
-/// Calls `write(offset, size)` for each step of a range, after faulting it in if it is `untouched`.
+/// Cuts a range into steps, and calls `write(offset, size)` for each. If the range is `untouched`,
+/// each step is faulted in just before it is written, while its zeroed pages are still in cache.
 template <class Write>
 void write_in_steps(bool untouched, std::byte* dst, std::size_t bytes, const Write& write) {
   for (std::size_t at = 0; at < bytes; at += tuning::populate_step) {
@@ -33,8 +34,10 @@ inline void drain_lines(caching lines, bool untouched, const byte_copy& part) {
   });
 }
 
-/// For a wire that is the `bytes` at `host`. Its lead is a multiple of `grain`, and is `lead`
-/// unless page faults want whole slices of the host's pages.
+/// Plans the host stage for a host side that is the `bytes` contiguous bytes at `host`. The plan's
+/// lead is `lead`, except in a download into untouched pages. There the lead aligns the slices with
+/// the destination, so that threads don't contend over page faults. Either lead is rounded down to
+/// a multiple of `grain`.
 inline host_plan plan_plain_stage(direction way, const std::byte* host, std::size_t bytes,
                                   std::size_t lead, std::size_t grain,
                                   const cpu_resources& resources) {
@@ -56,7 +59,8 @@ inline host_plan plan_plain_stage(direction way, const std::byte* host, std::siz
           }};
 }
 
-/// The lead with which DMA finds a slot and contiguous device memory aligned alike.
+/// The lead that gives a slot the same alignment as the contiguous memory at `device`. DMA is
+/// fastest between such addresses.
 inline std::size_t dma_lead(const std::byte* device) {
   return address_of(device) % tuning::dma_alignment;
 }

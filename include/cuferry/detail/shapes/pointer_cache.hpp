@@ -16,19 +16,23 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// What one call has learnt about the memory of its many pieces.
+/// Remembers what one batch call has learnt about the memory of its pieces, so that it need not ask
+/// the driver about each piece. Only the calling thread uses it.
 ///
-/// The driver tells the bounds of the memory that it knows, but not of pageable memory. There the
-/// answer holds for the whole mapping, in that all of it is the CPU's to copy. A small piece that
-/// is pinned within it just gets staged like the rest.
+/// The driver tells the bounds of the memory that it knows, but not of pageable memory. So one
+/// pageable address is taken to stand for its whole mapping in the process, all of which the CPU
+/// can copy. A small piece that is pinned within such a mapping just gets staged like the rest.
 class pointer_cache {
  public:
   struct region {
-    address_range starts;              ///< It describes the pieces that start here,
-    std::uintptr_t end = UINTPTR_MAX;  ///< and they overrun it if they end after this.
+    address_range starts;  ///< The region describes the pieces that start in this range.
+    /// A piece that ends after this address overruns the region.
+    std::uintptr_t end = UINTPTR_MAX;
     side_class category{memory_kind::pageable, reach::kernel};
-    std::uintptr_t alias_shift = 0;    ///< From the host's addresses to the device's.
-    std::uintptr_t unchecked_end = 0;  ///< Of the allocation, if `end` is only that of a mapping.
+    /// Added to a pinned address, it gives the device's address for the same memory.
+    std::uintptr_t alias_shift = 0;
+    /// The end of the whole allocation, if `end` is only the end of the mappings checked so far.
+    std::uintptr_t unchecked_end = 0;
 
     [[nodiscard]] bool is_pageable() const { return category.kind == memory_kind::pageable; }
 
@@ -42,8 +46,9 @@ class pointer_cache {
   pointer_cache(const call_context& call, std::size_t pieces)
       : call_(call), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
 
-  /// Makes `last` the region of a piece, unless it is already. `on_host` is the caller's word for
-  /// all that it will look up with `last`.
+  /// Sets `last` to the region of a piece, unless `last` already describes it. `on_host` says that
+  /// the caller's `cudaMemcpyKind` puts this side of every piece on the host. One pageable answer
+  /// then serves for all further small pieces.
   void find(region& last, const void* data, std::size_t bytes, bool on_host = false) {
     // A large piece is worth a query, in case it is pinned.
     const bool small = bytes < tuning::large_piece;
@@ -55,11 +60,11 @@ class pointer_cache {
     }
   }
 
-  /// Those that hold any of the memory that it has looked up.
+  /// The devices that hold any of the memory that has been looked up.
   [[nodiscard]] const device_set& devices() const { return devices_; }
 
  private:
-  /// Regions in order of address, and not too many.
+  /// Up to `tuning::max_known_regions` regions, in order of address.
   class region_set {
    public:
     [[nodiscard]] const region* find(std::uintptr_t address) const {
@@ -88,7 +93,8 @@ class pointer_cache {
     if (on_host && last.is_pageable()) last.starts = {0, UINTPTR_MAX};
   }
 
-  /// For a piece that runs on into the allocation's next mappings.
+  /// Moves `last.end` forward for a piece that runs on into the allocation's next mappings, as far
+  /// as those are writable.
   CUFERRY_OUT_OF_LINE static void extend(region& last, const void* data, std::size_t bytes) {
     const std::uintptr_t end =
         address_of(data) + std::min(bytes, last.unchecked_end - address_of(data));
@@ -157,8 +163,8 @@ class pointer_cache {
   bool reads_mappings_;
   std::size_t pageable_queries_ = 0;
   std::vector<address_range> mappings_;
-  region_set known_;     // To the driver.
-  region_set pageable_;  // The mappings in which it has found pageable memory.
+  region_set known_;     // The memory that the driver knows.
+  region_set pageable_;  // The process's mappings in which pageable memory was found.
 };
 
 CUFERRY_DETAIL_END

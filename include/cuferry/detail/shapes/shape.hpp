@@ -15,15 +15,22 @@ CUFERRY_DETAIL_BEGIN
 /// The workers' part in a staged transfer.
 struct host_plan {
   chunk_sizes sizes;
-  std::size_t lead;  ///< As for `plan_chunks`.
-  /// A `host_stage` that is told where to leave its lines. It outlives the call.
+  /// How many bytes into the ring the first chunk starts. It shifts the cuts between chunks, so
+  /// that they fall on round addresses of the caller's buffer.
+  std::size_t lead;
+  /// Fills or drains `slot` with the `bytes` from `offset` on the wire, and leaves the cache lines
+  /// where `lines` says. Several threads run it at once, possibly after the call has returned, so
+  /// it must not refer to the shape.
   std::function<void(caching lines, std::size_t offset, std::byte* slot, std::size_t bytes)> stage;
 };
 
-/// What a transfer carries: a range, a list of pieces, strided rows or a conversion.
+/// What a transfer carries: a range, a list of pieces, strided rows or a conversion. Only the
+/// calling thread uses a shape; the workers get the function in its `host_plan`.
 ///
-/// Whatever its shape at either end, it travels as one run of bytes, the *wire*. The pipeline cuts
-/// the wire at offsets that are round, after the lead, and needs to know no more.
+/// Whatever its layout at either end, a transfer travels as one run of bytes, the *wire*. The
+/// pipeline cuts the wire into chunks and needs to know no more. The shape supplies the two stages
+/// for any part of the wire: the *host stage* copies between host memory and a slot of staging
+/// memory, and the *device stage* between the slot and the device.
 class shape {
  public:
   shape(const shape&) = delete;
@@ -31,12 +38,15 @@ class shape {
   virtual ~shape() = default;
 
   copy_facts facts;
-  bool local;               ///< As `call_context::is_local` tells for both sides.
-  std::size_t padding = 0;  ///< What the wire has beyond `facts.bytes`.
-  /// The source, if it is one pageable range. The driver has read all of that when its call
-  /// returns.
+  /// Whether each side that is GPU memory is one allocation on the stream's device.
+  bool local;
+  /// The bytes of alignment gaps that the wire has beyond `facts.bytes`.
+  std::size_t padding = 0;
+  /// The source, if it is one pageable range. The driver has read all of such a source by the time
+  /// its copy call returns.
   std::optional<address_range> plain_source;
-  address_range dst_span;  ///< Holds all of a destination that workers write.
+  /// A range that includes every byte of the destination that workers may write.
+  address_range dst_span;
 
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
@@ -63,7 +73,7 @@ class shape {
 
   [[nodiscard]] bool is_upload() const { return facts.way() == direction::upload; }
 
-  /// For a kernel that scatters or converts, and would like that many threads.
+  /// The grid for a kernel that scatters or converts, and has work for `wanted` threads.
   [[nodiscard]] launch_grid reshaping_grid(std::size_t wanted) const {
     return grid_for(
         wanted, max_reshaping_threads,

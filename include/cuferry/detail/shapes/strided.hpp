@@ -13,8 +13,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Rows at any strides. Staged, they are packed on the wire, and each stage sees only its own
-/// side's strides.
+/// Rows at any strides. In a staged copy the rows are packed on the wire, so the host stage deals
+/// only with the host's strides, and the device stage only with the device's.
 class strided_shape final : public shape {
  public:
   /// `dst` and `src` describe each side's span.
@@ -31,7 +31,8 @@ class strided_shape final : public shape {
     }
     const bool may_launch = reachable_ && call.may_launch(facts);
     if (facts.crosses_link() && local && !call.capturing) {
-      // The link carries a narrow row no sooner than a wide one.
+      // A narrow row takes as long over the link as a wider one. So many narrow rows are packed by
+      // the CPU, even if their memory is pinned.
       const strides on_link = may_launch ? with_wire_as(device_side(), whole_) : whole_;
       facts.needs_host =
           on_link.width < tuning::min_dma_row && on_link.rows() >= tuning::min_packed_rows;
@@ -60,7 +61,8 @@ class strided_shape final : public shape {
     const std::size_t lead =
         device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
     if (host_half_.dims.empty()) {
-      // A cut inside a kernel's unit would make it fall back on smaller ones.
+      // The kernel copies in the widest unit to which a chunk is aligned. Chunks are cut at
+      // multiples of `link_line`, so that no cut forces a narrower unit.
       const std::size_t grain = device_half_.dims.empty() ? 1 : link_line;
       return plan_plain_stage(facts.way(), pointer_to(host), facts.bytes, lead, grain, resources);
     }
@@ -132,7 +134,9 @@ class strided_shape final : public shape {
   std::uintptr_t src_;
   bool reachable_;
   strides whole_{};
-  strides host_half_{};  // These two are set if it could be staged.
+  // The layouts of the copies between the wire and the host, and between the wire and the device.
+  // They are set only if the copy could be staged.
+  strides host_half_{};
   strides device_half_{};
 };
 

@@ -19,8 +19,9 @@ using stride_of = std::size_t dimension::*;
 inline constexpr stride_of dst_side = &dimension::dst_stride;
 inline constexpr stride_of src_side = &dimension::src_stride;
 
-/// Rows of `width` contiguous bytes. The wire holds them in order, with the first dimension varying
-/// fastest. No extent is zero, and no size overflows.
+/// The layout of a strided copy: rows of `width` contiguous bytes. The *wire*, which is the run of
+/// bytes that travels, holds the rows end to end, with the first dimension varying fastest. Once
+/// the layout is validated, no extent is zero and no size overflows.
 struct strides {
   std::size_t width;
   std::vector<dimension> dims;
@@ -33,14 +34,14 @@ struct strides {
 
   [[nodiscard]] std::size_t bytes() const { return rows() * width; }
 
-  /// From one side's first byte to its last.
+  /// The number of bytes from one side's first byte to its last, gaps included.
   [[nodiscard]] std::size_t span(stride_of side) const {
     std::size_t length = width;
     for (const dimension& each : dims) length += (each.extent - 1) * each.*side;
     return length;
   }
 
-  /// How many copies the driver needs for it.
+  /// How many driver calls, 1D or 2D, this layout takes.
   [[nodiscard]] std::size_t dma_calls() const {
     if (dims.empty()) return 1;
     const dimension& first = dims.front();
@@ -67,15 +68,16 @@ inline strides merged(const strides& layout) {
   return result;
 }
 
-/// Reordered so that the wire runs through one side's memory from front to back.
+/// Reorders the dimensions so that the wire runs through one side's memory from front to back.
 inline strides in_order_of(stride_of side, strides layout) {
-  // A stride of zero repeats what is inside it, so it wraps around to come last.
+  // A dimension with a stride of zero repeats the other dimensions, so it must come last.
+  // Subtracting one wraps its stride around to the largest value.
   std::sort(layout.dims.begin(), layout.dims.end(),
             [&](const dimension& a, const dimension& b) { return a.*side - 1 < b.*side - 1; });
   return merged(layout);
 }
 
-/// The copy between the wire, which takes the place of `side`, and the other side.
+/// The layout of a copy in which the packed wire takes the place of `side`.
 inline strides with_wire_as(stride_of side, strides layout) {
   std::size_t packed = layout.width;
   for (dimension& each : layout.dims) {
@@ -85,7 +87,8 @@ inline strides with_wire_as(stride_of side, strides layout) {
   return merged(layout);
 }
 
-/// Reordered for the fewest 2D copies.
+/// Moves the longest dimension to the front. One 2D copy covers the first dimension, so this order
+/// takes the fewest 2D copies.
 inline strides longest_first(strides layout) {
   const auto shorter = [](const dimension& a, const dimension& b) { return a.extent < b.extent; };
   if (!layout.dims.empty()) {
@@ -95,14 +98,16 @@ inline strides longest_first(strides layout) {
   return layout;
 }
 
-/// Whether DMA moves it about as fast as a kernel would.
+/// Whether DMA moves this layout about as fast as a kernel would.
 inline bool suits_dma(const strides& layout) {
   return suits_dma(layout.dma_calls(), layout.bytes(), false) &&
          (layout.width >= tuning::min_dma_row || layout.rows() < tuning::min_kernel_rows);
 }
 
-/// The order in which to stage it. If the sides differ in theirs, a kernel makes up for that where
-/// there is one, and otherwise the CPU.
+/// Chooses the order of the rows on the wire for a staged copy. If the two sides order their rows
+/// differently, one stage has to jump around in memory. A kernel does that if there is one and the
+/// rows are narrow, so the wire follows the host's order. Otherwise the CPU does, and the wire
+/// takes an order that suits DMA.
 inline strides wire_order(const strides& layout, stride_of host, stride_of device,
                           bool has_kernel) {
   if (has_kernel && layout.width < tuning::wide_row) return in_order_of(host, layout);
@@ -113,8 +118,9 @@ inline strides wire_order(const strides& layout, stride_of host, stride_of devic
   return too_many && with_wire_as(host, long_rows).dma_calls() < calls ? long_rows : in_order;
 }
 
-/// Calls `visit(row_copy)` for each block of the `bytes` from `offset` on the wire. `dst` and `src`
-/// are where the wire's first byte is, or would be.
+/// Cuts the `bytes` from `offset` on the wire into 2D blocks, and calls `visit(row_copy)` for each.
+/// `dst` and `src` are each side's address for offset zero, even if a side is a slot that holds
+/// only a later part of the wire.
 template <class Visit>
 void for_each_block(const strides& layout, std::uintptr_t dst, std::uintptr_t src,
                     std::size_t offset, std::size_t bytes, const Visit& visit) {

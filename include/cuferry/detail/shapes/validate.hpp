@@ -32,7 +32,7 @@ inline std::size_t distance_between(const void* one, const void* other) {
          std::min(address_of(one), address_of(other));
 }
 
-/// For two sides that are not empty.
+/// Rejects two sides that overlap. Neither side may be empty.
 inline void validate_apart(const char* call, const void* dst, std::size_t dst_bytes,
                            const void* src, std::size_t src_bytes) {
   const std::size_t distance = distance_between(dst, src);
@@ -41,7 +41,7 @@ inline void validate_apart(const char* call, const void* dst, std::size_t dst_by
   }
 }
 
-/// For a copy of at least one byte.
+/// Whether both sides are valid and don't overlap. The copy must have at least one byte.
 inline bool is_valid(const segment& copy) {
   return is_valid_side(copy.dst, copy.bytes) && is_valid_side(copy.src, copy.bytes) &&
          distance_between(copy.dst, copy.src) >= copy.bytes;

@@ -16,7 +16,7 @@ CUFERRY_DETAIL_BEGIN
   reject(call, "the destination's strides make its elements overlap");
 }
 
-/// The shape of a 2D copy.
+/// Checks the pitches of a 2D copy, and returns its layout.
 inline strides pitched(const char* call, std::size_t width, const dimension& rows) {
   for (const stride_of side : {dst_side, src_side}) {
     const char* const name = side == dst_side ? "destination" : "source";
@@ -33,8 +33,8 @@ inline strides pitched(const char* call, std::size_t width, const dimension& row
   return {width, {rows}};
 }
 
-/// Takes any numbers, with the dimensions in the caller's order. Tells whether there is anything to
-/// copy.
+/// Checks a layout as the caller gave it, with any values and in any order of dimensions. Tells
+/// whether there is anything to copy.
 inline bool validate_strides(const char* call, const strides& layout) {
   const auto is_empty = [](const dimension& each) { return each.extent == 0; };
   if (layout.width == 0 || std::any_of(layout.dims.begin(), layout.dims.end(), is_empty))
@@ -57,7 +57,8 @@ inline bool validate_strides(const char* call, const strides& layout) {
   return true;
 }
 
-/// For a valid shape, whose dimensions are in the order of the destination's strides.
+/// Rejects a copy whose destination overlaps itself or the source. `layout` must have passed
+/// `validate_strides`, and its dimensions must be in the order of the destination's strides.
 inline void validate_no_overlap(const char* call, const void* dst, const void* src,
                                 const strides& layout) {
   if (destination_overlaps_itself(layout)) reject_overlapping_elements(call);
