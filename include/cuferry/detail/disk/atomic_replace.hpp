@@ -20,23 +20,25 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Puts a new file in the place of a path's, all at once or not at all.
+/// Replaces the file at a path by a new one, all at once or not at all.
 ///
 /// The new file has no name until it is complete, so that a killed process leaves nothing behind.
-/// Where the file system can't do that, it has a `temporary_name` from the start.
+/// Where the file system has no unnamed files, the new file has a `temporary_name` from the start.
 class replacement {
  public:
   /// Null if the path leads to something that can't be replaced: a device, or by way of `/proc` a
   /// file that has no name.
   static std::unique_ptr<replacement> of(const file_label& label,
                                          const std::filesystem::path& path) {
-    // The kernel follows the links first, because it may forbid that.
+    // `stat` comes before `follow_links`, so that the kernel can refuse a link that this process is
+    // forbidden to follow.
     struct stat found{};
     const bool exists = ::stat(path.c_str(), &found) == 0;
     label.check(exists || errno == ENOENT, "opening");
     if (exists && !S_ISREG(found.st_mode)) return nullptr;
     const std::filesystem::path target = follow_links(label, path);
-    // A link count of zero alone may just be another save's rename.
+    // A link count of zero is not enough to tell, because another save may just have renamed its
+    // file over this one.
     const bool nameless = exists && found.st_nlink == 0 && target != path &&
                           target.native().find(" (deleted)") != std::string::npos;
     return nameless ? nullptr : std::make_unique<replacement>(label, target);
@@ -51,14 +53,15 @@ class replacement {
     return file_region(directory, target.filename().string());
   }
 
-  /// `target` is no symbolic link.
+  /// `target` must not be a symbolic link.
   replacement(file_label name, const std::filesystem::path& target)
       : label_(std::move(name)),
         name_(target.filename().string()),
         directory_(open_parent(label_, target)),
         temporary_(label_, directory_.get(), name_) {
     look_at_old_file();
-    // Renaming would need only the directory's permission.
+    // A rename needs only the directory's permission, so without this check a save could replace a
+    // read-only file.
     label_.check(
         ::faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0 || errno == ENOENT,
         "replacing");
@@ -72,16 +75,17 @@ class replacement {
   }
 
   descriptor create() {
-    // This comes first, because the new file may need their room.
+    // Leftovers are removed first, because the new file may need their disk space.
     temporary_.remove_leftovers();
-    // Until it has the old file's permissions, nobody else may open it.
+    // Until the new file has the old file's permissions, nobody else may open it.
     const mode_t mode = old_ ? 0600 : 0666;
     descriptor file = descriptor::open(directory_.get(), ".", O_TMPFILE | O_WRONLY, mode);
     if (file.is_open() && ::access(descriptor::path_of(file.get()).c_str(), F_OK) == 0) return file;
     return temporary_.create(mode);
   }
 
-  /// If it throws before the rename, the old file is as it was.
+  /// Gives the finished `file` the old file's attributes, and renames it over the target. If this
+  /// throws before the rename, the old file is as it was.
   void commit(open_file& file, bool sync) {
     look_at_old_file();
     if (old_) {
@@ -108,7 +112,7 @@ class replacement {
   }
 
  private:
-  /// Also follows a link to a file that doesn't exist yet.
+  /// The path that a chain of symbolic links leads to, even if no file exists there yet.
   static std::filesystem::path follow_links(const file_label& label, std::filesystem::path path) {
     constexpr int most_links = 40;
     for (int links = 0; links <= most_links; ++links) {
@@ -137,7 +141,8 @@ class replacement {
       old_ = found;
   }
 
-  /// The rename would fail too, but only after the whole file had been written.
+  /// Throws if the target is a mount point. The rename would fail too, but only after the whole
+  /// file had been written.
   void refuse_mount_point() const {
     const descriptor old = descriptor::open(directory_.get(), name_, O_PATH | O_NOFOLLOW);
     if (!old.is_open() || mount_id(old.get()) == mount_id(directory_.get())) return;

@@ -12,8 +12,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Tells which parts of a file the page cache holds, without reading any. Linux calls all of a file
-/// cached unless the process owns it or could write to it.
+/// Tells which parts of a file the page cache holds, without reading any. Linux reports all of a
+/// file as cached unless the process owns the file or could write to it.
 class cache_view {
  public:
   cache_view(int file, std::uint64_t size) {
@@ -21,7 +21,7 @@ class cache_view {
     if (pages != MAP_FAILED) pages_ = mapping(static_cast<std::byte*>(pages), unmap{size});
   }
 
-  /// True too if it can't be told.
+  /// Whether more than half of the range's pages are cached. True too if the system doesn't tell.
   [[nodiscard]] bool holds_most_of(std::uint64_t offset, std::size_t bytes) const {
     const std::size_t lead = offset % page_size();
     std::vector<unsigned char> pages(round_up(lead + bytes, page_size()) / page_size());
@@ -33,7 +33,9 @@ class cache_view {
   }
 
  private:
-  mapping pages_;  // Never touched, so a file that shrinks raises no signal.
+  // Only `mincore` looks at this mapping. It is never read, so a file that shrinks raises no
+  // `SIGBUS`.
+  mapping pages_;
 };
 
 CUFERRY_DETAIL_END

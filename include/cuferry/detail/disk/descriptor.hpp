@@ -38,12 +38,14 @@ class descriptor {
 
   ~descriptor() { close(); }
 
-  /// Empty, with `errno` set, if it fails. A FIFO doesn't make it wait. A lease, such as a file
-  /// server holds for its clients, does until the holder gives way or the system breaks it.
+  /// Opens a file, or returns an empty descriptor with `errno` set. It never waits for the other
+  /// end of a FIFO. It does wait for a file lease, such as a file server holds for its clients,
+  /// until the holder gives the lease up or the system breaks it.
   static descriptor open(int directory, const std::string& path, int flags, mode_t mode = 0) {
     descriptor opened = open_now(directory, path.c_str(), flags, mode);
     if (opened.is_open() || errno != EWOULDBLOCK) return opened;
-    // The file that is checked is the one that is opened, even if a FIFO takes its name meanwhile.
+    // Only a regular file is opened again in blocking mode. The check and the open both go through
+    // one `O_PATH` descriptor, in case a FIFO takes the file's name between them.
     const descriptor place = open_now(directory, path.c_str(), O_PATH);
     if (!place.is_open()) return {};
     struct stat status{};
@@ -54,7 +56,7 @@ class descriptor {
     return {};
   }
 
-  /// The same, but it fails with `EWOULDBLOCK` instead of waiting for a lease.
+  /// Like `open`, but fails with `EWOULDBLOCK` instead of waiting for a lease.
   static descriptor open_now(int directory, const char* path, int flags, mode_t mode = 0) {
     return open_at(directory, path, flags | O_NONBLOCK, mode);
   }
@@ -96,7 +98,7 @@ struct file_label {
 
   [[noreturn]] void fail(const std::string& doing, int cause) const { throw failure(doing, cause); }
 
-  /// For a system call that has just set `errno` unless it `succeeded`.
+  /// Throws with the present `errno` unless the system call that was just made `succeeded`.
   void check(bool succeeded, const char* doing) const {
     const int cause = errno;
     if (!succeeded) fail(doing, cause);

@@ -30,14 +30,15 @@ inline std::optional<std::string> read_attribute(const std::string& path, const 
   return value;
 }
 
-/// Whether an extended attribute still holds for new contents. The others are a file system's own
-/// records, or vouch for the old contents, as capabilities and signatures do.
+/// Whether the new file should inherit an extended attribute. Those that it doesn't are a file
+/// system's own records, or vouch for the old contents, as capabilities and signatures do.
 inline bool outlasts_contents(std::string_view name) {
   return name.substr(0, 5) == "user." || name == "security.selinux" || name == "security.SMACK64" ||
          name == "system.nfs4_acl";
 }
 
-/// Leaves out the attributes that the process may not read or set.
+/// Copies the old file's extended attributes to `file`, except those that the process may not read
+/// or set.
 inline void inherit_extended_attributes(const file_label& label, int file,
                                         const std::string& old_path) {
   if (::listxattr(old_path.c_str(), nullptr, 0) <= 0) return;
@@ -59,7 +60,7 @@ inline void inherit_permissions(const file_label& label, int file, const std::st
   mode_t mode = old.st_mode & ALLPERMS;
   const bool group_set = ::fchown(file, old.st_uid, old.st_gid) == 0 ||
                          ::fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
-  // Another group must gain nothing that everybody didn't have.
+  // If the group can't be kept, the new group gets no right that other users didn't have.
   if (!group_set) mode &= ~mode_t{S_IRWXG} | (mode & S_IRWXO) << 3;
 
   constexpr const char* acl = "system.posix_acl_access";
@@ -71,9 +72,11 @@ inline void inherit_permissions(const file_label& label, int file, const std::st
 
   struct stat now{};
   label.check(::fstat(file, &now) == 0, doing);
-  // These bits would let anybody run the file with the saver's rights.
+  // Under another owner or group, the set-ID bits would let anybody run the file with the saver's
+  // rights.
   if (now.st_uid != old.st_uid || now.st_gid != old.st_gid) mode &= ~mode_t{S_ISUID | S_ISGID};
-  // A file system without permissions refuses to change them, but then they are the same.
+  // The mode is set only if it differs. A file system without permissions refuses `fchmod`, but
+  // there both files already have the same mode.
   if ((now.st_mode & ALLPERMS) != mode) label.check(::fchmod(file, mode) == 0, doing);
 }
 

@@ -18,14 +18,15 @@ CUFERRY_DETAIL_BEGIN
 
 enum class file_access { load, blocking_save, async_save };
 
-/// A call's place among the process's calls that touch the same region, in the order of the calls.
+/// Orders one file call after the process's earlier calls that touch the same region. A call takes
+/// its ticket on the calling thread, and that thread or the save's own then waits on it.
 ///
 /// Loads and saves follow earlier saves. A save in place also follows earlier loads. A save that
 /// replaces a file need not, because a load keeps reading the file that it has opened.
 class file_ticket {
  public:
-  /// Takes the last place. Throws if the call comes from a progress callback, and could only go on
-  /// after that callback has returned.
+  /// Takes the place after all present calls. Throws if the call comes from a progress callback and
+  /// would wait for a call that can't end before that callback returns.
   file_ticket(file_label label, file_region region, file_access access)
       : label_(std::move(label)), own_(std::make_shared<call>(call{std::move(region), access})) {
     const std::scoped_lock lock(calls_.mutex);
@@ -54,7 +55,7 @@ class file_ticket {
     return !any_earlier(call_state::running);
   }
 
-  /// Returns once the calls that this one follows have ended, well or not. A load then throws if it
+  /// Waits until the calls that this one follows have ended, well or not. A load then throws if it
   /// would read what a failed asynchronous save was meant to change.
   void wait() const {
     std::unique_lock lock(calls_.mutex);
@@ -65,11 +66,13 @@ class file_ticket {
   }
 
   /// Lets later calls go on after a save. If an asynchronous save did not succeed, later loads fail
-  /// until this turn is destroyed. A blocking save has told its caller.
+  /// until this ticket is destroyed. A blocking save needs no such mark, because it has thrown to
+  /// its caller.
   void end_save(bool succeeded) {
     const std::scoped_lock lock(calls_.mutex);
     for (const auto& each : own_->earlier) {
-      // The failed save's bytes would have been overwritten by now anyway.
+      // An earlier failure stops mattering once this save has overwritten all that the failed one
+      // was meant to write.
       if (succeeded && each->state == call_state::failed && own_->region.covers(each->region)) {
         each->state = call_state::ended;
       }
@@ -117,7 +120,8 @@ class file_ticket {
              other.thread == own_->thread);
   }
 
-  /// Whether this call would wait, by way of any others, for one that its own thread is inside.
+  /// Whether this call would wait, directly or through other calls, for a call that is further up
+  /// its own thread's stack. That wait would never end.
   [[nodiscard]] bool waits_for_own_thread() const {
     std::vector<const call*> awaited;
     const auto add = [&](const std::shared_ptr<call>& found) {

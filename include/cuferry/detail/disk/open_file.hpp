@@ -28,10 +28,11 @@ inline file_label label_of(const char* call, const file_ref& file) {
                     (known.empty() ? "" : " ('" + known.string() + "')")};
 }
 
-/// A file that threads read or write at any offsets, through the page cache or past it.
+/// A file that several threads may read or write at once, at any offsets, through the page cache or
+/// with direct I/O.
 ///
-/// A buffer must lie as far past a page boundary as its offset in the file does, and a buffer that
-/// is read into must own all of the pages that it touches.
+/// Direct I/O moves whole, aligned pages. So a buffer must lie as far past a page boundary as its
+/// offset in the file does, and a read may overwrite all of every page that its buffer touches.
 class open_file {
  public:
   /// `access` is `O_RDONLY` or `O_WRONLY`.
@@ -43,7 +44,7 @@ class open_file {
     examine();
   }
 
-  /// Uses the caller's descriptor as it is where it can.
+  /// Borrows the caller's descriptor. If that has `O_DIRECT`, the file is also opened without it.
   open_file(file_label name, int borrowed, int access)
       : label(std::move(name)), buffered_(borrowed), access_(access) {
     examine();
@@ -55,7 +56,7 @@ class open_file {
       reject(label.call.c_str(), label.name + " has O_APPEND, which ignores offsets");
     }
     if ((flags & O_DIRECT) == 0) return;
-    // What isn't aligned can't go through it.
+    // A descriptor with `O_DIRECT` refuses what isn't aligned, so those parts need a buffered one.
     direct_ = borrowed;
     buffered_ = reopened_.reopen(borrowed, access);
     label.check(buffered_ >= 0, "reopening");
@@ -82,17 +83,19 @@ class open_file {
     return static_cast<std::uint64_t>(now.st_size);
   }
 
-  /// Does nothing for the caller's descriptor, or where the file system refuses.
+  /// Opens a second descriptor for direct I/O. Does nothing if the file came as the caller's
+  /// descriptor, or if the file system refuses.
   void allow_direct() {
     if (!owned_.is_open() || is_direct() || !is_regular()) return;
     owned_direct_ = descriptor::open(AT_FDCWD, descriptor::path_of(buffered_), access_ | O_DIRECT);
     direct_ = owned_direct_.get();
   }
 
-  /// Once the caller has closed its descriptor, that number could mean any other file.
+  /// Replaces the borrowed descriptor by a duplicate, for a save that runs on after its call. Once
+  /// the caller has closed its descriptor, that number could mean any other file.
   void outlive_callers_descriptor() {
     if (owned_.is_open()) return;
-    // Of a descriptor with `O_DIRECT`, the buffered twin is already ours.
+    // If the caller's descriptor has `O_DIRECT`, the buffered one is already our own.
     int& borrowed = is_direct() ? direct_ : buffered_;
     borrowed = duplicated_.duplicate(borrowed);
     label.check(borrowed >= 0, "duplicating");
@@ -142,7 +145,8 @@ class open_file {
     label.check(synced || (errno == EINVAL && !is_regular()), "syncing");
   }
 
-  /// Some file systems report a failed write only here.
+  /// Closes the file and checks the result, because some file systems report a failed write only
+  /// then.
   void close() { label.check(owned_direct_.close() && owned_.close(), "closing"); }
 
  private:
@@ -153,8 +157,8 @@ class open_file {
     if (S_ISDIR(status_.st_mode)) label.fail(doing(), EISDIR);
   }
 
-  /// Returns the bytes that it moved. If those are too few, `errno` tells why; it is zero at the
-  /// end of the file.
+  /// Repeats `call`, which is `pread` or `pwrite`, and returns how many bytes were moved. If those
+  /// are too few, `errno` tells why; it is zero at the end of the file.
   template <class Call, class Byte>
   static std::size_t move(Call call, int file, Byte* buffer, std::uint64_t offset,
                           std::size_t bytes) {
@@ -170,7 +174,8 @@ class open_file {
     return done;
   }
 
-  /// Leaves to the page cache what the file system refuses as misaligned.
+  /// Like `move`, with direct I/O. If the file system refuses a request as misaligned, this returns
+  /// early without an error, and the caller moves the rest through the page cache.
   template <class Call, class Byte>
   std::size_t move_direct(Call call, Byte* buffer, std::uint64_t offset, std::size_t bytes) const {
     const std::size_t done = move(call, direct_, buffer, offset, bytes);

@@ -23,7 +23,7 @@ inline bool holds_record_lock(int file) noexcept {
   // Unlike `F_GETLK`, this query sees the process's own locks.
   if (::fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return false;
   if (lock.l_pid == ::getpid()) return true;
-  // The query shows only one lock, so somebody else's can hide ours.
+  // The query shows only one lock, so another process's can hide ours. `/proc/locks` lists all.
   struct stat status{};
   ::fstat(file, &status);
   bool listed = false;
@@ -63,7 +63,7 @@ class second_descriptor {
     }
   }
 
-  /// Becomes a descriptor like `callers`. Returns its number, or -1 with `errno` set.
+  /// Becomes a duplicate of the descriptor `callers`. Returns its number, or -1 with `errno` set.
   int duplicate(int callers) {
     if (!reuse(callers, ::fcntl(callers, F_GETFL))) {
       descriptor& place = own_.emplace_back();
@@ -83,6 +83,7 @@ class second_descriptor {
 
  private:
   struct kept_descriptors {
+    // Guards `list`, which all of the process's file calls share.
     std::mutex mutex;
     std::list<descriptor> list;
   };
@@ -109,7 +110,9 @@ class second_descriptor {
   }
 
   kept_descriptors& kept_ = all_kept();
-  std::list<descriptor> own_;  // At most one. In a list, so that keeping it allocates nothing.
+  // Holds at most one descriptor. It is a list so that the destructor can move the descriptor to
+  // `kept_` without allocating.
+  std::list<descriptor> own_;
 };
 
 CUFERRY_DETAIL_END

@@ -37,7 +37,7 @@ CUFERRY_DETAIL_BEGIN
 ///   last such save removes.
 class temporary_name {
  public:
-  /// `directory` must stay open while this lives. It has no name yet.
+  /// `directory` must stay open while this object lives. No name is taken until `create` or `link`.
   temporary_name(file_label label, int directory, const std::string& target)
       : label_(std::move(label)), directory_(directory), prefix_(prefix_for(directory, target)) {}
 
@@ -65,8 +65,9 @@ class temporary_name {
     take([&](const file_name& name) {
       file_ = descriptor::open(directory_, name.data(), O_CREAT | O_EXCL | O_WRONLY, mode);
       if (!file_.is_open()) return false;
-      // Until the lock is set, another save can take the empty file for a leftover. On a file
-      // system without locks none can, since it would need the lock too.
+      // Until the lock is set, another save can mistake the empty file for a leftover and remove
+      // it. This save then moves on to the next name. On a file system without locks that can't
+      // happen, since the other save would need the lock too.
       const bool contested = !set_lock(file_, F_WRLCK) && (errno == EAGAIN || errno == EACCES);
       const bool kept = !contested && is_named(file_, name);
       errno = EEXIST;
@@ -112,11 +113,13 @@ class temporary_name {
     return text(".cuferry-%016" PRIx64, hash);
   }
 
-  /// Never waits. The lock belongs to the open file, so it excludes this process's other saves too.
+  /// Sets or clears the lock without waiting, and tells whether it could. The lock belongs to the
+  /// open file and not to the process, so it excludes this process's other saves too.
   static bool set_lock(const descriptor& file, short type) {
     struct flock lock{};
     lock.l_type = type;
-    // One byte far past the end, because on SMB a lock also blocks writes to its range.
+    // The lock covers one byte far past the file's end, because on SMB a lock also blocks writes to
+    // its range.
     lock.l_start = off_t{1} << 62;
     lock.l_len = 1;
     return uninterrupted([&] { return ::fcntl(file.get(), F_OFD_SETLK, &lock); }) == 0;
@@ -155,8 +158,9 @@ class temporary_name {
     label_.fail("finding a free temporary name for", EEXIST);
   }
 
-  /// Makes the marker longer than `number`, and keeps a shared lock on it. A save that can't do
-  /// that still works, but its file might not be found if it is killed.
+  /// Makes the marker file longer than `number` bytes, which tells later saves how many names to
+  /// search for leftovers. A shared lock on the marker keeps them from removing it. A save that
+  /// can't do this still works, but if it is killed, its file might never be found.
   void mark(std::size_t number) {
     const file_name name = marker_name();
     // A save that is about to remove the marker has it locked for a moment.
@@ -171,7 +175,8 @@ class temporary_name {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
     }
-    // A file with a second name is no marker, and must not be written to.
+    // No marker has a second hard link. A file that has one is somebody else's, and must not be
+    // written to.
     struct stat status{};
     if (::fstat(marker_.get(), &status) != 0 || status.st_nlink != 1) return;
     uninterrupted([&] { return ::pwrite(marker_.get(), "", 1, static_cast<off_t>(number)); });
@@ -179,7 +184,7 @@ class temporary_name {
 
   void remove_unusual_leftovers() const {
     const file_name name = marker_name();
-    // While this lock is held, no save takes an unusual number.
+    // While this exclusive lock on the marker is held, no save takes a number above the usual ones.
     const descriptor unused_marker = lock_if_abandoned(name);
     struct stat status{};
     if (::fstatat(directory_, name.data(), &status, AT_SYMLINK_NOFOLLOW) != 0) return;
@@ -194,13 +199,15 @@ class temporary_name {
     if (locked.is_open()) ::unlinkat(directory_, name.data(), 0);
   }
 
-  /// Empty unless `name` is a regular file that no live save holds.
+  /// Opens and locks `name` if it is a regular file that no live save holds. Otherwise the result
+  /// is empty.
   [[nodiscard]] descriptor lock_if_abandoned(const file_name& name) const {
     struct stat status{};
     if (::fstatat(directory_, name.data(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
     if (!S_ISREG(status.st_mode)) return {};
     descriptor file = descriptor::open_now(directory_, name.data(), O_WRONLY | O_NOFOLLOW);
-    // The lock is also free if the file's save has renamed it since it was opened here.
+    // The name is checked again, because the lock is also free if the file's save has renamed the
+    // file since it was opened here.
     if (!file.is_open() || !set_lock(file, F_WRLCK) || !is_named(file, name)) return {};
     return file;
   }
