@@ -8,11 +8,12 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Paces a thread that polls for something which can't wake it, such as a flag the GPU writes.
+/// Spaces out the polls of one thread that waits for something which can't wake it, such as a flag
+/// that the GPU writes.
 ///
-/// It spins at first, and then naps for a fixed share of the time it has waited. A long wait so
-/// costs little CPU, and no wait is stretched by more than a few percent. It never yields: beside a
-/// busy thread, that gives away a whole time slice of several milliseconds.
+/// The thread spins at first, and then naps for a fixed share of the time it has waited. A long
+/// wait therefore costs little CPU, and no wait is stretched by more than a few percent. The thread
+/// never yields, because beside a busy thread that gives away a time slice of several milliseconds.
 class backoff {
  public:
   using clock = std::chrono::steady_clock;

@@ -59,8 +59,9 @@ inline mapping map_pages(std::size_t bytes) {
   return mapping(data, unmap{length});
 }
 
-/// The same for memory that a device reads or writes. After a fork, copy-on-write could part this
-/// process from the pages that the device has.
+/// Like `map_pages`, for memory that a device reads or writes. A forked child doesn't get the
+/// mapping, because copy-on-write could move this process to new pages while the device goes on
+/// using the old ones.
 inline mapping map_unshared_pages(std::size_t bytes) {
   mapping pages = map_pages(bytes);
   ::madvise(pages.get(), bytes, MADV_DONTFORK);
@@ -89,8 +90,9 @@ inline bool is_file_page(std::byte* data) {
   return known && (entry >> file_bit & 1) != 0;
 }
 
-/// Faults in a new mapping on several threads. If there is a `move_thread`, each new thread calls
-/// it first, and the calling thread touches only what no new thread could be started for.
+/// Faults in a new mapping on several threads. If `move_thread` is given, each new thread calls it
+/// first to move to other CPUs. The calling thread, which has not moved, then touches pages only if
+/// no new thread could be started.
 CUFERRY_COLD inline void populate_in_parallel(std::byte* data, std::size_t bytes,
                                               const std::function<void()>& move_thread = nullptr) {
   constexpr std::size_t most_threads = 16;

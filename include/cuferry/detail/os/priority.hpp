@@ -15,7 +15,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// A thread's nice value, or one more than any if it runs only on an idle CPU. Zero is the caller.
+/// A thread's nice value. A `SCHED_IDLE` thread, which runs only on an idle CPU, counts as one
+/// above the highest value. A `thread` of zero means the calling thread.
 inline int niceness_of(pid_t thread) {
   constexpr int idle_class = 20;
   if (::sched_getscheduler(thread) == SCHED_IDLE) return idle_class;
@@ -42,6 +43,7 @@ inline void take_process_priority(std::chrono::nanoseconds slice) {
   wanted.size = sizeof wanted;
   wanted.policy = ::sched_getscheduler(::getpid()) == SCHED_IDLE ? SCHED_IDLE : SCHED_OTHER;
   wanted.runtime = static_cast<std::uint64_t>(slice.count());
+  // If the main thread's nice value is refused, the thread keeps its own and sets only the rest.
   for (const pid_t like : {::getpid(), 0}) {
     wanted.nice = ::getpriority(PRIO_PROCESS, static_cast<id_t>(like));
     if (::syscall(SYS_sched_setattr, 0, &wanted, 0U) == 0) return;

@@ -36,19 +36,24 @@ inline void keep_binary_loaded() {
   ::dlerror();  // NOLINT(concurrency-mt-unsafe)
 }
 
-/// Follows the process through `exit` and `fork`, after which CUDA and our threads are gone.
-/// Binaries that share their inline functions share this too.
+/// Follows the process through `exit` and `fork`, after which CUDA and our threads can't be used.
+/// Whatever has work in flight adds an exit hook, from any thread. The exiting thread waits for
+/// that work through the hooks, and then stops what is left.
+///
+/// There is one object for each binary (an executable or a shared library), except that binaries
+/// which share their inline functions share the object too.
 class process {
  public:
   /// How some work stands as the process exits.
   struct exit_state {
     bool pending = false;
-    bool awaited = false;        ///< Exit waits for it however long it takes.
+    bool awaited = false;        ///< Exit waits for this work however long it takes.
     std::uint64_t progress = 0;  ///< Any number that changes as the work gets on.
   };
 
   struct exit_actions {
-    /// Tells of the work that there was at the last call with `first` set.
+    /// Tells how the work stands. `first` is set when a wait begins, and later calls tell only of
+    /// the work that existed then.
     std::function<exit_state(bool first)> look;
     std::function<void()> stop;
   };
@@ -56,27 +61,30 @@ class process {
   struct hook_entry {
     exit_actions actions;
     process* owner;
-    bool is_awaited = false;  ///< It was there when the exit began to wait.
+    bool is_awaited = false;  ///< The hook existed when the exit began to wait.
     bool has_stopped = false;
   };
   using exit_hook = std::list<hook_entry>::iterator;
 
-  /// Comes before anything that a child could inherit half done, such as starting CUDA.
+  /// Makes a forked child know that it is one. Call it before anything that a child could inherit
+  /// half done, such as starting CUDA.
   CUFERRY_COLD static void watch_forks() {
     if (shared().watches_forks) return;
     require(::pthread_atfork(nullptr, nullptr, [] { shared().phase = process_phase::forked; }));
     shared().watches_forks = true;
   }
 
-  /// Starts following. Call it once CUDA has started, so that our exit handler runs before CUDA's.
+  /// Returns the one object, and installs its exit handler on the first call. Call it once CUDA has
+  /// started: exit handlers run latest first, and ours must run before CUDA's.
   static process& watch() {
     static auto* const instance = new process;
     return *instance;
   }
 
-  /// Static buffers that are younger than the exit handler die before it runs. But the exiting
-  /// thread's own variables die before them, which gives transfers a chance to finish first. Each
-  /// `Site` adds such a variable.
+  /// Lets transfers finish before static objects are destroyed, if the main thread calls `exit`. A
+  /// static buffer that was constructed after our exit handler was installed is destroyed before
+  /// that handler runs. But the exiting thread's thread-local variables are destroyed earlier
+  /// still, so the destructor of one of them does the waiting. Each `Site` adds such a variable.
   template <class Site>
   static bool watch_main_thread() {
     struct sentinel {
@@ -90,15 +98,17 @@ class process {
     return true;
   }
 
-  /// Has exit let transfers finish before it destroys any static object that exists by now, on
-  /// whichever thread it runs. That takes a walk over all exit handlers, so it is only for
-  /// work that no handle's destructor waits for in time: saves and detached copies.
+  /// Makes exit wait for transfers before it destroys any static object that exists by now,
+  /// whichever thread calls `exit`. This call walks over all exit handlers, so it is only for work
+  /// that no handle's destructor waits for in time: saves and detached copies.
   void settle_before_present_statics() {
     thread_local bool is_replacing = false;
     const auto handler = [](void* self) {
       if (!is_replacing && running()) static_cast<process*>(self)->settle_or_stop();
     };
-    // Handlers run latest first. The last argument names ours, so that only it is run and removed.
+    // Exit handlers run latest first, so ours is removed and registered again. `__cxa_finalize`
+    // removes only the handlers that were registered with `this` as their last argument. It also
+    // runs them, which `is_replacing` makes harmless.
     is_replacing = true;
     abi::__cxa_finalize(this);
     is_replacing = false;
@@ -115,7 +125,8 @@ class process {
     if (now == process_phase::forked) fail_as_child();
   }
 
-  /// `phase()` as the binary that made this sees it. Another may never have started following.
+  /// `phase()` as the binary that made this object sees it. The caller may be in another binary,
+  /// which never installed its handlers and so has a stale `phase()`.
   [[nodiscard]] process_phase own_phase() const { return own_phase_; }
 
   /// Returns the error that `make()` does, or a general one if there is no memory for that.
@@ -128,7 +139,8 @@ class process {
     }
   }
 
-  /// Has `actions.stop` run at exit. `phase()` has changed by then, so look at it afterwards.
+  /// Has `actions.stop` run at exit. The phase changes before the hooks run, so a caller that
+  /// checks `phase()` after adding its hook either sees the exit or has the hook run.
   CUFERRY_COLD exit_hook add_exit_hook(exit_actions actions) {
     const std::scoped_lock lock(hooks_.mutex);
     return hooks_.all.insert(hooks_.all.end(), {std::move(actions), this});
@@ -153,7 +165,8 @@ class process {
     const auto handler = [](int status, void* argument) {
       auto& self = *static_cast<process*>(argument);
       if (running()) self.stop(!self.settle());
-      // glibc goes on with the remaining handlers, and then takes the later status.
+      // If `exit` is called again from a handler, glibc runs the remaining handlers and then exits
+      // with the later status.
       if (status == 0 && self.lost_saves > 0 && phase() != process_phase::forked) {
         std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
       }
@@ -162,7 +175,8 @@ class process {
     shared().instance = this;
   }
 
-  /// Waits until no work is pending, or none has made progress for `exit_patience`. Tells which.
+  /// Waits until no work is pending, and returns true. Returns false once no work has made progress
+  /// for `exit_patience`, unless some of it is `awaited`.
   CUFERRY_COLD bool settle() {
     using clock = std::chrono::steady_clock;
     auto deadline = clock::now() + exit_patience;
@@ -178,7 +192,8 @@ class process {
     }
   }
 
-  /// Other threads may add and remove hooks between two looks, on their way to releasing a stream.
+  /// Sums up the state of all hooks that existed at the first look. The lock is released between
+  /// two looks, because other threads may have to add or remove hooks before they release a stream.
   CUFERRY_COLD exit_state look_at_all(bool first) {
     const std::scoped_lock lock(hooks_.mutex);
     exit_state all;
@@ -192,13 +207,15 @@ class process {
     return all;
   }
 
-  /// Work that can't finish must let go of static buffers before they are destroyed.
+  /// Waits for pending work, and stops it if it can't finish, because it must let go of static
+  /// buffers before those are destroyed.
   CUFERRY_COLD void settle_or_stop() {
     if (!settle()) stop(true);
   }
 
-  /// Cutting a copy short leaves wrong bytes on its stream, which another binary could go on to
-  /// save. So whoever gives up stops `every_binary`.
+  /// Marks the process as exiting, and runs the `stop` actions of this binary's hooks, or of those
+  /// of `every_binary`. A caller that has given up waiting must stop them all: a copy that is cut
+  /// short leaves wrong bytes, which another binary's work on that stream could go on to save.
   CUFERRY_COLD void stop(bool every_binary) {
     own_phase_ = process_phase::exiting;
     const std::scoped_lock lock(hooks_.mutex);
@@ -212,9 +229,12 @@ class process {
     }
   }
 
-  /// All binaries share these, because the work of one can be behind another's on a stream.
+  /// All binaries share one list of hooks, because one binary's work can be queued behind another's
+  /// on a stream.
   struct exit_hooks {
-    std::recursive_mutex mutex;  // A hook can get to `config::on_error`, which may call cuferry.
+    // Guards `all`, and is held while a hook runs. It is recursive because a hook can call
+    // `config::on_error`, which may call cuferry.
+    std::recursive_mutex mutex;
     std::list<hook_entry> all;
   };
 
@@ -223,7 +243,8 @@ class process {
     return *hooks;
   }
 
-  /// It needs no initialisation at run time, and so no guard that a fork could leave locked.
+  /// These are constant-initialised, so their static variable has no initialisation guard that a
+  /// fork could leave locked.
   struct globals {
     std::atomic<process_phase> phase{process_phase::running};
     std::atomic<bool> watches_forks{false};
@@ -241,7 +262,7 @@ class process {
   exit_hooks& hooks_ = shared_hooks();
 };
 
-/// For a main thread that leaves all the copying to others.
+/// Watches the main thread from the start, in case it exits without ever having called cuferry.
 inline const bool main_thread_watched = process::watch_main_thread<process>();
 
 /// Deletes an object whose destructor needs CUDA or our threads, and leaks it once they are gone.

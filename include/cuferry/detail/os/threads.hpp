@@ -15,8 +15,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Threads that have the process's CPUs and priority, whichever thread starts them, and leave its
-/// signals to the program's own threads. Destruction joins them.
+/// Starts and owns some of cuferry's threads. They get the process's CPUs and priority, not those
+/// of the thread that starts them. They also block signals, so that those go to the program's own
+/// threads. Destruction joins them.
 class thread_group {
  public:
   thread_group() = default;
@@ -25,7 +26,8 @@ class thread_group {
 
   ~thread_group() { join(); }
 
-  /// Starts `count` threads that run `body`, or as many as the system allows. There are none yet.
+  /// Starts `count` threads that run `body`, or as many as the system allows. The group must be
+  /// empty.
   CUFERRY_COLD void start(std::size_t count, const std::function<void()>& body) noexcept {
     if (count == 0) return;
     sigset_t blocked;

@@ -16,10 +16,10 @@
 CUFERRY_DETAIL_BEGIN
 
 /// Keeps large mappings that have been freed for the next allocation, because filling new pages
-/// takes more than twice as long as filling used ones. Thread-safe.
+/// takes more than twice as long as filling used ones. Any thread may take or free a block.
 ///
-/// What it keeps and what is in use together never exceed the most that was in use at once. Linux
-/// may take kept pages back whenever it is short of memory, and they then read as zeros.
+/// The kept bytes and the bytes in use together never exceed the most that was in use at once.
+/// Linux may take kept pages back whenever it is short of memory, and they then read as zeros.
 class warm_pages {
   struct give_back {
     warm_pages* cache;
@@ -30,7 +30,8 @@ class warm_pages {
  public:
   using block = std::unique_ptr<std::byte, give_back>;
 
-  /// At least `bytes`, with any contents. A forked child gets them only if they are `inherited`.
+  /// Returns a block of at least `bytes`, with any contents. A forked child gets the block only if
+  /// `inherited` is set.
   static block take(std::size_t bytes, bool inherited) {
     process::watch_forks();
     static auto* const cache = new warm_pages;
@@ -41,7 +42,8 @@ class warm_pages {
   }
 
  private:
-  /// A forked child has none of the kept pages, and may have inherited the lock as held.
+  /// False in a forked child, which has none of the kept pages, and may have inherited `mutex_` in
+  /// its locked state.
   static bool is_usable() { return process::phase() != process_phase::forked; }
 
   mapping find(std::size_t bytes) {
@@ -59,7 +61,8 @@ class warm_pages {
     return pages;
   }
 
-  /// Null if no kept mapping is large enough. Whole huge pages beyond `bytes` stay kept.
+  /// Takes the smallest kept mapping that holds `bytes`, or returns null if there is none. The
+  /// mapping is cut at the next multiple of a huge page, and the rest of it stays kept.
   mapping take_best_fit(std::size_t bytes) {
     auto best = kept_.end();
     for (auto each = kept_.begin(); each != kept_.end(); ++each) {
@@ -83,7 +86,8 @@ class warm_pages {
   void keep(mapping pages) noexcept {
     if (!is_usable()) return;
     const std::size_t bytes = pages.get_deleter().bytes;
-    // Linux refuses the first for locked memory, which it then couldn't take back.
+    // Linux refuses `MADV_FREE` for locked memory. Such memory is not kept, since Linux could not
+    // take it back.
     const bool keeps = bytes >= huge_page && ::madvise(pages.get(), bytes, MADV_FREE) == 0 &&
                        ::madvise(pages.get(), bytes, MADV_DONTFORK) == 0;
     const std::scoped_lock lock(mutex_);
@@ -96,7 +100,8 @@ class warm_pages {
     }
   }
 
-  /// Makes a mapping whole again that was cut for a smaller allocation.
+  /// Merges `freed` with the kept mappings that adjoin it, so that a mapping which was cut for a
+  /// smaller allocation becomes whole again.
   void join_neighbours(mapping& freed) {
     const auto end_of = [](const mapping& pages) {
       return pages.get() + pages.get_deleter().bytes;
@@ -109,6 +114,7 @@ class warm_pages {
     });
   }
 
+  // Guards the members below.
   std::mutex mutex_;
   std::list<mapping> kept_;  // The oldest comes first.
   std::size_t kept_bytes_ = 0;
