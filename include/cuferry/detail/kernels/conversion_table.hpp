@@ -13,7 +13,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// From one element type to another, on either side of the link.
+/// The code that converts from one element type to another, on the host and on the device.
 struct conversion {
   std::size_t dst_size;
   std::size_t src_size;
@@ -21,7 +21,7 @@ struct conversion {
   launcher<kernel_conversion> on_device;
 };
 
-/// By the constants of the C API, from `CUFERRY_INT8` on.
+/// The sizes of the number types, in the order of the C API's constants from `CUFERRY_INT8` on.
 inline constexpr std::array<std::size_t, 12> number_sizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
 
 /// The constant of the C API for a number type.
@@ -33,8 +33,9 @@ constexpr int number_type_of() {
   return CUFERRY_INT8 + 2 * __builtin_ctz(sizeof(bits_t<T>)) + (std::is_signed_v<T> ? 0 : 1);
 }
 
-/// This binary's code for a pair of types. Only nvcc can build that, and all pairs take it long. So
-/// an entry is null until a call of `convert` or <cuferry/src.cuh> has registered its pair.
+/// This binary's code for a pair of types. Only nvcc can build that code, and building all pairs
+/// takes long. So an entry is null until a call of `convert`, or <cuferry/src.cuh>, has registered
+/// its pair.
 inline std::atomic<const conversion*>& registered_conversion(int dst_type, int src_type) {
   constexpr std::size_t types = number_sizes.size();
   static std::array<std::array<std::atomic<const conversion*>, types>, types> table{};

@@ -13,7 +13,7 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
   run_if_permitted(permit, [&] { convert_as_thread<To, From>(work, thread_index()); });
 }
 
-/// Has engines load this conversion along with the other kernels.
+/// Initialising this variable lists the pair's kernel, so that engines load it with the others.
 template <class To, class From>
 inline const bool conversion_listed =
     (instantiated_kernels().push_back(reinterpret_cast<const void*>(convert_kernel<To, From>)),

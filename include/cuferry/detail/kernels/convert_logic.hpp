@@ -12,7 +12,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Converts `head` single elements, then groups of them, then single ones again.
+/// The conversion kernel's arguments. Of the `count` elements, it converts the first `head` singly,
+/// then as many groups as fit, and the rest singly again.
 struct kernel_conversion {
   std::byte* dst;
   const std::byte* src;
@@ -21,8 +22,8 @@ struct kernel_conversion {
   launch_grid grid;
 };
 
-/// Elements that a thread moves in one access, where they are aligned for it. As words, they need
-/// no unpacking, which would make the thread wait for each load in turn.
+/// Elements that a thread moves in one access, where they are aligned for that. They are held as
+/// words, because unpacking them at the load would make the thread wait for each load in turn.
 template <std::size_t Bytes>
 struct alignas(Bytes < 16 ? Bytes : 16) element_group {
   std::uint32_t words[Bytes / 4];  // NOLINT(modernize-avoid-c-arrays)
@@ -78,7 +79,8 @@ CUFERRY_HOST_DEVICE void convert_groups(std::byte* dst, const std::byte* src, st
       }
     }
   }
-  // Only a source on the device can be off, and there latency is short.
+  // This loop handles a source that is not aligned for groups. Only a source on the device can be
+  // misaligned, and there latency is short, so the loads need not overlap.
   for (; index < count; index += stride) {
     store_converted<To, From, Size>(
         dst + index * dst_bytes,
@@ -93,7 +95,8 @@ CUFERRY_HOST_DEVICE void convert_as_thread(const kernel_conversion& work, std::s
   constexpr std::size_t src_size = sizeof(bits_t<From>);
   constexpr std::size_t size = dst_size < 4 && src_size < 4 ? 8 : 4;
 
-  // Data out of a file can lie at any address. It then goes singly, and byte by byte.
+  // Data from a file can lie at any address. If a side is not aligned for its elements, they are
+  // all converted singly, and moved byte by byte.
   const bool aligned = address_of(work.dst) % dst_size == 0 && address_of(work.src) % src_size == 0;
   const std::size_t groups = aligned ? (work.count - work.head) / size : 0;
   const std::size_t stride = work.grid.size();

@@ -17,7 +17,8 @@ struct alignas(16) wide_word {
   std::uint64_t high;
 };
 
-/// A copy as `head` single bytes, then aligned words of the destination, then single bytes again.
+/// The copy kernel's arguments. It copies `head` single bytes, then `words` aligned words of the
+/// destination, and then single bytes again.
 struct kernel_copy {
   std::byte* dst;
   const std::byte* src;
@@ -31,7 +32,8 @@ struct kernel_copy {
 /// A warp copies a *tile* at a time: this many rows of one word for each lane.
 inline constexpr std::size_t tile_rows = 8;
 
-/// The words start on a line of the host's memory, so that each warp asks the link for whole lines.
+/// Splits a copy into single bytes and words. The words start on a `link_line` boundary of the
+/// host's memory, so that each warp asks the link for whole lines.
 inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, unsigned max_blocks) {
   constexpr std::size_t word = sizeof(wide_word);
   const std::size_t shift = (address_of(copy.src) - address_of(copy.dst)) % word;
@@ -55,13 +57,13 @@ inline kernel_copy lay_out_kernel_copy(const byte_copy& copy, direction way, uns
           grid_for(words, max_block_threads, max_blocks)};
 }
 
-/// The word that starts `shift` bytes into `first`.
+/// The word that starts `shift` bytes into `first`, and continues in `second`.
 inline CUFERRY_HOST_DEVICE wide_word join(wide_word first, wide_word second, unsigned shift) {
   const bool far = shift >= 8;
   const std::uint64_t a = far ? first.high : first.low;
   const std::uint64_t b = far ? second.low : first.high;
   const std::uint64_t c = far ? second.high : second.low;
-  // Shifting left in two steps also works for no bits at all.
+  // The left shift takes two steps, because one shift by 64 would be undefined when `bits` is zero.
   const unsigned bits = shift % 8 * 8;
   return {a >> bits | b << 1 << (63 - bits), b >> bits | c << 1 << (63 - bits)};
 }

@@ -8,7 +8,7 @@
 #include <array>
 #include <vector>
 
-// Without it, a debug build copies long arguments to every thread's stack.
+// Without `__grid_constant__`, a debug build copies long arguments to every thread's stack.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
 #define CUFERRY_GRID_CONSTANT __grid_constant__
 #else
@@ -32,7 +32,8 @@ __device__ void run_if_permitted(const launch_permit& permit, const Work& work) 
   if (first) leave_block(permit, blockIdx.x);
 }
 
-/// Each binary can have a runtime of its own, which knows only its own kernels.
+/// Launches a kernel through this binary's CUDA runtime. Each binary can have a runtime of its own,
+/// which knows only that binary's kernels.
 template <class Arguments>
 cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_grid grid,
                    const Arguments& arguments, launch_permit permit, cudaStream_t stream) {
@@ -41,7 +42,8 @@ cudaError_t launch(void (*kernel)(launch_permit, Arguments), launch_grid grid,
                           both.data(), 0, stream);
 }
 
-/// The kernels that this binary's calls of templates have brought in. It is complete before `main`.
+/// The conversion kernels that this binary has instantiated. Static initialisers fill the list, so
+/// it is complete before `main`.
 inline std::vector<const void*>& instantiated_kernels() {
   static auto* const kernels = new std::vector<const void*>;
   return *kernels;

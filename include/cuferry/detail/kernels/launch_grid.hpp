@@ -30,7 +30,8 @@ struct launch_grid {
   }
 };
 
-/// About `wanted` threads, within the limits. A small block finds room sooner on a busy GPU.
+/// A grid of about `wanted` threads, within the limits. Its blocks are no larger than needed,
+/// because a small block finds room sooner on a busy GPU.
 inline launch_grid grid_for(std::size_t wanted, unsigned max_threads, unsigned max_blocks) {
   const std::size_t threads =
       std::clamp<std::size_t>(round_up(wanted, warp_size), 4 * warp_size, max_threads);

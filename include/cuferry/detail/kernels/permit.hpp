@@ -20,10 +20,12 @@ struct launch_board {
   alignas(2 * cache_line) std::uint32_t blocks[max_blocks];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-/// Lets a launch do its work. With no board, it can't be revoked.
+/// Every kernel takes this argument, which tells its blocks where to check whether the launch has
+/// been revoked. A launch with no board can't be revoked.
 struct launch_permit {
   launch_board* board = nullptr;
-  std::uint32_t ticket = 0;  ///< Even, and not that of the launch before.
+  /// Names the launch. It is even, and differs from the ticket of the launch before.
+  std::uint32_t ticket = 0;
 };
 
 /// Writes a word that the other side reads, after all earlier writes and before all later reads.
@@ -51,7 +53,8 @@ inline CUFERRY_HOST_DEVICE bool enter_block(const launch_permit& permit, unsigne
   return observe(permit.board->revoked) != permit.ticket;
 }
 
-/// Likewise, once all of the block's threads have finished, with or without working.
+/// One thread calls this for its block once all of the block's threads have finished, whether or
+/// not they were allowed to work.
 inline CUFERRY_HOST_DEVICE void leave_block(const launch_permit& permit, unsigned block) {
   publish(permit.board->blocks[block], permit.ticket + 1);
 }

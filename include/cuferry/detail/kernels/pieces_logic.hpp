@@ -10,7 +10,8 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// The addresses are the device's, and no piece has 4 GiB or more. The list is read at the launch.
+/// What a launch of the pieces kernel needs. The addresses are the device's, and every piece is
+/// smaller than 4 GiB. The launch copies the list, which need not outlive it.
 struct kernel_pieces {
   const byte_copy* pieces;
   std::size_t count;
@@ -18,7 +19,8 @@ struct kernel_pieces {
   launch_grid grid;
 };
 
-/// One lane's share of `count` aligned words. The warp's rows start `skew` words early.
+/// One lane's share of `count` aligned words. The warp's rows start `skew` words before the first
+/// word, so that each row covers whole lines of the host's memory.
 template <bool Shifted>
 CUFERRY_HOST_DEVICE void copy_words(wide_word* to, const wide_word* from, unsigned count,
                                     unsigned shift, unsigned skew, unsigned lane) {
@@ -26,7 +28,8 @@ CUFERRY_HOST_DEVICE void copy_words(wide_word* to, const wide_word* from, unsign
   constexpr unsigned row_words = warp_size;
   for (unsigned tile = 0; tile < count + skew; tile += rows * row_words) {
     wide_word held[rows][2]{};  // NOLINT(modernize-avoid-c-arrays)
-    // Before the first word, this wraps to beyond the last.
+    // For a position before the first word, this wraps around to a value beyond `count`, which the
+    // loops skip.
     const unsigned first = tile + lane - skew;
     for (unsigned row = 0, at = first; row < rows; ++row, at += row_words) {
       if (at < count) held[row][0] = from[at];
@@ -43,8 +46,8 @@ inline CUFERRY_HOST_DEVICE void copy_piece(byte_copy piece, direction way, unsig
   constexpr unsigned word = sizeof(wide_word);
   const auto bytes = static_cast<unsigned>(piece.bytes);
   const auto shift = static_cast<unsigned>(address_of(piece.src) - address_of(piece.dst)) % word;
-  // The words that are loaded lie inside the source, which leaves under a warp of bytes at each
-  // end.
+  // Only words that lie wholly inside the source are loaded. That leaves fewer than 32 bytes at
+  // each end, so each lane copies at most one byte of the head and one of the tail.
   const unsigned head = shift + static_cast<unsigned>(0 - address_of(piece.src)) % word;
   const unsigned overhang = (word - shift) % word;
   const unsigned words = bytes > head + overhang ? (bytes - head - overhang) / word : 0;

@@ -14,9 +14,11 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Copies `count` *units* from number `first` on, counting along the first dimension first.
+/// The rows kernel's arguments. The kernel moves *units* of 1 to 16 bytes, which are numbered with
+/// the first dimension varying fastest. It copies `count` of them, from number `first` on.
 struct kernel_rows {
-  /// Only the row can have an extent of one, and their product fits 63 bits.
+  /// This is enough for any layout: every extent but the row's is at least two, and the product of
+  /// the extents fits 63 bits.
   static constexpr std::size_t max_rank = 64;
 
   std::uintptr_t dst;  ///< Where unit zero is, or would be.
@@ -29,7 +31,8 @@ struct kernel_rows {
   dimension dims[max_rank];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-/// For `bytes` of rows, from `offset` on. The unit is the widest that everything is aligned to.
+/// The arguments for copying `bytes` of the packed rows, from `offset` on. The unit is the widest
+/// one to which all addresses, strides and sizes are aligned.
 inline kernel_rows lay_out_kernel_rows(std::uintptr_t dst, std::uintptr_t src, std::size_t width,
                                        const std::vector<dimension>& outer, std::size_t offset,
                                        std::size_t bytes) {

@@ -24,8 +24,8 @@ inline cudaError_t launch_copy(const kernel_copy& copy, launch_permit permit, cu
                 stream);
 }
 
-/// A list travels in its kernel's arguments. So it needs no memory that must outlive the call, and
-/// a graph keeps its own copy.
+/// A list of pieces travels in its kernel's arguments. So it needs no memory that must outlive the
+/// call, and a graph keeps its own copy.
 template <std::size_t Bytes>
 struct piece_arguments {
   static constexpr std::size_t capacity = (Bytes - sizeof(launch_permit) - 8) / sizeof(byte_copy);
@@ -54,10 +54,11 @@ cudaError_t launch_pieces_in(const kernel_pieces& all, launch_permit permit, cud
 }
 
 inline constexpr std::size_t short_argument_bytes = 4096;
-/// CUDA 12 also runs on GPUs and drivers that take no more.
+/// CUDA 12 keeps to 4096 bytes, because it also runs on GPUs and drivers that take no more.
 inline constexpr std::size_t long_argument_bytes = CUDART_VERSION >= 13000 ? 32764 : 4096;
 
-/// Long arguments make a launch cost about as much as three with short ones.
+/// Uses the kernel with short arguments if the list fits, because a launch with long ones costs
+/// about three times as much.
 inline cudaError_t launch_pieces(const kernel_pieces& all, launch_permit permit,
                                  cudaStream_t stream) {
   return all.count > piece_arguments<short_argument_bytes>::capacity
@@ -65,7 +66,7 @@ inline cudaError_t launch_pieces(const kernel_pieces& all, launch_permit permit,
              : launch_pieces_in<short_argument_bytes>(all, permit, stream);
 }
 
-// A kernel can't be inline, but it can be a template.
+// This is a template so that it can be defined in a header, since a kernel can't be inline.
 template <class Rows = kernel_rows>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
     rows_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT Rows rows) {
@@ -76,7 +77,8 @@ inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit, cu
   return launch(rows_kernel<>, rows.grid, rows, permit, stream);
 }
 
-/// Asking about a kernel loads it. Left to its first launch, that would wait for the whole device.
+/// Loads all kernels by asking for their attributes. Otherwise each would be loaded at its first
+/// launch, which would then wait for the whole device.
 inline cudaError_t load_kernels() {
   std::vector<const void*> kernels = instantiated_kernels();
   kernels.insert(kernels.end(), {reinterpret_cast<const void*>(copy_kernel<false>),
