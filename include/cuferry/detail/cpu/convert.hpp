@@ -10,14 +10,16 @@ CUFERRY_DETAIL_BEGIN
 
 inline constexpr std::size_t conversion_block = 64;
 
-/// The hardware prefetcher stops at each page boundary.
+/// Prefetches the bytes 4 KiB after a block, because the hardware prefetcher stops at each page
+/// boundary.
 inline void prefetch_ahead_of(const std::byte* src, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += cache_line) {
     __builtin_prefetch(pointer_to(address_of(src) + 4 * kib + at), 0, 2);
   }
 }
 
-/// With a fixed count and no aliasing, compilers vectorise the simpler pairs from `-O2` on.
+/// Converts in blocks of a fixed count. With that and no aliasing, compilers vectorise the simpler
+/// pairs of types from `-O2` on.
 template <class To, class From>
 void convert_portably(std::byte* __restrict dst, const std::byte* __restrict src,
                       std::size_t count) {
@@ -30,7 +32,8 @@ void convert_portably(std::byte* __restrict dst, const std::byte* __restrict src
 }
 
 #ifdef __x86_64__
-/// Not inlined, so that none of its work moves across a change of the CPU's mode.
+/// It is not inlined, so that the compiler can't move any of its work across the caller's changes
+/// of the floating-point mode.
 template <class To, class From>
 CUFERRY_AVX2 __attribute__((flatten, noinline)) void convert_with_avx2(
     std::byte* __restrict dst, const std::byte* __restrict src, std::size_t count) {

@@ -26,7 +26,8 @@ struct doubles {
   __m256d high;
 };
 
-/// AVX2 can't convert 64-bit integers, and those between integers need no floating point.
+/// Whether this file handles a pair of types. AVX2 can't convert 64-bit integers, and conversions
+/// between integers need no floating point.
 template <class To, class From>
 inline constexpr bool converts = (is_float<To> && (is_float<From> || sizeof(bits_t<From>) < 8)) ||
                                  (is_float<From> && sizeof(bits_t<To>) < 8);
@@ -35,7 +36,7 @@ inline constexpr bool converts = (is_float<To> && (is_float<From> || sizeof(bits
 template <class T>
 inline constexpr bool fits_float = std::is_same_v<T, float> || sizeof(bits_t<T>) <= 2;
 
-/// Eight elements of up to 32 bits, one in each lane.
+/// Loads eight elements of up to 32 bits, one into each vector lane.
 template <class Bits>
 CUFERRY_AVX2 __m256i load_lanes(const std::byte* src) {
   const auto* const half = reinterpret_cast<const __m128i_u*>(src);
@@ -51,7 +52,7 @@ CUFERRY_AVX2 __m256i load_lanes(const std::byte* src) {
   }
 }
 
-/// The reverse, for lanes whose values fit.
+/// Stores eight vector lanes as elements of `Bits`. Their values must fit.
 template <class Bits>
 CUFERRY_AVX2 void store_lanes(std::byte* dst, __m256i lanes) {
   constexpr bool is_signed = std::is_signed_v<Bits>;

@@ -28,10 +28,12 @@ inline bool can_demote() {
   return supported;
 }
 
-/// Only a hint, which a CPU without the instruction skips.
+/// Asks the CPU to move a line from this core's cache to the shared one. A CPU without the
+/// instruction skips it.
 inline void demote(const std::byte* line) { __asm__ volatile("cldemote %0" : : "m"(*line)); }
 
-// The compiler's own vectors, because <immintrin.h> would take a fifth of the time to compile.
+// These are the compiler's own vector types, because including <immintrin.h> would take a fifth of
+// the compile time.
 using half_line = long long __attribute__((vector_size(32), may_alias));
 using unaligned_half_line = long long __attribute__((vector_size(32), may_alias, aligned(1)));
 
@@ -39,10 +41,11 @@ using unaligned_half_line = long long __attribute__((vector_size(32), may_alias,
 template <caching Mode>
 __attribute__((target("avx,prfchw"))) void copy_whole_lines(std::byte* dst, const std::byte* src,
                                                             std::size_t bytes) {
-  // The hardware prefetcher stops at each page boundary.
+  // The loop prefetches for itself, because the hardware prefetcher stops at each page boundary.
   constexpr std::size_t read_ahead = 4 * kib;
   constexpr std::size_t write_ahead = 2 * kib;
-  // Demoting a line right after its store would wait for that store.
+  // Demoting trails the stores, because demoting a line right after its store would wait for that
+  // store.
   constexpr std::size_t demote_behind = 1 * kib;
 
   for (std::size_t at = 0; at < bytes; at += cache_line) {
@@ -72,7 +75,8 @@ __attribute__((target("avx,prfchw"))) void copy_whole_lines(std::byte* dst, cons
   }
 }
 
-/// `memcpy` that leaves the lines where `mode` says, if the CPU can. `finish_lines` must follow.
+/// A `memcpy` that leaves the cache lines where `mode` says, if the CPU can. The thread must call
+/// `finish_lines` before it tells anybody that the bytes are written.
 inline void copy_lines(caching mode, std::byte* dst, const std::byte* src, std::size_t bytes) {
   const std::size_t to_line = round_up(address_of(dst), cache_line) - address_of(dst);
   const std::size_t head = __builtin_cpu_supports("avx") ? std::min(bytes, to_line) : bytes;
@@ -96,7 +100,8 @@ inline void copy_lines(caching mode, std::byte* dst, const std::byte* src, std::
   }
 }
 
-/// Orders this thread's non-temporal stores, which a release store does not.
+/// Makes this thread's non-temporal stores visible before its later stores. A release store alone
+/// does not order them.
 inline void finish_lines() { __asm__ volatile("sfence" : : : "memory"); }
 
 #else

@@ -28,7 +28,7 @@ struct float_format {
   static constexpr std::uint64_t magnitude = infinity | (one - 1);
 };
 
-/// `bits` is what holds a `T` here. An integer is its own.
+/// `bits` is the integer type that holds the bits of a `T`. For an integer, that is `T` itself.
 template <class T>
 struct format {
   using bits = T;
@@ -81,7 +81,8 @@ CUFERRY_HOST_DEVICE Word shift_rounding(Word value, Word places) {
   return (value + (Word{1} << (places - 1)) - 1 + (value >> places & 1)) >> places;
 }
 
-/// To a format with no more bits in either field. A NaN stays one, and keeps its top bits.
+/// Converts to a floating-point format with no more bits in its exponent or its fraction. A NaN
+/// stays a NaN, and keeps its top bits.
 template <class To, class From>
 CUFERRY_HOST_DEVICE bits_t<To> narrow_float(bits_t<From> bits) {
   using to = format<To>;
@@ -108,7 +109,8 @@ CUFERRY_HOST_DEVICE bits_t<To> narrow_float(bits_t<From> bits) {
   return static_cast<bits_t<To>>(result | bits >> from::sign_position << to::sign_position);
 }
 
-/// To `float` or `double`, from a format with no more bits in either field.
+/// Converts to `float` or `double`, from a format with no more bits in its exponent or its
+/// fraction.
 template <class To, class From>
 CUFERRY_HOST_DEVICE bits_t<To> widen_float(bits_t<From> narrow) {
   using to = format<To>;
@@ -135,7 +137,7 @@ CUFERRY_HOST_DEVICE bits_t<To> widen_float(bits_t<From> narrow) {
   }
 }
 
-/// From `float` or `double`. A NaN becomes zero.
+/// Converts a `float` or a `double` to an integer. A NaN becomes zero.
 template <class To, class From>
 CUFERRY_HOST_DEVICE To float_to_integer(bits_t<From> bits) {
   using from = format<From>;
@@ -216,7 +218,8 @@ CUFERRY_HOST_DEVICE bits_t<To> convert_bits(bits_t<From> bits) {
   } else if constexpr (!is_float<From> && from_size <= 2) {
     return convert_bits<To, float>(bits_of(static_cast<float>(static_cast<std::int32_t>(bits))));
   } else if constexpr (!is_float<From> && from_size == 4) {
-    // Some sequences for an unsigned zero give minus zero when rounding downward.
+    // The mask clears the sign, because some instruction sequences turn an unsigned zero into minus
+    // zero when rounding downward.
     const std::uint64_t mask = std::is_signed_v<From> ? UINT64_MAX : format<double>::magnitude;
     return convert_bits<To, double>(bits_of(static_cast<double>(bits)) & mask);
   } else if constexpr (!is_float<From>) {

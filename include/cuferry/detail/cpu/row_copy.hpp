@@ -14,11 +14,12 @@ CUFERRY_DETAIL_BEGIN
 /// From this width, a row has enough whole lines for `copy_lines`.
 inline constexpr std::size_t min_line_copy = 256;
 
-/// Copies rows of `Size` to `2 * Size - 1` bytes as a head and a tail, which may overlap. `Exact`
-/// says that they have just `Size`.
+/// Copies rows of `Size` to `2 * Size - 1` bytes, each as two fixed-size copies of its head and its
+/// tail, which may overlap. `Exact` says that the width is exactly `Size`, so one copy does.
 template <std::size_t Size, bool Exact>
 void copy_rows_of(const row_copy rows) {
-  // The hardware prefetcher stops at each page boundary, and doesn't follow long strides.
+  // The loop prefetches later rows, because the hardware prefetcher stops at each page boundary and
+  // doesn't follow long strides.
   const std::size_t pitch = std::max({rows.dst_pitch, rows.src_pitch, std::size_t{1}});
   const std::size_t ahead = std::max<std::size_t>(16, 2 * kib / pitch);
   const std::size_t tail = rows.width - Size;
@@ -46,13 +47,14 @@ void copy_narrow_rows(const row_copy& rows) {
   }
 }
 
-/// Asks for the start of a range that is about to be read.
+/// Prefetches the start of a range that is about to be read.
 inline void prefetch_start(const std::byte* data, std::size_t bytes) {
   const std::size_t start = std::min(bytes, 2 * kib);
   for (std::size_t at = 0; at < start; at += cache_line) __builtin_prefetch(data + at, 0, 2);
 }
 
-/// Wide rows leave their lines where `mode` says. `finish_lines` must follow.
+/// Copies rows on the CPU. Only rows of at least `min_line_copy` bytes leave their cache lines
+/// where `mode` says. The thread must call `finish_lines` afterwards.
 inline void copy_rows(caching mode, const row_copy& rows) {
   if (rows.width < min_line_copy) {
     copy_narrow_rows(rows);
