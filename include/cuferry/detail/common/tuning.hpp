@@ -1,6 +1,6 @@
 #pragma once
 
-// The measured constants. docs/design.md gives the reasoning behind them.
+// The tuning constants. docs/design.md gives the reasoning, and says which ones were measured.
 
 #include <cuferry/detail/common/arithmetic.hpp>
 
@@ -10,11 +10,13 @@
 CUFERRY_DETAIL_BEGIN
 namespace tuning {
 
-/// A smaller blocking copy is done by the driver before a sleeping worker could join in.
+/// Blocking copies below these sizes are not staged, because the driver finishes them before a
+/// sleeping worker could join in.
 inline constexpr std::size_t min_staged_upload = 512 * kib;
 inline constexpr std::size_t min_staged_download = 896 * kib;
 
-/// The same where the workers are awake, and the pieces that they then share it in.
+/// The smallest staged copy while the workers are awake, and the slices in which they then share
+/// it.
 inline constexpr std::size_t min_low_latency_copy = 32 * kib;
 inline constexpr std::size_t low_latency_slice = 8 * kib;
 
@@ -27,8 +29,9 @@ inline constexpr std::size_t min_ungated_chunk = 256 * kib;
 /// The driver's rates for pageable memory in bytes a second, until we have measured them.
 inline constexpr double usual_driver_upload = 7e9;
 inline constexpr double usual_driver_download = 10e9;
-/// Staging may lose this much against the driver before it stops, out of what it has gained. A loss
-/// is forgotten at these shares of the time that passes, and of the time that the driver copies.
+/// Each account of the `staging_ledger` holds the time that staging has gained against the driver,
+/// within about these bounds. While it is in debt, copies go to the driver. A debt shrinks by the
+/// first share of the time that passes, and by the second share of the time that the driver copies.
 inline constexpr std::chrono::milliseconds max_staging_credit{8};
 inline constexpr std::chrono::milliseconds max_staging_debt{16};
 inline constexpr double debt_forgiven_in_time = 1.0 / 256;
@@ -47,11 +50,13 @@ inline constexpr std::size_t max_chunk = 16 * mib;
 inline constexpr std::size_t chunks_per_ring = 4;
 /// DMA is fastest between addresses that are alike modulo this.
 inline constexpr std::size_t dma_alignment = 4 * kib;
-/// A stream's queue takes about 1,020 entries: copies, gates, launches and timestamps. We learn how
-/// many of ours have left it from an event after every so many.
+/// A stream's queue takes about 1,020 entries: copies, gates, launches and timestamps. An engine
+/// keeps its own entries below the first number. It records an event after as many entries as the
+/// second number, to learn when those have left the queue.
 inline constexpr std::size_t max_queue_entries = 980;
 inline constexpr std::size_t queue_entries_per_event = 32;
-/// It is as full after this many pieces, in a kernel's arguments or in one of the driver's batches.
+/// This many pieces in a kernel's arguments, or copies in one of the driver's batches, fill the
+/// queue as much as one more entry does.
 inline constexpr std::size_t kernel_pieces_per_entry = 120;
 inline constexpr std::size_t batched_copies_per_entry = 24;
 
@@ -63,7 +68,7 @@ struct ramp {
 inline constexpr ramp upload_ramp{35, 100};
 inline constexpr ramp download_ramp{200, 35};
 
-/// Threads share a chunk in pieces.
+/// Threads share a chunk in slices, whose size is within these bounds.
 inline constexpr std::size_t min_slice = 32 * kib;
 inline constexpr std::size_t max_slice = 128 * kib;
 
@@ -71,38 +76,44 @@ inline constexpr std::size_t max_slice = 128 * kib;
 inline constexpr std::size_t fault_slice = 2 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
-/// More threads than this only contend for a file system's locks, when they fill a new part of a
-/// mapped file. It pays to find that out for a destination of this size.
+/// When a download fills a new part of a mapped file, more threads than this only contend for the
+/// file system's locks. Finding out whether the destination is a file pays from the second size on.
 inline constexpr std::size_t max_file_fault_threads = 4;
 inline constexpr std::size_t min_file_fault_bytes = 32 * mib;
 
 inline constexpr std::size_t max_threads = 16;
-/// A copy that is too short to demote gains nothing from more.
+/// A copy below `min_demoting_upload` gains nothing from more threads than this.
 inline constexpr std::size_t max_short_copy_threads = 12;
+/// The process's CPU budget is read again once it is this old.
 inline constexpr std::chrono::seconds cpu_budget_lifetime{2};
+/// A copy uses one thread for each this many bytes.
 inline constexpr std::size_t bytes_per_thread = 128 * kib;
 
 /// A thread that gathers or scatters loses about this much copying at each piece or row.
 inline constexpr std::size_t piece_cost = 1 * kib;
 inline constexpr std::size_t row_cost = 64;
 
-/// Draining warm memory reaches the link with this many, unless they demote.
+/// A download into pages that are already faulted in reaches the link's speed with this many
+/// threads, unless they demote.
 inline constexpr std::size_t max_drain_threads = 8;
 
-/// Demoting halves a thread's speed, so it takes this many threads, and a copy this large.
+/// Demoting moves a slot's cache lines from a core's own cache to the shared one, where DMA reaches
+/// them faster. It halves a thread's speed, so it is used only with this many threads, for uploads
+/// from the first size and downloads up to the second.
 inline constexpr std::size_t min_demoting_threads = 12;
 inline constexpr std::size_t min_demoting_upload = 8 * mib;
 inline constexpr std::size_t max_demoting_download = 24 * mib;
 /// After this much more of an upload, a slot's lines have left the cores' caches by themselves.
 inline constexpr std::size_t eviction_distance = 24 * mib;
 /// A ring that is demoted to the shared cache must be fetched there first, and then stay there. So
-/// it is a small part of the transfer, within these bounds.
+/// the ring is sized for the transfer to pass through it this many times, within these bounds.
 inline constexpr std::size_t passes_per_demoted_ring = 5;
 inline constexpr std::size_t min_demoted_ring = 8 * mib;
 inline constexpr std::size_t max_demoted_ring = 32 * mib;
 
-/// Threads that don't demote still spare the memory bus on a long upload, by plain stores into a
-/// ring that outgrows their own caches but fits the shared one. Ranks on one node need that.
+/// Threads that don't demote can still spare the memory bus on a long upload, by plain stores into
+/// a ring that outgrows their own caches but fits the shared one. That matters when several
+/// processes on one machine upload at once.
 inline constexpr std::size_t min_keeping_threads = 4;
 inline constexpr std::size_t min_keeping_upload = 128 * mib;
 inline constexpr std::size_t kept_ring = 32 * mib;
@@ -120,24 +131,26 @@ inline constexpr std::size_t max_rings = 128;
 inline constexpr std::size_t urgent_staging = 1 * mib;
 inline constexpr std::size_t urgent_rings = 4;
 
-/// Bulk keeps a copy engine for at most this long, and at least half of it.
+/// A long copy lets other streams use its copy engine after at most this long, and at least half of
+/// it. The two values are for normal and for background priority.
 inline constexpr std::chrono::microseconds normal_turn{1000};
 inline constexpr std::chrono::microseconds background_turn{120};
-/// However short a copy is, it keeps the engine for as long as this much would.
+/// However short a copy is, it counts as this many bytes of its stream's turn on the copy engine.
 inline constexpr std::size_t copy_overhead_bytes = 128 * kib;
-/// In bytes a second, for when the system doesn't tell: PCIe 5 x16.
+/// The link's rate in bytes a second, if the system doesn't tell. It is that of PCIe 5 x16.
 inline constexpr double usual_link_rate = 55e9;
 
-/// A copy from this size is in others' way.
+/// A copy of this size or more counts as *bulk*: it holds a copy engine long enough to delay
+/// others.
 inline constexpr std::size_t min_bulk = 4 * mib;
 /// Up to this size, even a slow kernel takes less time than waiting for bulk.
 inline constexpr std::size_t max_small_copy = 256 * kib;
 
 /// The driver sends a pageable upload up to this size among the stream's commands.
 inline constexpr std::size_t max_inline_upload = 64 * kib;
-/// From this size on, that is slower than DMA from a pinned copy.
+/// From this size on, such an inline upload is slower than DMA from a pinned copy of the source.
 inline constexpr std::size_t min_bounced_upload = 48 * kib;
-/// It buffers one up to this size without waiting for the stream.
+/// The driver buffers a pageable upload up to this size without waiting for the stream.
 inline constexpr std::size_t max_buffered_upload = 2 * mib;
 
 /// Two blocks can reach the link, and each one takes an SM from the program.
@@ -145,8 +158,9 @@ inline constexpr unsigned max_kernel_blocks = 4;
 /// Keeps one launch well within a display's watchdog.
 inline constexpr std::size_t max_kernel_bytes = 256 * mib;
 
-/// In the time that DMA spends on each part, it could have moved this much; less if they come in
-/// one batch. A kernel spends this much on starting, and then loses one part in so many.
+/// The costs by which `suits_dma` compares DMA with a kernel, as the bytes that could have moved in
+/// the same time. DMA pays for each part, and less if the parts come in one batch. A kernel pays
+/// once for starting, and then loses one byte in `kernel_loss`.
 inline constexpr std::size_t dma_part_cost = 96 * kib;
 inline constexpr std::size_t batched_part_cost = 16 * kib;
 inline constexpr std::size_t kernel_start_cost = 320 * kib;
@@ -157,7 +171,9 @@ inline constexpr std::size_t large_piece = 1 * mib;
 inline constexpr std::size_t first_sorted_pieces = 2048;
 /// The driver can get a small blocking batch as it is, up to this many pieces.
 inline constexpr std::size_t max_plain_batch = 16;
-/// The sizes of upload at which a batch turns slower than a loop, and then faster again.
+/// Limits on the average upload in a list, which decide between the driver's batch call and a loop.
+/// For pageable memory the batch is faster up to the first size. For pinned memory it is faster up
+/// to the second size, and again above the third.
 inline constexpr std::size_t max_batched_pageable = 8 * kib;
 inline constexpr std::size_t max_batched_inline = 4 * kib;
 inline constexpr std::size_t max_inline_pinned = 24 * kib;
@@ -165,12 +181,13 @@ inline constexpr std::size_t max_inline_pinned = 24 * kib;
 /// DMA is as fast as a kernel for rows of this width, or for fewer rows than this.
 inline constexpr std::size_t min_dma_row = 64;
 inline constexpr std::size_t min_kernel_rows = 2048;
-/// From this many, narrow rows of pinned memory are worth packing on the host.
+/// From this many rows on, narrow rows of pinned memory are worth packing on the host.
 inline constexpr std::size_t min_packed_rows = 32768;
 /// The host copies rows of this width as fast in any order.
 inline constexpr std::size_t wide_row = 1 * kib;
 
-/// Scattering and converting take more threads than a plain copy. Within a device they take it all.
+/// Kernels that scatter or convert need more blocks than a plain copy. Those that stay within a
+/// device may fill all of it.
 inline constexpr unsigned max_reshaping_blocks = 16;
 inline constexpr unsigned max_on_device_blocks = 1024;
 /// One warp copies a piece, so longer ones are cut to a size in this range.
@@ -187,7 +204,8 @@ inline constexpr std::size_t max_known_regions = 1024;
 inline constexpr std::size_t min_pieces_for_mappings = 1024;
 inline constexpr std::size_t pageable_queries_before_mappings = 16;
 
-/// Slots for a disk or a callback. A transfer is cut into this many, within the sizes below.
+/// The slots of transfers to or from a file or a callback. A transfer is cut into at least
+/// `least_slots` chunks, as far as the slot sizes below allow.
 inline constexpr std::size_t least_slots = 16;
 inline constexpr std::size_t min_slot = 256 * kib;
 inline constexpr std::size_t max_read_slot = 2 * mib;
@@ -196,16 +214,16 @@ inline constexpr std::size_t max_callback_slot = 2 * mib;
 inline constexpr std::size_t callback_ring = 8 * mib;
 /// A gap between two entries is cheaper to move than a second system call, up to this size.
 inline constexpr std::size_t max_bridged_gap = 64 * kib;
-/// A smaller file is worth keeping in the page cache.
+/// Direct I/O starts at this size, because a smaller file is worth keeping in the page cache.
 inline constexpr std::size_t min_direct_io = 8 * mib;
-/// A disk needs requests in flight, however few the CPUs.
+/// The numbers of I/O threads. A disk needs several requests in flight, however few CPUs there are.
 inline constexpr std::size_t min_read_threads = 4;
 inline constexpr std::size_t direct_write_threads = 8;
-/// An asynchronous save takes and frees host memory in parts of this size, and this much beyond the
-/// budget if other saves hold that.
+/// An asynchronous save takes and frees host memory in snapshots of up to the first size. If other
+/// saves hold the whole budget, it may exceed the budget by the second size.
 inline constexpr std::size_t max_snapshot = 256 * mib;
 inline constexpr std::size_t max_overdraft = 16 * mib;
-/// Each has a thread, and up to three open files.
+/// The limit on pending asynchronous saves, each of which has a thread and up to three open files.
 inline constexpr std::size_t max_pending_saves = 64;
 
 /// Without a kernel, each of the driver's calls and rows takes about this long, and a conversion
@@ -213,24 +231,29 @@ inline constexpr std::size_t max_pending_saves = 64;
 inline constexpr std::chrono::nanoseconds dma_call_time{2000};
 inline constexpr std::chrono::nanoseconds dma_row_time{2};
 inline constexpr std::size_t unaided_conversion_bytes_per_ns = 10;
-/// The driver does a copy of this size within a device by a kernel of its own.
+/// To learn whether an SM is free, an engine copies this much within the device, which the driver
+/// does by a kernel of its own. The engine waits this long for the copy.
 inline constexpr std::size_t sm_probe_bytes = 1 * mib;
 inline constexpr std::chrono::milliseconds sm_probe_patience{1};
 /// A blocking call waits for an SM for half of what DMA would take, within these bounds.
 inline constexpr std::chrono::microseconds min_sm_patience{100};
 inline constexpr std::chrono::milliseconds max_sm_patience{100};
-/// Each launch that can be called off starts with a round trip over the link. So the chunks of such
-/// a transfer ramp up from this share of it, or from this size.
+/// Each launch that can be called off starts with a round trip over the link, so such a transfer
+/// avoids small chunks. Its first chunk is about one part in `revocable_chunks` of it, up to
+/// `max_first_launch`.
 inline constexpr std::size_t revocable_chunks = 8;
 inline constexpr std::size_t max_first_launch = 4 * mib;
 /// With this many private streams in use, callers share one rather than make another.
 inline constexpr std::size_t spare_launch_streams = 4;
 
+/// Calibration times a copy of this size by kernel and by DMA, and takes the best of a few runs.
+/// The kernels count as fast if they take at most `max_kernel_slowdown` times as long.
 inline constexpr std::size_t calibration_bytes = 8 * mib;
 inline constexpr int calibration_runs = 3;
 inline constexpr int max_kernel_slowdown = 2;
 
-/// A route lags if it keeps a copy waiting for longer, beyond what its bytes may take.
+/// A route lags if it keeps a copy waiting for longer than `tolerable_lag`, beyond the time that
+/// the bytes would take at `slowest_bytes_per_ns`. A lag is remembered for `lag_memory`.
 inline constexpr std::chrono::microseconds tolerable_lag{150};
 inline constexpr std::size_t slowest_bytes_per_ns = 3;
 inline constexpr std::chrono::milliseconds lag_memory{1000};
