@@ -1,5 +1,7 @@
 // Machines that differ from the usual one, as only the model can.
 
+#include <cuferry/detail/machine/cpu_budget.hpp>
+
 #include <thread>
 
 #include "fixtures.hpp"

@@ -5,6 +5,7 @@
 #include <cuferry/detail/machine/cpu_set.hpp>
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -4,7 +4,6 @@
 #include <cuferry/detail/dispatch/completion.hpp>
 #include <cuferry/detail/entry/arguments.hpp>
 
-#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -42,7 +41,7 @@ cuferry_status cuferry_transfer_wait_for(cuferry_transfer** transfer, double sec
   using namespace cuferry::detail;
   const char* const call = "transfer::wait";
   return guarded(call, [&] {
-    if (std::isnan(seconds)) reject(call, "the time limit is not a number");
+    if (__builtin_isnan(seconds)) reject(call, "the time limit is not a number");
     cuferry::transfer_report outcome;
     if (completion* const pending = usable_completion(required(call, "transfer", transfer))) {
       const trace_range range("%s", "wait");
