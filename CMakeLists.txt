@@ -2,11 +2,6 @@ cmake_minimum_required(VERSION 3.25)
 
 file(READ include/cuferry/version.h cuferry_version_header)
 string(REGEX MATCH "MAJOR ([0-9]+).*MINOR ([0-9]+).*PATCH ([0-9]+)" _ "${cuferry_version_header}")
-# CMake can't ask a project that has enabled only CUDA for a feature of C++.
-set(cuferry_standard cxx_std_17)
-if(CMAKE_CUDA_COMPILER_LOADED AND NOT CMAKE_CXX_COMPILER_LOADED)
-  set(cuferry_standard cuda_std_17)
-endif()
 
 project(
   cuferry
@@ -29,7 +24,10 @@ find_package(libcudacxx CONFIG REQUIRED HINTS "${CUDAToolkit_LIBRARY_DIR}/cmake"
 
 add_library(cuferry INTERFACE)
 add_library(cuferry::cuferry ALIAS cuferry)
-target_compile_features(cuferry INTERFACE ${cuferry_standard})
+# CMake can't ask for a feature of a language that the consumer has not enabled.
+target_compile_features(
+  cuferry INTERFACE
+  $<IF:$<BOOL:$<CXX_COMPILER_ID>>,cxx_std_17,$<$<BOOL:$<CUDA_COMPILER_ID>>:cuda_std_17>>)
 target_include_directories(cuferry INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # This gives a host compiler cuda::std::span. Linking CCCL's target would add its definitions too.

@@ -9,5 +9,9 @@ if(NOT TARGET cuferry::compiled)
   set_target_properties(cuferry_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_definitions(cuferry_compiled PUBLIC CUFERRY_SEPARATE_COMPILATION)
   target_link_libraries(cuferry_compiled PUBLIC cuferry::cuferry)
+  # CMake adds the C++ runtime by itself only where the consumer has enabled C++.
+  target_link_libraries(
+    cuferry_compiled
+    INTERFACE "$<$<NOT:$<BOOL:$<CXX_COMPILER_ID>>>:${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES}>")
   unset(cuferry_source)
 endif()

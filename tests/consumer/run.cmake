@@ -79,7 +79,7 @@ run("${CMAKE_COMMAND}" -S project -B build ${toolchain} ${from} --no-warn-unused
 
 # Beyond its own flags and CMake's, the consumer's command may have only include paths and the mode.
 file(READ "${work}/build/compile_commands.json" commands)
-string(REGEX MATCH "\"command\": \"([^\n]*/${main})\"" _ "${commands}")
+string(REGEX MATCH "\"command\": \"([^\n]*/${main}[^\n]*)\"" _ "${commands}")
 set(command "${CMAKE_MATCH_1}")
 if(NOT command)
   message(FATAL_ERROR "Found no command that compiles ${main}")

@@ -12,7 +12,7 @@ TEST_CASE("a vector that goes after a change of device follows both default stre
   cuda_try(cudaSetDevice(held_device));
   hold held(cudaStreamLegacy);
   cuda_try(cudaSetDevice(0));
-  std::optional<cuferry::pinned_vector<char>> elements(std::in_place, 2_MiB, pool);
+  auto elements = std::make_unique<cuferry::pinned_vector<char>>(2_MiB, pool);
   const char* const data = elements->data();
   cuda_try(cudaSetDevice(1));
   elements.reset();

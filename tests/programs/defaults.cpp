@@ -2,7 +2,8 @@
 // with status 0.
 
 #include <cuferry/cuferry.hpp>
-#include <cuferry/detail/machine/cpu_set.hpp>
+#include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/machine/cpu_budget.hpp>
 
 #include <sys/resource.h>
 #include <unistd.h>
