@@ -10,8 +10,7 @@ if(NOT TARGET cuferry::compiled)
   target_compile_definitions(cuferry_compiled PUBLIC CUFERRY_SEPARATE_COMPILATION)
   target_link_libraries(cuferry_compiled PUBLIC cuferry::cuferry)
   # CMake adds the C++ runtime by itself only where the consumer has enabled C++.
-  target_link_libraries(
-    cuferry_compiled
-    INTERFACE "$<$<NOT:$<BOOL:$<CXX_COMPILER_ID>>>:${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES}>")
+  target_link_libraries(cuferry_compiled
+                        INTERFACE "$<$<LINK_LANGUAGE:C>:${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES}>")
   unset(cuferry_source)
 endif()

@@ -33,6 +33,7 @@ void show(const char* name, const Bulk& start_bulk, const Small& copy_small) {
 int main() try {
   constexpr std::size_t large = 250'000'000;
   constexpr std::size_t small = 800;
+  cuferry::default_engine().prepare();  // An urgent copy needs the kernels to be loaded.
   cuferry::pinned_buffer large_host(large);
   cuferry::pinned_buffer small_host(small);
   void* device = nullptr;

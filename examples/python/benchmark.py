@@ -1,10 +1,12 @@
 """Times cuferry beside PyTorch, CuPy, JAX and safetensors, on one GPU and in one run."""
 
 import argparse
+import contextlib
 import ctypes
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -59,6 +61,14 @@ def as_state(tensor: Any) -> dict[str, Any]:
 def copied(src: Any, dst: Any) -> Any:
     cuferry.copy(src, dst)
     return dst
+
+
+def by_torch(src: Any, dst: Any) -> Any:
+    return dst.copy_(src)
+
+
+def in_a_loop(copy: Callable[[Any, Any], Any], pairs: list[tuple[Any, Any]]) -> Contender:
+    return Contender(lambda _: [copy(src, dst) for src, dst in pairs])
 
 
 def jax_to_host(on_device: Any) -> Contender:
@@ -139,6 +149,17 @@ def state_cases(device: Any, host: Any) -> Iterator[Case]:
             "PyTorch": Contender(lambda _: [dst.copy_(src) for src, dst in pairs]),
         },
     )
+
+
+def call_cases(device: Any, host: Any, kib: int) -> Iterator[Case]:
+    """Many small tensors, with a call for each."""
+    count = min(TENSORS, device.nbytes // (kib << 10))
+    expected = device.flatten()[: count * (kib << 10) // device.element_size()]
+    for way, source, target in (("up", host, "cuda"), ("down", device, "cpu")):
+        sources = source.flatten()[: expected.numel()].chunk(count)
+        pairs = [(each, torch.zeros_like(each, device=target)) for each in sources]
+        contenders = {"cuferry": in_a_loop(copied, pairs), "PyTorch": in_a_loop(by_torch, pairs)}
+        yield Case(f"{count} calls of {kib} KiB {way}, to used memory", expected, contenders)
 
 
 def file_cases(device: Any, folder: Path) -> Iterator[Case]:
@@ -224,17 +245,29 @@ def report(case: Case, rates: dict[str, float]) -> bool:
     met = case.must is None or rates["cuferry"] >= case.must * rates["PyTorch"]
     print(case.name)
     for name, rate in rates.items():
-        line = f"  {name:<12}{rate:7.2f} GB/s"
+        line = f"  {name:<12}{rate:7.3f} GB/s"
         if name != "cuferry":
-            line += f"   cuferry is {rates['cuferry'] / rate:5.1f} x"
+            line += f"   cuferry is {rates['cuferry'] / rate:5.2f} x"
         if name == "PyTorch" and case.must is not None:
             line += f", and must be {case.must:g} x: {'met' if met else 'MISSED'}"
         print(line, flush=True)
     return met
 
 
+@contextlib.contextmanager
+def spinning_processes(count: int) -> Iterator[None]:
+    # Each one ends by itself if this process is killed.
+    program = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    with contextlib.ExitStack() as running:
+        for _ in range(count):
+            spinner = running.enter_context(subprocess.Popen([sys.executable, "-c", program]))
+            running.callback(spinner.kill)
+        yield
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--busy", type=int, default=0, metavar="N", help="spinning processes (0)")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--folder", type=Path, help="for the files (default: the temporary one)")
@@ -256,14 +289,19 @@ def main() -> int:
     rows = (arguments.mib << 20) // (2 * COLUMNS)
     device = torch.randn(rows, COLUMNS, dtype=torch.bfloat16, device="cuda")
     host = device.cpu()
+    cuferry.prepare(device.device.index)
     gpu = torch.cuda.get_device_name()
     print(f"{gpu}, {arguments.mib} MiB of bfloat16, medians of {arguments.rounds}")
 
     figures, all_met = {}, True
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+    with (
+        tempfile.TemporaryDirectory(dir=arguments.folder) as folder,
+        spinning_processes(arguments.busy),
+    ):
         for cases in (
             tensor_cases(device, host),
             state_cases(device, host),
+            *(call_cases(device, host, kib) for kib in (4, 256, 2048)),
             file_cases(device, Path(folder)),
         ):
             for case in cases:

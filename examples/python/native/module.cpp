@@ -51,6 +51,8 @@ int current_device() {
   return device;
 }
 
+void prepare(int device) { cuferry::default_engine(device).prepare(); }
+
 address create_stream(int device) {
   // On this thread, going back to the previous device could start a context there.
   auto created = std::async(std::launch::async, [device] {
@@ -163,6 +165,7 @@ void define(nb::module_& module) {
   // Any CUDA call can wait for another thread's, so none of them holds the GIL.
   const nb::call_guard<nb::gil_scoped_release> without_gil;
   module.def("current_device", current_device, without_gil);
+  module.def("prepare", prepare, without_gil);
   module.def("create_stream", create_stream, without_gil);
   module.def("wait", wait, without_gil);
   module.def("copy", copy, without_gil);

@@ -153,3 +153,11 @@ def test_every_call_refuses_a_masked_array(cuda, tmp_path, name, call):
         call(masked, tmp_path / "f")
     assert masked.data.tolist() == [1, 2]
     assert not cuferry.load(tmp_path / "f")["x"].any()
+
+
+def test_prepare_takes_only_a_gpu_that_exists(cuda):
+    cuferry.prepare(0)
+    with pytest.raises(ValueError, match="a GPU's number, but is -1"):
+        cuferry.prepare(-1)
+    with pytest.raises(RuntimeError, match="looking for device 99"):
+        cuferry.prepare(99)

@@ -5,6 +5,7 @@ its tensors' current streams, releases the GIL, and returns when the bytes have 
 """
 
 from ._copies import copy, copy_batch, to_numpy
+from ._engine import prepare
 from ._files import load, save
 
-__all__ = ["copy", "copy_batch", "load", "save", "to_numpy"]
+__all__ = ["copy", "copy_batch", "load", "prepare", "save", "to_numpy"]
