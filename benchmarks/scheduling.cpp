@@ -153,8 +153,9 @@ void async_against_bulk(benchmark::State& state, memory kind) {
   const auto times =
       race(state, {after_upload(earlier.policy().timed()), after_upload(earlier.policy())});
   small.verify();
-  state.counters["untimed_us"] = times[1] * 1e6;
-  score(state, "timed_us", times[0] * 1e6, at_most(500));
+  // The target is for the default policy. A timestamp is known to wait for the copy engine.
+  score(state, "timed_us", times[0] * 1e6, std::nullopt);
+  score(state, "untimed_us", times[1] * 1e6, at_most(500));
 }
 
 /// Another thread's launches, while downloads to pageable memory wait for their stream.
