@@ -9,6 +9,12 @@ find_package(CUDAToolkit REQUIRED)
 
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(cuferry_root "${PROJECT_SOURCE_DIR}/../..")
+# A wheel's data folder stands for the environment's prefix, so cuferry-run lands on the path.
+if(SKBUILD AND NOT CUFERRY_PYTHON_MODEL)
+  set(CUFERRY_BUILD_RUN ON)
+  set(CMAKE_INSTALL_BINDIR "${SKBUILD_DATA_DIR}/bin")
+  set(CMAKE_INSTALL_LIBDIR "${SKBUILD_DATA_DIR}/lib")
+endif()
 add_subdirectory("${cuferry_root}" cuferry)
 
 if(CUFERRY_PYTHON_MODEL)

@@ -35,6 +35,8 @@ CUctx_st* live_context() {
 
 CUresult driver_version(call&, int* version) { return give(version, CUDA_VERSION); }
 
+CUresult device_count(call&, int* count) { return give(count, state().contexts.size()); }
+
 CUresult device_get(call&, CUdevice* device, int ordinal) {
   return ordinal == 0 || ordinal == 1 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
 }
@@ -384,9 +386,12 @@ std::pair<const std::string, void*> reliable(const char* name) {
   return fallible<Function>(name, false);
 }
 
+}  // namespace
+
 void* driver_entry_point(const std::string& name) {
   static const auto* const table = new std::map<std::string, void*>{
       fallible<driver_version>("cuDriverGetVersion"),
+      reliable<device_count>("cuDeviceGetCount"),
       fallible<device_get>("cuDeviceGet"),
       fallible<device_attribute>("cuDeviceGetAttribute"),
       fallible<device_pci_id>("cuDeviceGetPCIBusId"),
@@ -432,13 +437,12 @@ void* driver_entry_point(const std::string& name) {
   return found != table->end() ? found->second : nullptr;
 }
 
-}  // namespace
 }  // namespace model
 
-// NOLINTNEXTLINE(readability-identifier-naming,
-// readability-inconsistent-declaration-parameter-name)
-CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
-                          CUdriverProcAddressQueryResult*) {
+// It is weak, so that a stand-in for the driver's library can add to it.
+// NOLINTNEXTLINE(readability-identifier-naming, readability-inconsistent-*)
+__attribute__((weak)) CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
+                                                CUdriverProcAddressQueryResult*) {
   *address = model::driver_entry_point(name);
   return *address != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }

@@ -77,6 +77,9 @@ std::size_t stamps_after_dma(cudaStream_t stream, cudaMemcpyKind way);
 /// Whether this thread is one of the model's own, or inside one of its calls.
 bool is_running();
 
+/// The model's driver call of that name, or null.
+void* driver_entry_point(const std::string& name);
+
 bool kernels_loaded(int device);
 bool context_active(int device);
 std::size_t registered_bytes();
