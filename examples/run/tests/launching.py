@@ -16,6 +16,7 @@ def run(*command, check=True, cwd=None, **variables):
         cwd=cwd,
         capture_output=True,
         text=True,
+        check=False,
         timeout=120,
     )
     assert not check or done.returncode == 0, f"{command}: {done.returncode}\n{done.stderr}"
