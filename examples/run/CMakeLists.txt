@@ -18,9 +18,10 @@ target_compile_options(cuferry_run_preload PRIVATE -fno-exceptions -fno-rtti)
 # With -Bsymbolic, the address of one of its functions is its own, whoever else has that name.
 target_link_options(cuferry_run_preload PRIVATE LINKER:-Bsymbolic)
 
-add_library(cuferry_run_engine MODULE engine/decision.cpp engine/driver.cpp engine/report.cpp
-                                      engine/runtime.cpp engine/start.cpp engine/takeover.cpp
-                                      engine/totals.cpp)
+add_library(
+  cuferry_run_engine MODULE
+  engine/decision.cpp engine/driver.cpp engine/huge_pages.cpp engine/report.cpp engine/runtime.cpp
+  engine/start.cpp engine/takeover.cpp engine/totals.cpp)
 target_link_libraries(cuferry_run_engine PRIVATE cuferry::compiled)
 
 function(cuferry_run_library target name exports)

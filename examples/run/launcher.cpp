@@ -31,7 +31,7 @@ constexpr const char* usage =
 Runs PROGRAM, and speeds up its copies between ordinary memory and NVIDIA GPUs.
 
   --report       at exit, print what each process has copied, and how fast
-  --report=FILE  write that as JSON instead; each process puts its id into the name
+  --report=FILE  write that as JSON instead; each process adds its host and id to the name
   --help         show this text
   --version      show the version
 
@@ -112,8 +112,9 @@ int main(int, char** argv) try {
     }
   }
   if (*argv == nullptr) throw std::runtime_error("name a program to run; see --help");
-  if (!run::read_settings()) return own_failure;
-  preload_library();
+  const auto chosen = run::read_settings();
+  if (!chosen) return own_failure;
+  if (chosen->needs_engine()) preload_library();
 
   ::execvp(*argv, argv);
   const int cause = errno;

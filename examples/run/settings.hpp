@@ -16,6 +16,8 @@ inline constexpr const char* report_variable = "CUFERRY_RUN_REPORT";
 inline constexpr const char* report_to_stderr = "1";
 
 struct settings {
+  [[nodiscard]] bool needs_engine() const { return !is_off || report != nullptr; }
+
   bool is_off = false;           ///< Every copy is left to the driver.
   const char* report = nullptr;  ///< Null for none, `report_to_stderr`, or the path of a file.
   int workers = 0;               ///< Zero is cuferry's default.

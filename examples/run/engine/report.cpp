@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 #include <new>
@@ -18,26 +21,36 @@ namespace {
 /// With this many copies in flight, further ones get no timestamps.
 constexpr std::size_t max_pending = 4096;
 
-/// Puts the process's id before the extension: report.json becomes report.1234.json.
-std::filesystem::path path_for_this_process(std::filesystem::path path) {
-  return path.replace_extension(std::to_string(::getpid()) + path.extension().string());
+/// Creates a file that no other process has, also if several hosts or containers share the folder:
+/// report.json becomes report.HOST.PID.json. Null if that fails.
+std::FILE* create_own_file(const std::filesystem::path& given) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  for (int attempt = 1;; ++attempt) {
+    std::string own = '.' + std::string(host.data()) + '.' + std::to_string(::getpid());
+    if (attempt > 1) own += '-' + std::to_string(attempt);
+    const auto path = given.parent_path() / (given.stem() += own + given.extension().string());
+    std::FILE* const file = std::fopen(path.c_str(), "wxe");
+    if (file != nullptr || errno != EEXIST) return file;
+  }
 }
 
 }  // namespace
 
 report::measurement report::begin(const request& call) {
-  collect(false);
+  if (takes_timestamps_) collect(false);
   measurement taken;
-  const piece first = call.piece_at(call.call, 0);
-  taken.dst_ = memory_of(first.dst).kind;
-  taken.src_ = memory_of(first.src).kind;
-  const auto has = [&](memory_kind kind) { return taken.dst_ == kind || taken.src_ == kind; };
+  category& kind = taken.stamps_.kind;
+  std::tie(kind.way, kind.memory) = classify(call);
+  // The driver may do any of a batch's copies after its call.
+  const bool is_batch = call.piece_at(call.call, 0).order != access_order::usual;
+  taken.copies_in_call_ = kind.memory == memory_kind::pageable
+                              ? !is_batch
+                              : kind.memory == memory_kind::pinned && !call.is_async;
   if (state_of(call.stream) == stream_state::usable) {
-    const bool copies_in_call =
-        has(memory_kind::pageable) || (!call.is_async && has(memory_kind::pinned));
-    taken.is_timed_by_host_ = copies_in_call && is_idle(call.stream);
+    taken.is_timed_by_host_ = taken.copies_in_call_ && is_idle(call.stream);
     std::unique_lock lock(mutex_);
-    if (!taken.is_timed_by_host_ && pending_.size() < max_pending) {
+    if (!taken.is_timed_by_host_ && takes_timestamps_ && pending_.size() < max_pending) {
       lock.unlock();
       const relaxed_capture relaxed;
       driver().context_current(&taken.stamps_.context);
@@ -59,8 +72,11 @@ void report::end(measurement taken, const request& call, verdict who, bool succe
   for (std::size_t i = 0; succeeded && i < call.count; ++i) {
     stamps.bytes += call.piece_at(call.call, i).bytes();
   }
-  stamps.kind =
-      category_of(taken.dst_, taken.src_, stamps.bytes, succeeded ? who : verdict::failed);
+  stamps.kind.least_bytes = least_bytes_for(stamps.bytes);
+  stamps.kind.who = succeeded ? who : verdict::failed;
+  // The driver only buffers a small async upload, and sends it later.
+  const bool is_buffered = call.is_async && stamps.kind.way == direction::upload;
+  if (taken.copies_in_call_ && !is_buffered) stamps.most_seconds = in_call;
 
   const std::scoped_lock lock(mutex_);
   tally& row = totals_[stamps.kind];
@@ -92,7 +108,8 @@ void report::collect(bool looks_at_all) {
                    driver().event_elapsed(&milliseconds, stamps.start.get(), stamps.stop.get());
                status == CUDA_SUCCESS) {
       const std::scoped_lock relock(mutex_);
-      totals_.at(stamps.kind).add_time(stamps.bytes, static_cast<double>(milliseconds) / 1e3);
+      const double seconds = static_cast<double>(milliseconds) / 1e3;
+      totals_.at(stamps.kind).add_time(stamps.bytes, std::min(seconds, stamps.most_seconds));
     } else if (status == CUDA_ERROR_NOT_READY && !looks_at_all) {
       const std::scoped_lock relock(mutex_);
       pending_.splice(pending_.begin(), oldest);
@@ -102,18 +119,21 @@ void report::collect(bool looks_at_all) {
   }
 }
 
-void report::write() {
+void report::stop_timestamps() {
+  takes_timestamps_ = false;
   collect(true);
+}
+
+void report::write() {
   const std::scoped_lock lock(mutex_);
   if (destination_ == report_to_stderr) {
     std::fputs(as_table(totals_).c_str(), stderr);
     return;
   }
-  const std::filesystem::path path = path_for_this_process(destination_);
-  std::FILE* const file = std::fopen(path.c_str(), "we");
+  std::FILE* const file = create_own_file(destination_);
   if (file != nullptr) std::fputs(as_json(totals_).c_str(), file);
   if (file == nullptr || std::fclose(file) != 0) {
-    std::fprintf(stderr, "cuferry-run: can't write the report %s: %s\n", path.c_str(),
+    std::fprintf(stderr, "cuferry-run: can't write the report %s: %s\n", destination_.c_str(),
                  std::generic_category().message(errno).c_str());
   }
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <limits>
 #include <list>
 #include <mutex>
 #include <string>
@@ -28,14 +30,16 @@ class report {
     event stop;
     category kind{};
     std::size_t bytes = 0;
+    /// The timestamps can also take in other threads' copies on the stream, but a call that does
+    /// its whole copy can't have taken longer than this.
+    double most_seconds = std::numeric_limits<double>::infinity();
   };
 
  public:
   /// A call that is under way.
   class measurement {
     friend report;
-    memory_kind dst_ = memory_kind::unknown;
-    memory_kind src_ = memory_kind::unknown;
+    bool copies_in_call_ = false;
     bool is_timed_by_host_ = false;
     timestamps stamps_;
     clock::time_point began_;
@@ -49,13 +53,18 @@ class report {
   /// A call that has failed is counted, but moved no bytes.
   void end(measurement taken, const request& call, verdict who, bool succeeded) noexcept;
 
-  /// Writes the table or the file. Copies that are still running are left untimed.
+  /// Collects the last timestamps and takes no more, since CUDA is about to go. Copies that are
+  /// still running are left untimed.
+  void stop_timestamps();
+
+  /// Writes the table or the file.
   void write();
 
  private:
   void collect(bool looks_at_all);
 
   const std::string destination_;
+  std::atomic<bool> takes_timestamps_{true};
 
   // Guards the members below. It is never held across a CUDA call, since those can block.
   std::mutex mutex_;

@@ -38,9 +38,16 @@ CUresult handle(const request& call) {
   return status;
 }
 
-void write_report() try {
-  // A forked child inherits this exit handler, and its parent's totals.
-  if (::getpid() == reporting_process) counter->write();
+/// A forked child inherits the exit handlers, and its parent's totals.
+bool owes_report() { return ::getpid() == reporting_process; }
+
+void stop_timestamps() {
+  if (owes_report()) counter->stop_timestamps();
+}
+
+/// This runs after the program's exit handlers and static destructors, which may still copy.
+__attribute__((destructor)) void write_report() try {
+  if (owes_report()) counter->write();
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "cuferry-run: can't write the report: %s\n", failure.what());
 }
@@ -57,7 +64,7 @@ run::request_handler cuferry_run_start(const run::settings& chosen,
     counter = new report(chosen.report);
     reporting_process = ::getpid();
     // CUDA has started by now, so this runs before CUDA's own exit handlers.
-    std::atexit(write_report);
+    std::atexit(stop_timestamps);
   }
   return handle;
 } catch (const std::exception&) {

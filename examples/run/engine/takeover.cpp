@@ -3,8 +3,10 @@
 #include <cuferry/cuferry.h>
 
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <new>
 #include <vector>
 
@@ -53,16 +55,22 @@ bool configure_engines(const settings& chosen) {
   }
   // After a call has returned, only a GPU fault can fail it. CUDA tells the program of that itself.
   config.on_error = [](void*, cuferry_status, const char*) {};
-  return cuferry_set_default_config(&config) == 0;
+  if (cuferry_set_default_config(&config) != 0) return false;
+  // cuferry's first call to the driver needs the dynamic loader's lock, so it must be made on this
+  // thread. Asking for a device that can't exist does that, and starts no context.
+  cuferry_engine* none = nullptr;
+  cuferry_engine_default(INT_MAX, &none);
+  return true;
 }
 
 bool copy_with_cuferry(const request& call, bool may_block) try {
   std::vector<cuferry_segment> ranges;
+  std::list<huge_page_advice> advice;
   for (std::size_t i = 0; i < call.count; ++i) {
     const piece part = call.piece_at(call.call, i);
     if (part.rows() == 1) {
       if (part.width >= least_huge_block && memory_of(part.dst).kind == memory_kind::pageable) {
-        advise_huge_pages_if_whole_block(pointer_to(part.dst), part.width);
+        advice.emplace_back(pointer_to(part.dst), part.width);
       }
       ranges.push_back({pointer_to(part.dst), pointer_to(part.src), part.width});
     } else if (!copy_box(call, may_block, part)) {

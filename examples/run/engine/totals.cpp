@@ -30,12 +30,12 @@ const size_range& range_of(std::size_t bytes) {
 }
 
 const char* name_of(direction way) {
-  constexpr std::array names{"upload", "download", "on_device", "on_host"};
+  constexpr std::array names{"upload", "download", "on_device", "on_host", "mixed"};
   return names.at(static_cast<std::size_t>(way));
 }
 
 const char* name_of(memory_kind kind) {
-  constexpr std::array names{"pageable", "pinned", "managed", "device", "array", "unknown"};
+  constexpr std::array names{"pageable", "pinned", "managed", "device", "array", "other"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -72,14 +72,28 @@ std::string program_name() {
   return name;
 }
 
-}  // namespace
-
-category category_of(memory_kind dst, memory_kind src, std::size_t bytes, verdict who) {
+std::pair<direction, memory_kind> classify(const piece& part) {
+  const memory_kind dst = memory_of(part.dst).kind;
+  const memory_kind src = memory_of(part.src).kind;
   direction way = is_host(src) ? direction::upload : direction::on_device;
   if (is_host(dst)) way = is_host(src) ? direction::on_host : direction::download;
   const bool names_dst = src == memory_kind::device || (is_host(src) && dst != memory_kind::device);
-  return {way, names_dst ? dst : src, range_of(bytes).least, who};
+  return {way, names_dst ? dst : src};
 }
+
+}  // namespace
+
+std::pair<direction, memory_kind> classify(const request& call) {
+  auto all = classify(call.piece_at(call.call, 0));
+  for (std::size_t i = 1; i < call.count; ++i) {
+    const auto [way, memory] = classify(call.piece_at(call.call, i));
+    if (way != all.first) all.first = direction::mixed;
+    if (memory != all.second) all.second = memory_kind::unknown;
+  }
+  return all;
+}
+
+std::size_t least_bytes_for(std::size_t bytes) { return range_of(bytes).least; }
 
 std::string as_table(const totals& rows) {
   std::string table = "cuferry-run: the copies of " + program_name() + ", process " +

@@ -7,13 +7,14 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "decision.hpp"
 #include "driver.hpp"
 
 namespace run {
 
-enum class direction { upload, download, on_device, on_host };
+enum class direction { upload, download, on_device, on_host, mixed };
 
 /// One row of the report.
 struct category {
@@ -28,8 +29,11 @@ struct category {
   verdict who;
 };
 
-/// The category of a call, in which the first piece of a batch stands for all.
-category category_of(memory_kind dst, memory_kind src, std::size_t bytes, verdict who);
+/// The direction and the memory of a call. A batch whose pieces differ in those counts as mixed.
+std::pair<direction, memory_kind> classify(const request& call);
+
+/// The lower end of the range of sizes that `bytes` falls in.
+std::size_t least_bytes_for(std::size_t bytes);
 
 struct tally {
   void add_time(std::size_t of_bytes, double taken) {

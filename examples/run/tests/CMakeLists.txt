@@ -20,7 +20,7 @@ set_target_properties(gpu_run_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 
 foreach(name IN ITEMS copying_library interposer)
   add_library(${name} MODULE ${name}.c)
-  target_link_libraries(${name} PRIVATE CUDA::toolkit cuferry_warnings)
+  target_link_libraries(${name} PRIVATE CUDA::toolkit Threads::Threads cuferry_warnings)
 endforeach()
 
 function(cuferry_add_run_test name script on)

@@ -237,9 +237,42 @@ void copy_in_child(const std::string&) {
 void load_library(const std::string& path) {
   cuda_try(cudaSetDevice(0));
   require(::dlopen(path.c_str(), RTLD_NOW) != nullptr, "the library has loaded");
+  std::this_thread::sleep_for(500ms);
+  round_trip(buffer(memory::device, 4_MiB), 1);
 }
 
-/// A program's own mapping must stay in one piece, and a block of malloc's must stay usable.
+void copy_and_load_library(const std::string& path) {
+  const buffer device(memory::device, 4_MiB);
+  bytes host(device.size());
+  require(cuMemcpyDtoH(host.data(), address(device.data()), host.size()), "downloading");
+  load_library(path);
+}
+
+/// Its threads make their first copies at once, and its last copy comes from an exit handler.
+void first_and_last(const std::string&) {
+  static const auto* const device = new buffer(memory::device, 4_MiB);
+  static const auto download = [] {
+    cuda_try(cudaSetDevice(0));
+    bytes host(device->size());
+    require(cuMemcpyDtoH(host.data(), address(device->data()), host.size()), "downloading");
+  };
+  std::atexit(download);
+  std::array<std::future<void>, 8> threads;
+  for (auto& each : threads) each = std::async(std::launch::async, download);
+  for (auto& each : threads) each.get();
+}
+
+long huge_kib() {
+  std::ifstream totals("/proc/self/smaps_rollup");
+  long kib = 0;
+  for (std::string word; totals >> word;) {
+    if (word == "AnonHugePages:") totals >> kib;
+  }
+  return kib;
+}
+
+/// A program's own mapping must stay in one piece, and a block of malloc's must grow as ever. This
+/// prints how many KiB of huge pages the download into that block has added.
 void remaps(const std::string&) {
   const device_bytes device(64_MiB);
   device.put(pattern(1, 64_MiB));
@@ -249,19 +282,17 @@ void remaps(const std::string&) {
   own = static_cast<std::byte*>(::mremap(own, 65_MiB, 200_MiB, MREMAP_MAYMOVE));
   require(own != MAP_FAILED && holds_pattern(own + 64, 64_MiB, 1), "the mapping has grown");
 
+  const long huge_before = huge_kib();
   std::unique_ptr<void, void (*)(void*)> block(std::aligned_alloc(64, 64_MiB), std::free);
   require(cuMemcpyDtoH(block.get(), address(device.data()), 64_MiB), "downloading");
-  block.reset(std::realloc(block.release(), 200_MiB));
-  require(holds_pattern(block.get(), 64_MiB, 1), "the block has grown");
-  std::ifstream mappings("/proc/self/smaps");
-  bool is_own = false;
-  for (std::string line; std::getline(mappings, line);) {
-    if (std::strtoull(line.c_str(), nullptr, 16) == address(block.get()) / 4096 * 4096)
-      is_own = true;
-    if (!is_own || line.rfind("VmFlags", 0) != 0) continue;
-    std::puts(line.find(" hg") != std::string::npos ? "advised" : "not advised");
-    break;
-  }
+  std::printf("%ld\n", huge_kib() - huge_before);
+
+  auto* const grown = static_cast<std::byte*>(std::realloc(block.release(), 1_GiB));
+  block.reset(grown);
+  require(holds_pattern(grown, 64_MiB, 1), "the block has grown");
+  const std::size_t before = resident_bytes();
+  for (std::size_t at = 64_MiB; at < 1_GiB; at += 2_MiB) grown[at] = std::byte{1};
+  require(resident_bytes() < before + 64_MiB, "what it has grown by has small pages");
 }
 
 }  // namespace
@@ -271,10 +302,12 @@ int main(int argc, char** argv) try {
   using namespace scenario;
   if (!has_gpu()) return exit_code_without_gpu();
   const std::map<std::string, std::function<void(const std::string&)>> all{
+      {"copy_and_load_library", copy_and_load_library},
       {"copy_in_child", copy_in_child},
       {"errors", errors},
       {"every_call", every_call},
       {"exit", [](const std::string&) { start_copying_for_good(); }},
+      {"first_and_last", first_and_last},
       {"forks", forks},
       {"frees", frees},
       {"graphs", graphs},

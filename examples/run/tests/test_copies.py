@@ -3,12 +3,14 @@
 import os
 import sys
 import unittest
+from pathlib import Path
 
 from launching import LAUNCHER, count, reports_of, run
 
 SCENARIOS = os.environ["SCENARIOS"]
 STAND_IN = os.environ.get("STAND_IN")
 MIB = 1 << 20
+THP = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 # It keeps the driver out of the global scope, as most programs that load it themselves do.
 BY_CTYPES = """
@@ -110,14 +112,22 @@ class Copies(unittest.TestCase):
         for _ in range(3):
             self.assertGreaterEqual(count(self.compare("exit"), by="cuferry"), 2)
 
-    def test_the_first_copy_may_come_under_the_loaders_lock(self):
-        report = self.compare("load_library", os.environ["COPYING_LIBRARY"])
-        self.assertEqual(count(report, by="cuferry"), 2)
+    def test_copies_may_come_under_the_loaders_lock(self):
+        library = os.environ["COPYING_LIBRARY"]
+        # Until the constructor has ended, cuferry can't be loaded.
+        self.assertEqual(count(self.compare("load_library", library), by="cuferry"), 2)
+        self.assertEqual(count(self.compare("copy_and_load_library", library), by="cuferry"), 7)
+        run(LAUNCHER, SCENARIOS, "copy_and_load_library", library, OMP_PROC_BIND="true")
 
-    @unittest.skipUnless(os.path.exists("/sys/kernel/mm/transparent_hugepage"), "no huge pages")
-    def test_only_a_whole_block_of_mallocs_gets_huge_pages(self):
-        self.assertEqual(run(SCENARIOS, "remaps").stdout, "not advised\n")
-        self.assertEqual(run(LAUNCHER, SCENARIOS, "remaps").stdout, "advised\n")
+    def test_the_report_has_the_first_copies_and_the_last(self):
+        self.assertEqual(count(self.compare("first_and_last")), 9)
+
+    @unittest.skipUnless(
+        THP.exists() and "[madvise]" in THP.read_text(), "no huge pages on request"
+    )
+    def test_only_a_whole_block_of_mallocs_gets_huge_pages_and_only_for_the_copy(self):
+        self.assertEqual(int(run(SCENARIOS, "remaps").stdout), 0)
+        self.assertGreater(int(run(LAUNCHER, SCENARIOS, "remaps").stdout), 0)
 
     def test_another_wrapper_of_a_copy_call_gets_its_turn_in_either_order(self):
         other = os.environ["INTERPOSER"]

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/common/failure.hpp>
+#include <cuferry/detail/machine/cpu_budget.hpp>
 #include <cuferry/detail/os/process.hpp>
 
 #include <cuda.h>
@@ -150,7 +151,9 @@ CUFERRY_COLD inline driver_api load_driver() {
 }
 
 CUFERRY_COLD inline const driver_api* start_driver() {
+  // These two take the dynamic loader's lock, so they come before any lock or guard of ours.
   process::watch_forks();
+  openmp_cpus();
   static const driver_api api = load_driver();
   return &api;
 }

@@ -4,12 +4,14 @@
 #include <cuferry/detail/machine/cpu_set.hpp>
 #include <cuferry/detail/machine/ranks.hpp>
 #include <cuferry/detail/machine/small_file.hpp>
+#include <cuferry/detail/os/per_process.hpp>
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
@@ -20,7 +22,7 @@ CUFERRY_DETAIL_BEGIN
 
 /// The CPUs that the process had when GNU OpenMP bound its main thread to one of them, which it
 /// does before `main`. Empty if it didn't.
-CUFERRY_COLD inline cpu_set openmp_cpus() {
+CUFERRY_COLD inline cpu_set find_openmp_cpus() {
   cpu_set cpus;
   // NOLINTBEGIN(concurrency-mt-unsafe)
   const bool binds = std::getenv("OMP_PROC_BIND") != nullptr ||
@@ -40,6 +42,17 @@ CUFERRY_COLD inline cpu_set openmp_cpus() {
     for (const int id : ids) cpus.add(static_cast<std::size_t>(id));
   }
   return cpus;
+}
+
+/// `find_openmp_cpus()` as it was at the first call. That call takes the dynamic loader's lock, so
+/// it must not come under a lock of ours: a library's constructor may hold the one and want the
+/// other.
+CUFERRY_COLD inline const cpu_set& openmp_cpus() {
+  struct found {
+    cpu_set cpus = find_openmp_cpus();
+  };
+  static std::atomic<void*> kept{nullptr};
+  return made_once<found>(kept).cpus;
 }
 
 inline constexpr const char* own_thread_name = "cuferry";

@@ -96,10 +96,13 @@ class process {
     struct sentinel {
       ~sentinel() {
         process* const watched = this_binary().instance;
-        if (watched == nullptr || !running() || ::syscall(SYS_gettid) != ::getpid()) return;
+        if (watched == nullptr || !running()) return;
         watched->settle_or_stop();
       }
     };
+    // Making the variable takes the dynamic loader's lock, which other threads are spared.
+    thread_local const bool is_main = ::syscall(SYS_gettid) == ::getpid();
+    if (!is_main) return false;
     thread_local const sentinel instance;
     return true;
   }
