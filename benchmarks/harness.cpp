@@ -100,9 +100,11 @@ void keep_short_form() {
 
 bool run_cases() {
   // The twins come last, so that what an engine learns from a load can't touch an idle figure.
-  std::stable_partition(board.cases.begin(), board.cases.end(),
-                        [](const registration& one) { return !one.is_twin; });
-  std::for_each(board.cases.begin(), board.cases.end(), register_case);
+  for (const bool twins : {false, true}) {
+    for (const registration& one : board.cases) {
+      if (one.is_twin == twins) register_case(one);
+    }
+  }
   const bool ran = benchmark::RunSpecifiedBenchmarks() > 0;
   board.kept.reset();
   return ran && board.failures.empty();

@@ -13,7 +13,7 @@ set(cuferry_root "${PROJECT_SOURCE_DIR}/../..")
 if(SKBUILD AND NOT CUFERRY_PYTHON_MODEL)
   set(CUFERRY_BUILD_RUN ON)
   set(CMAKE_INSTALL_BINDIR "${SKBUILD_DATA_DIR}/bin")
-  set(CMAKE_INSTALL_LIBDIR "${SKBUILD_DATA_DIR}/lib")
+  set(CMAKE_INSTALL_LIBEXECDIR "${SKBUILD_DATA_DIR}/libexec")
 endif()
 add_subdirectory("${cuferry_root}" cuferry)
 

@@ -1,8 +1,9 @@
 # cuferry-run: a launcher, the library that it preloads, and the engine library which that loads.
 
 # The launcher finds the libraries relative to itself, so the build tree has the installed layout.
-set(libraries "${CMAKE_INSTALL_LIBDIR}/cuferry")
-file(RELATIVE_PATH to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/cuferry")
+set(libraries "${CMAKE_INSTALL_LIBEXECDIR}/cuferry")
+file(RELATIVE_PATH to_libraries "${CMAKE_INSTALL_FULL_BINDIR}"
+     "${CMAKE_INSTALL_FULL_LIBEXECDIR}/cuferry")
 set(launcher_folder "${CMAKE_CURRENT_BINARY_DIR}/$<CONFIG>/bin")
 
 add_executable(cuferry-run launcher.cpp)

@@ -10,7 +10,7 @@
 #include <cuferry/types.h>
 
 // clang-format off
-#if !defined(__cplusplus)
+#ifndef __cplusplus
 #define CUFERRY_API_BEGIN
 #define CUFERRY_API_END
 #elif defined(CUFERRY_SEPARATE_COMPILATION)

@@ -3,7 +3,7 @@
 #include "testing.hpp"
 
 // From a translation unit that is built with per-thread default streams.
-std::vector<cuferry::policy> per_thread_default_policies();
+std::vector<cuferry::policy> per_thread_default_policies();  // NOLINT(misc-use-internal-linkage)
 
 namespace {
 

@@ -65,10 +65,10 @@ TEST_CASE("read-only memory can be pinned and uploaded, and no kernel is sent to
   const cuferry::scoped_pin pin(host);
   CHECK(pin.pinned());
   const buffer device(memory::device, host.size());
-  const auto by_kernel = cuferry::policy().via(cuferry::route::kernel);
-  cuferry::copy(host, device, by_kernel);
+  const auto with_kernel = cuferry::policy().via(cuferry::route::kernel);
+  cuferry::copy(host, device, with_kernel);
   CHECK(holds_pattern(contents(device), 1));
-  CHECK(error_from([&] { cuferry::copy(device, host, by_kernel); }).code() ==
+  CHECK(error_from([&] { cuferry::copy(device, host, with_kernel); }).code() ==
         cuda_code(cudaErrorInvalidValue));
 }
 

@@ -15,25 +15,26 @@
 
 namespace {
 
-enum class shape { batch, rows, widening, narrowing };
+enum class reshaping { batch, rows, widening, narrowing };
 
 auto every_shape() {
-  return Catch::Generators::values({shape::batch, shape::rows, shape::widening, shape::narrowing});
+  return Catch::Generators::values(
+      {reshaping::batch, reshaping::rows, reshaping::widening, reshaping::narrowing});
 }
 
 constexpr std::size_t side_bytes = 640_KiB;
 
 /// Starts a transfer between two buffers of `side_bytes`.
-cuferry::transfer start(shape kind, std::byte* dst, const std::byte* src,
+cuferry::transfer start(reshaping kind, std::byte* dst, const std::byte* src,
                         const cuferry::policy& how) {
   using cuda::std::span;
   constexpr std::size_t count = side_bytes / sizeof(float);
-  if (kind == shape::rows) return cuferry::memcpy_2d_async(dst, 16, src, 12, 8, 40'000, how);
-  if (kind == shape::widening) {
+  if (kind == reshaping::rows) return cuferry::memcpy_2d_async(dst, 16, src, 12, 8, 40'000, how);
+  if (kind == reshaping::widening) {
     return cuferry::convert_async(span(reinterpret_cast<const std::uint16_t*>(src), count),
                                   span(reinterpret_cast<float*>(dst), count), how);
   }
-  if (kind == shape::narrowing) {
+  if (kind == reshaping::narrowing) {
     return cuferry::convert_async(span(reinterpret_cast<const float*>(src), count),
                                   span(reinterpret_cast<std::uint16_t*>(dst), count), how);
   }
@@ -45,13 +46,13 @@ cuferry::transfer start(shape kind, std::byte* dst, const std::byte* src,
 }
 
 /// What that makes of patterns 2 and 1, between host buffers.
-std::vector<std::byte> result_of(shape kind) {
+std::vector<std::byte> result_of(reshaping kind) {
   auto dst = pattern(2, side_bytes);
   start(kind, dst.data(), pattern(1, side_bytes).data(), {}).wait();
   return dst;
 }
 
-bool arrives(shape kind, const buffer& dst, const buffer& src, const cuferry::policy& how) {
+bool arrives(reshaping kind, const buffer& dst, const buffer& src, const cuferry::policy& how) {
   put_pattern(src.data(), side_bytes, 1);
   put_pattern(dst.data(), side_bytes, 2);
   start(kind, dst.data(), src.data(), how).wait();
@@ -88,7 +89,7 @@ struct mixed_batch {
 }  // namespace
 
 TEST_CASE("whichever call fails, a shaped transfer is right or throws") {
-  const shape kind = GENERATE(every_shape());
+  const reshaping kind = GENERATE(every_shape());
   const bool upload = GENERATE(true, false);
   const buffer host(GENERATE(memory::pageable, memory::pinned), side_bytes);
   const buffer device(memory::device, side_bytes);
@@ -165,14 +166,14 @@ TEST_CASE_METHOD(changed_machine, "shaped transfers are right on machines that l
   const auto how = cuferry::on(own).with(test_engine(4_MiB));
   const buffer host(GENERATE(memory::pageable, memory::pinned), side_bytes);
   const buffer device(memory::device, side_bytes);
-  const shape kind = GENERATE(every_shape());
+  const reshaping kind = GENERATE(every_shape());
   CAPTURE(lack, kind);
   CHECK(arrives(kind, device, host, how));
   CHECK(arrives(kind, host, device, how));
 }
 
 TEST_CASE("no kernel is aimed at another device's memory") {
-  const shape kind = GENERATE(every_shape());
+  const reshaping kind = GENERATE(every_shape());
   const buffer far = on_second_device(side_bytes);
   const buffer near(GENERATE(memory::pageable, memory::pinned, memory::device), side_bytes);
   const stream own;

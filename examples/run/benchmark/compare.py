@@ -51,7 +51,7 @@ PROGRAMS = {
         Case("save_256"),
         Case("load"),
         Case("safetensors_load"),
-        Case("training", 0.98, rounds=7),
+        Case("training", 0.98, rounds=17),
     ],
     "cupy": [Case("set", 5), Case("get", 10), Case("asarray")],
     "jax": [Case("device_put", 5), Case("device_get")],

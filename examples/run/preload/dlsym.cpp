@@ -5,7 +5,7 @@
 #include "hook.hpp"
 
 /// What `dlsym` does next. It is returned in two registers.
-struct lookup_outcome {
+struct lookup_outcome {  // NOLINT(misc-use-internal-linkage): the assembly needs the function
   void* result;
   run::dlsym_function forward_to;  ///< Unless it is null, `dlsym` jumps there instead.
 };
@@ -28,7 +28,7 @@ extern "C" __attribute__((used)) lookup_outcome cuferry_run_look_up(void* handle
 
 // `RTLD_NEXT` and `RTLD_DEFAULT` depend on the caller, whom glibc knows by the return address. So
 // the real `dlsym` must be reached by a jump, which C++ can't promise.
-#if defined(__x86_64__)
+#ifdef __x86_64__
 __asm__(R"(
   .pushsection .text
   .globl dlsym

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <utility>
 
@@ -208,6 +209,9 @@ void check(const driver_call& call, arguments given, const device_bytes& device)
   given.dst = given.is_upload ? device.data() : host.data();
   given.src = given.is_upload ? host.data() : device.data();
   require(call.run(given), call.name);
+  // Driver 580 reads the large pieces of a batch after the call, whatever order they ask for.
+  const bool is_launched = std::getenv("LD_PRELOAD") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  if (has(call, "Batch") && !is_launched) cuda_try(cudaDeviceSynchronize());
   if (given.is_upload) std::fill(host.begin(), host.end(), std::byte{});
   require(given.is_upload || host == expected, call.name + " has filled its destination");
   cuda_try(cudaDeviceSynchronize());

@@ -46,7 +46,7 @@ int count_workers() {
 /// Only a real runtime goes through the driver's library. The model's does not.
 void through_runtime(const std::string&) {
   const buffer device(memory::device, 8_MiB);
-  for (const cudaStream_t on : {cudaStreamLegacy, cudaStreamPerThread}) {
+  for (cudaStream_t on : {cudaStreamLegacy, cudaStreamPerThread}) {
     bytes host = pattern(1, device.size());
     cuda_try(cudaMemcpyAsync(device.data(), host.data(), host.size(), cudaMemcpyHostToDevice, on));
     fill_pattern(host, 2);

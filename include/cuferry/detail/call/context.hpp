@@ -30,7 +30,7 @@ class call_context {
         kernels(registered_kernels()),
         home(choose_context(touched.first(), needs_own_device)),
         scope(home),
-        engine(options.engine ? checked_engine() : default_engines::instance().of(home)),
+        engine(options.engine != nullptr ? checked_engine() : default_engines::instance().of(home)),
         capturing(is_capturing(options.stream)) {
     if (options.wanted == route::kernel) require_kernels();
   }
@@ -113,7 +113,8 @@ class call_context {
     if (!current) {
       // The thread has no context. Prefer the device of the memory, or else of the engine, because
       // the runtime would pick device 0 by default and start a context there.
-      return device < 0 && options.engine ? options.engine->owner : context::of_device(device);
+      return device < 0 && options.engine != nullptr ? options.engine->owner
+                                                     : context::of_device(device);
     }
     if (device < 0 || !needs_own_device || device == current_context_device()) return *current;
     detour = current;

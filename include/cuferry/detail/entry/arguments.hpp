@@ -38,14 +38,17 @@ CUFERRY_COLD inline void check_struct_size(const char* call, const char* type, c
     reject(call, text("the size in the %s is %zu; set it to the struct's sizeof", type, size));
   }
   const auto* const bytes = static_cast<const char*>(given);
-  if (std::all_of(bytes + known, bytes + size, [](char each) { return each == 0; })) return;
-  reject(call, text("the %s sets a member that this version of the library lacks", type));
+  for (std::size_t at = known; at < size; ++at) {
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the caller says that it is that long
+    if (bytes[at] == 0) continue;
+    reject(call, text("the %s sets a member that this version of the library lacks", type));
+  }
 }
 
 template <class Struct>
 const Struct& checked_struct(const char* call, const char* type, const Struct& given) {
   if (given.size != sizeof given) check_struct_size(call, type, &given, given.size, sizeof given);
-  return given;
+  return given;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the C caller's struct
 }
 
 /// Fills a caller's struct of `size` bytes, which may be of an earlier or a later release.

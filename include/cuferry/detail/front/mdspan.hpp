@@ -86,7 +86,6 @@ auto between(const char* call, const Src& src, Dst& dst) {
   const from_view from{src};
   const to_view to{dst};
   strided_copy<to_view::rank> copy{sizeof(typename to_view::element)};
-  bool is_empty = false;
   if constexpr (to_view::rank > 0) {
     for (std::size_t r = 0; r < to_view::rank; ++r) {
       const std::size_t extent = to.extent(r);
@@ -94,13 +93,13 @@ auto between(const char* call, const Src& src, Dst& dst) {
         reject_dimension(call, r, size_mismatch(from.extent(r), extent));
       copy.dimensions[r] = {extent, byte_stride(call, r, extent, to.stride(r), copy.element_bytes),
                             byte_stride(call, r, extent, from.stride(r), copy.element_bytes)};
-      is_empty = is_empty || extent == 0;
     }
   }
-  if (!is_empty) {
-    copy.dst = to.data();
-    copy.src = from.data();
+  for (const cuferry_dimension& each : copy.dimensions) {
+    if (each.extent == 0) return copy;
   }
+  copy.dst = to.data();
+  copy.src = from.data();
   return copy;
 }
 

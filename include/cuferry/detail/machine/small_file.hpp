@@ -2,6 +2,8 @@
 
 // Reads the text files of /proc and /sys.
 
+#include <cuferry/detail/common/macros.hpp>
+
 #include <array>
 #include <cstddef>
 #include <cstdio>

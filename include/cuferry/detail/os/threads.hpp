@@ -43,9 +43,9 @@ class thread_group {
       threads_ = std::vector<pthread_t>(count);
       process_cpus().confine(placed);
       for (; started < count; ++started) {
-        std::unique_ptr<task> given(new task(body));
+        auto given = std::make_unique<task>(body);
         if (::pthread_create(&threads_[started], &placed, run, given.get()) != 0) break;
-        given.release();
+        given.release();  // NOLINT(bugprone-unused-return-value): the thread owns it now
       }
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): callers manage with fewer
     }

@@ -61,7 +61,7 @@ class fork_copy {
 
   static registry& all_blocks() {
     static registry* const all = [] {
-      std::unique_ptr<registry> made(new registry);
+      auto made = std::make_unique<registry>();
       if (::pthread_atfork(before_fork, in_parent, in_child) != 0) throw std::bad_alloc();
       return made.release();
     }();

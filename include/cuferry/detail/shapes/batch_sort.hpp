@@ -93,8 +93,9 @@ class batch_sorter {
     }
     add_run(1);
     std::vector<std::unique_ptr<const shape>> shapes;
+    shapes.reserve(lists_.size());
     for (piece_list& each : lists_) {
-      shapes.push_back(std::unique_ptr<const shape>(new pieces_shape(call_, std::move(each))));
+      shapes.push_back(std::make_unique<pieces_shape>(call_, std::move(each)));
     }
     return shapes;
   }
