@@ -11,7 +11,7 @@ import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ class Case:
     name: str
     must: float | None = None  # How many times as fast it has to be under cuferry-run.
     rounds: int = 3
+    summary: Callable[[list[float]], float] = statistics.median
 
 
 LEFT_ALONE = [
@@ -51,7 +52,8 @@ PROGRAMS = {
         Case("save_256"),
         Case("load"),
         Case("safetensors_load"),
-        Case("training", 0.98, rounds=17),
+        # On busy CPUs an epoch is either fast or slow, and a median would jump between the two.
+        Case("training", 0.98, rounds=21, summary=statistics.fmean),
     ],
     "cupy": [Case("set", 5), Case("get", 10), Case("asarray")],
     "jax": [Case("device_put", 5), Case("device_get")],
@@ -91,7 +93,7 @@ def spinning_processes(count: int) -> Iterator[None]:
 
 
 def measure(case: Case, programs: list[Program]) -> list[float]:
-    """Each program's median, after a round that warms up. Their results must be the same."""
+    """Each program's time, after a round that warms up. Their results must be the same."""
     seconds: list[list[float]] = [[], []]
     for turn in range(case.rounds + 1):
         digests = set()
@@ -101,7 +103,7 @@ def measure(case: Case, programs: list[Program]) -> list[float]:
             digests.add(digest)
         if len(digests) > 1:
             sys.exit(f"{case.name} gave another result under cuferry-run")
-    return [statistics.median(each[1:]) for each in seconds]
+    return [case.summary(each[1:]) for each in seconds]
 
 
 def judge(label: str, value: float, must: float | None, at_most: bool = False) -> bool:

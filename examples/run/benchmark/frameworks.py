@@ -146,6 +146,7 @@ def main(framework: str) -> None:
             # Otherwise malloc may hand out an earlier round's pages, which are not new memory.
             ctypes.CDLL(None).malloc_trim(0)
             synchronize(framework)
+            time.sleep(0.05)  # The threads that checked the last result spin for a while.
             start = time.perf_counter()
             result = step()
             synchronize(framework)

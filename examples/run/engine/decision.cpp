@@ -47,14 +47,12 @@ struct survey {
     }
     if (device >= 0 && device != far.device) return verdict::other_context;
     device = far.device;
-    is_batch = part.order != access_order::usual;
     has_download = has_download || !is_upload;
     driver_waits = driver_waits || driver_waits_for(part, is_upload);
     return verdict::cuferry;
   }
 
   int device = -1;
-  bool is_batch = false;
   bool has_download = false;
   bool driver_waits = false;
 };
@@ -74,7 +72,6 @@ decision decide(const request& call, bool is_off) {
   }
   if (call.is_small) return {verdict::small};
   if (is_off) return {verdict::off};
-  if (pieces.is_batch && call.stream == CU_STREAM_LEGACY) return {verdict::unusual};
 
   const stream_state state = state_of(call.stream);
   if (state == stream_state::captured) return {verdict::captured};

@@ -8,8 +8,8 @@ namespace run {
 inline constexpr std::size_t least_huge_block = std::size_t{4} << 20;
 
 /// While it lives, a download's destination gets huge pages, which are filled and freed sooner than
-/// small ones. It acts only if the range is the whole of a block that glibc's `malloc` has mapped
-/// by itself, and only where the system gives huge pages on request.
+/// small ones. It acts only where the system gives huge pages on request, and only on memory of
+/// glibc's `malloc`: the whole of a block that is mapped by itself, or new pages of the main heap.
 ///
 /// That can't harm the program. The download touches every page anyway, and the advice is withdrawn
 /// before `realloc` could extend it to more. On other memory, advice would split a mapping for
@@ -22,7 +22,7 @@ class huge_page_advice {
   ~huge_page_advice();
 
  private:
-  char* mapping_ = nullptr;
+  void* start_ = nullptr;
   std::size_t length_ = 0;  // Zero if no advice was given.
 };
 

@@ -23,7 +23,7 @@ struct ordering {
 };
 
 /// A call whose pieces are `piece_at(0)` up to `piece_at(count - 1)`. It has none if its arguments
-/// can't be read.
+/// can't be read, or are sure to be refused.
 template <class PieceAt>
 struct described_call {
   ordering when;
@@ -131,6 +131,11 @@ inline auto describe_3d(const CUDA_MEMCPY3D* given, ordering when = {}) {
 
 #if CUDA_VERSION >= 12080
 
+/// The driver refuses a batch on the legacy stream, and on a null one whatever that stands for.
+inline bool is_batch_stream(CUstream stream) {
+  return stream != nullptr && stream != CU_STREAM_LEGACY;
+}
+
 /// Gives a piece of a batch its order.
 inline piece in_batch(piece part, CUmemcpySrcAccessOrder order, unsigned flags) {
   part.order = access_order::any;
@@ -148,9 +153,10 @@ inline auto describe_batch(const CUdeviceptr* dsts, const CUdeviceptr* srcs,
                            const CUmemcpyAttributes* attributes, const std::size_t* starts,
                            std::size_t attribute_count, CUstream stream) {
   const std::size_t* const end = starts + attribute_count;
-  const bool is_readable = dsts != nullptr && srcs != nullptr && sizes != nullptr &&
-                           attributes != nullptr && starts != nullptr && attribute_count > 0 &&
-                           attribute_count <= count && starts[0] == 0 && end[-1] < count &&
+  const bool is_readable = is_batch_stream(stream) && dsts != nullptr && srcs != nullptr &&
+                           sizes != nullptr && attributes != nullptr && starts != nullptr &&
+                           attribute_count > 0 && attribute_count <= count && starts[0] == 0 &&
+                           end[-1] < count &&
                            std::adjacent_find(starts, end, std::greater_equal()) == end;
   return described_call{
       stream, is_readable ? count : 0, [=](std::size_t i) {
@@ -178,7 +184,8 @@ inline pitched_side side_of(const CUmemcpy3DOperand& given, const CUextent3D& ex
 
 inline auto describe_3d_batch(std::size_t count, const CUDA_MEMCPY3D_BATCH_OP* boxes,
                               unsigned long long flags, CUstream stream) {
-  return described_call{stream, boxes != nullptr && flags == 0 ? count : 0, [=](std::size_t i) {
+  const bool is_readable = is_batch_stream(stream) && boxes != nullptr && flags == 0;
+  return described_call{stream, is_readable ? count : 0, [=](std::size_t i) {
                           const auto& [src, dst, extent, order, own_flags] = boxes[i];
                           piece box =
                               in_batch(box_between(side_of(dst, extent), side_of(src, extent),

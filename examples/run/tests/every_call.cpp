@@ -208,14 +208,15 @@ void check(const driver_call& call, arguments given, const device_bytes& device)
   device.put(given.is_upload ? before : source);
   given.dst = given.is_upload ? device.data() : host.data();
   given.src = given.is_upload ? host.data() : device.data();
-  require(call.run(given), call.name);
-  // Driver 580 reads the large pieces of a batch after the call, whatever order they ask for.
+  const std::string name = call.name + call.version_suffix + (given.is_upload ? " up" : " down");
+  require(call.run(given), name);
+  // Driver 580 copies the large pieces of a batch after the call, whatever order they ask for.
   const bool is_launched = std::getenv("LD_PRELOAD") != nullptr;  // NOLINT(concurrency-mt-unsafe)
   if (has(call, "Batch") && !is_launched) cuda_try(cudaDeviceSynchronize());
   if (given.is_upload) std::fill(host.begin(), host.end(), std::byte{});
-  require(given.is_upload || host == expected, call.name + " has filled its destination");
+  require(given.is_upload || host == expected, name + " has filled its destination");
   cuda_try(cudaDeviceSynchronize());
-  require(!given.is_upload || device.get() == expected, call.name + " is done with its source");
+  require(!given.is_upload || device.get() == expected, name + " is done with its source");
 }
 
 }  // namespace
@@ -230,8 +231,8 @@ void every_call(const std::string& way) {
       require(function != nullptr, call.name + " exists");
       for (const bool is_upload : {true, false}) {
         if (has(call, is_upload ? "DtoH" : "HtoD")) continue;
-        // A batch can't go on the legacy stream.
-        CUstream on = !per_thread && (has(call, "Batch") || is_upload) ? own.get() : nullptr;
+        CUstream on = !per_thread && is_upload ? own.get() : nullptr;
+        if (has(call, "Batch")) on = per_thread ? CU_STREAM_PER_THREAD : own.get();
         check(call, {function, call.shape, {}, {}, is_upload, has(call, "Async"), on}, device);
         ++calls;
       }

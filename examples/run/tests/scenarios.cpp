@@ -1,6 +1,7 @@
 // Usage: scenarios NAME [ARGUMENT]
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -271,9 +272,10 @@ long huge_kib() {
   return kib;
 }
 
-/// A program's own mapping must stay in one piece, and a block of malloc's must grow as ever. This
-/// prints how many KiB of huge pages the download into that block has added.
-void remaps(const std::string&) {
+/// A program's own mapping must stay in one piece, and a block of malloc's must grow as ever. That
+/// block is `from` the "heap" or a "mapping". This prints the KiB of huge pages that its download
+/// adds.
+void remaps(const std::string& from) {
   const device_bytes device(64_MiB);
   device.put(pattern(1, 64_MiB));
   auto* own = static_cast<std::byte*>(
@@ -282,6 +284,7 @@ void remaps(const std::string&) {
   own = static_cast<std::byte*>(::mremap(own, 65_MiB, 200_MiB, MREMAP_MAYMOVE));
   require(own != MAP_FAILED && holds_pattern(own + 64, 64_MiB, 1), "the mapping has grown");
 
+  if (from == "heap") ::mallopt(M_MMAP_MAX, 0);  // NOLINT(concurrency-mt-unsafe)
   const long huge_before = huge_kib();
   std::unique_ptr<void, void (*)(void*)> block(std::aligned_alloc(64, 64_MiB), std::free);
   require(cuMemcpyDtoH(block.get(), address(device.data()), 64_MiB), "downloading");

@@ -20,8 +20,7 @@ CUresult on_model(const char* name, Arguments... arguments) {
 }
 
 CUresult copy_piece(const piece& part, CUstream stream) {
-  if (!part.is_ordinary || part.dst.address == 0 || part.src.address == 0 ||
-      (part.order != access_order::usual && stream == CU_STREAM_LEGACY)) {
+  if (!part.is_ordinary || part.dst.address == 0 || part.src.address == 0) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (part.rows() == 1) {

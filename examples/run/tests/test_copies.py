@@ -125,9 +125,10 @@ class Copies(unittest.TestCase):
     @unittest.skipUnless(
         THP.exists() and "[madvise]" in THP.read_text(), "no huge pages on request"
     )
-    def test_only_a_whole_block_of_mallocs_gets_huge_pages_and_only_for_the_copy(self):
-        self.assertEqual(int(run(SCENARIOS, "remaps").stdout), 0)
-        self.assertGreater(int(run(LAUNCHER, SCENARIOS, "remaps").stdout), 0)
+    def test_only_a_block_of_mallocs_gets_huge_pages_and_only_for_the_copy(self):
+        for source in ("mapping", "heap"):
+            self.assertEqual(int(run(SCENARIOS, "remaps", source).stdout), 0)
+            self.assertGreater(int(run(LAUNCHER, SCENARIOS, "remaps", source).stdout), 0)
 
     def test_another_wrapper_of_a_copy_call_gets_its_turn_in_either_order(self):
         other = os.environ["INTERPOSER"]

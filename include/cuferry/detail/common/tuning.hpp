@@ -74,6 +74,9 @@ inline constexpr std::size_t max_slice = 128 * kib;
 
 /// Page faults within this much memory contend for one page table, or one huge page.
 inline constexpr std::size_t fault_slice = 2 * mib;
+/// A slot is free only when its slowest slice is done, and page faults vary much in their time. So
+/// a download into untouched pages does best with small chunks.
+inline constexpr std::size_t max_fault_chunk = 4 * mib;
 /// Pages are faulted in this much at a time, so that they are still in cache when written.
 inline constexpr std::size_t populate_step = 256 * kib;
 /// When a download fills a new part of a mapped file, more threads than this only contend for the

@@ -69,6 +69,9 @@ class staged_copy {
         yields_(yield_bytes != 0 && what.wire_bytes() > yield_bytes),
         host_(what.plan_host_stage(workers_.resources())) {
     if (yields_) host_.sizes.max_chunk = std::min(host_.sizes.max_chunk, yield_bytes);
+    if (stream_has_drained) {
+      host_.sizes.max_chunk = std::min(host_.sizes.max_chunk, host_.sizes.max_awaited_chunk);
+    }
     workers_.expect(static_cast<int>(host_.sizes.threads) - (stream_has_drained ? 1 : 0));
     const std::size_t wanted = needs_slots() ? host_.lead + what.wire_bytes() : 0;
     access_ = engine.rings.enter(stage.stream, std::min(wanted, host_.sizes.max_ring), is_urgent());

@@ -20,6 +20,9 @@ struct chunk_sizes {
   std::size_t threads;
   caching lines;
   std::size_t max_chunk = tuning::max_chunk;
+  /// A further limit for a caller that waits anyway. Any other would wait sooner for room in the
+  /// stream's queue.
+  std::size_t max_awaited_chunk = SIZE_MAX;
   std::size_t max_ring = SIZE_MAX;
   std::size_t chunks_per_ring = tuning::chunks_per_ring;
 };
@@ -73,6 +76,7 @@ inline chunk_sizes choose_chunk_sizes(direction way, std::size_t bytes, bool unt
     sizes.min_slice = std::clamp(floor_power_of_two(bytes / threads), min_slice, fault_slice);
     sizes.max_slice = sizes.min_slice;
     sizes.min_chunk = std::max(sizes.min_slice, min_chunk);
+    sizes.max_awaited_chunk = max_fault_chunk;
     // Linux zeroes each page as it faults it in, so the destination's lines are in cache already.
     sizes.lines = caching::keep;
   } else if (demotes && bytes <= max_demoting_download) {
