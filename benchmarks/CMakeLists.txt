@@ -8,7 +8,7 @@ target_link_libraries(first_copy PRIVATE cuferry_support benchmark::benchmark)
 
 # What the benchmarks share with the processes that they start.
 add_library(
-  cuferry_benchmark_code STATIC busy_cpus.cpp copies.cpp harness.cpp runners.cpp score_table.cpp
+  cuferry_benchmark_code STATIC busy_cpus.cpp copies.cpp harness.cpp packing.cpp runners.cpp score_table.cpp
                                 short_form.cpp stretches.cpp traffic.cpp workloads.cpp)
 target_link_libraries(cuferry_benchmark_code PUBLIC cuferry_support cuferry_support_kernels
                                                     benchmark::benchmark
@@ -23,7 +23,7 @@ target_link_libraries(shared_node PRIVATE cuferry_development)
 add_executable(
   cuferry_benchmarks
   batches.cpp containers.cu contended.cpp conversions.cu cub_batch.cu disk.cpp files.cpp frames.cpp
-  fresh_memory.cpp held_streams.cpp latency.cpp main.cpp memory_kinds.cpp overhead.cpp processes.cpp
+  fresh_memory.cpp held_streams.cpp indexed.cu latency.cpp main.cpp memory_kinds.cpp overhead.cpp processes.cpp
   scheduling.cpp sharing.cpp small_copies.cpp strided.cpp throughput.cpp)
 # The time to compile is measured too.
 list(JOIN CUDAToolkit_INCLUDE_DIRS " -isystem " toolkit)

@@ -108,6 +108,7 @@ void add_scheduling_cases();
 void add_sharing_cases();
 void add_batch_cases();
 void add_strided_cases();
+void add_indexed_cases();
 void add_conversion_cases();
 void add_file_cases();
 void add_container_cases();

@@ -23,8 +23,8 @@ if(CUFERRY_PYTHON)
   set_tests_properties(example.7_safetensors.python PROPERTIES SKIP_RETURN_CODE 4)
 endif()
 
-# These show times, which only a GPU can give.
-foreach(source IN ITEMS 4_small_copy_passes.cu 8_shared_node.cpp 9_thrust.cu)
+# These show times or use Thrust, which takes a GPU.
+foreach(source IN ITEMS 4_small_copy_passes.cu 8_shared_node.cpp 9_thrust.cu 12_embeddings.cu)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE cuferry_development)

@@ -11,9 +11,11 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <numeric>
 
 #include "support/buffers.hpp"
 
@@ -73,6 +75,34 @@ transfer mdspans(std::byte* dst, const std::byte* src, std::size_t bytes, const 
     cuferry::copy(cuda::std::mdspan(reinterpret_cast<const long*>(src) + first, every_other),
                   cuda::std::mdspan(reinterpret_cast<long*>(dst) + first, every_other), how);
   }
+  return {};
+}
+
+/// Rows of up to 1 KiB, last first on both sides.
+template <bool Async>
+transfer indexed(std::byte* dst, const std::byte* src, std::size_t bytes, const policy& how) {
+  const std::size_t width = std::min<std::size_t>(bytes & (0 - bytes), 1024);
+  thread_local std::vector<int> backwards;
+  backwards.resize(bytes / width);
+  std::iota(backwards.rbegin(), backwards.rend(), 0);
+  const auto from = cuferry::rows(cuda::std::mdspan(src, backwards.size(), width), backwards);
+  const auto to = cuferry::rows(cuda::std::mdspan(dst, backwards.size(), width), backwards);
+  if (Async) return cuferry::copy_async(from, to, how);
+  cuferry::copy(from, to, how);
+  return {};
+}
+
+/// Half as a range and half as rows, by a plan that is gone before its transfer ends.
+template <bool Async>
+transfer planned(std::byte* dst, const std::byte* src, std::size_t bytes, const policy& how) {
+  const std::size_t half = bytes / 2;
+  const std::array order{1, 0};
+  cuferry::plan both;
+  both.add(span(src, half), span(dst, half));
+  both.add(cuferry::rows(cuda::std::mdspan(src + half, 2, half / 2), order),
+           cuferry::rows(cuda::std::mdspan(dst + half, 2, half / 2), order));
+  if (Async) return both.run_async(how);
+  both.run(how);
   return {};
 }
 
@@ -138,6 +168,10 @@ const std::vector<public_call>& every_call() {
                                    {"memcpy_2d", false, rows<false>},
                                    {"memcpy_2d_async", true, rows<true>},
                                    {"copy of mdspans", false, mdspans},
+                                   {"copy of rows", false, indexed<false>},
+                                   {"copy_async of rows", true, indexed<true>},
+                                   {"plan::run", false, planned<false>, false},
+                                   {"plan::run_async", true, planned<true>, false},
                                    {"convert", false, conversion<false>},
                                    {"convert_async", true, conversion<true>},
                                    {"to_host", false, new_memory},

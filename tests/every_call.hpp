@@ -18,6 +18,9 @@ struct public_call {
   /// memory. Once it has run on a thread with that size, it allocates nothing of its own there.
   cuferry::transfer (*start)(std::byte* dst, const std::byte* src, std::size_t bytes,
                              const cuferry::policy& how);
+
+  bool takes_any_stream =
+      true;  ///< Otherwise it refuses a stream of another GPU than its memory's.
 };
 
 const std::vector<public_call>& every_call();

@@ -91,8 +91,11 @@ inline bool round_trips(form call, std::size_t bytes, const cuferry::policy& how
 
 /// Checks that each call takes a pattern up, and that another brings it back.
 inline void check_every_call(std::byte* host, std::byte* device, std::size_t bytes,
-                             const cuferry::policy& how) {
-  const auto& calls = every_call();
+                             const cuferry::policy& how, bool is_other_gpus_stream = false) {
+  std::vector<public_call> calls;
+  for (const public_call& each : every_call()) {
+    if (each.takes_any_stream || !is_other_gpus_stream) calls.push_back(each);
+  }
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const public_call& up = calls[i];
     const public_call& down = calls[(i + 3) % calls.size()];

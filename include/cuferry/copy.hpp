@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cuferry/detail/front/call.hpp>
+#include <cuferry/detail/front/indexed.hpp>
 #include <cuferry/detail/front/mdspan.hpp>
 #include <cuferry/detail/front/range.hpp>
 #include <cuferry/policy.hpp>
+#include <cuferry/rows.hpp>
 #include <cuferry/transfer.hpp>
 
 #include <type_traits>
@@ -12,7 +14,10 @@ CUFERRY_DETAIL_BEGIN
 
 template <class Call, class Src, class Dst>
 auto copy_typed(const Call& call, const Src& src, Dst& dst) {
-  if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
+  if constexpr (is_indexed<Src> || is_indexed<std::remove_cv_t<Dst>>) {
+    const indexed_copy copy = between_rows(call.name, src, dst);
+    return call(cuferry_copy_rows, &copy.dst, &copy.src, copy.count, copy.row_bytes);
+  } else if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
     const auto copy = between(call.name, src, dst);
     return call(cuferry_copy_strided, copy.dst, copy.src, copy.element_bytes,
                 copy.dimensions.data(), copy.dimensions.size());
@@ -33,7 +38,7 @@ namespace calls {
 ///
 /// A range is anything with `data()` and `size()`, or an array: Thrust's vectors too. Wrap raw
 /// device memory in a span. Two mdspans may differ in layout, and a range counts as one of rank 1.
-/// What lies between their elements is neither read nor written.
+/// What lies between their elements is neither read nor written. Either side may also be `rows`.
 /// @throws error if the sizes or extents differ or overflow, and as `memcpy` does.
 template <class Src, class Dst>
 CUFERRY_PER_BINARY void copy(const Src& src, Dst&& dst, const policy& how = {}) {

@@ -3,9 +3,9 @@
 // The C API, in C99. The C++ API is a thin layer over these functions, and its headers explain each
 // namesake's contract in full.
 //
-// Every function is thread-safe, except that one transfer is for one thread at a time. No exception
-// leaves any of them. A function that fails sets the handles that it would have given to null.
-// One that fills a struct takes that struct's `sizeof`, so that the struct can grow.
+// Every function is thread-safe, except that one transfer or plan is for one thread at a time. No
+// exception leaves any of them. A function that fails sets the handles that it would have given to
+// null. One that fills a struct takes that struct's `sizeof`, so that the struct can grow.
 
 #include <cuferry/types.h>
 
@@ -79,6 +79,14 @@ CUFERRY_API cuferry_status cuferry_copy_strided(void* dst, const void* src, size
                                                 const cuferry_options* options,
                                                 cuferry_transfer** started);
 
+/// Copies `count` rows of `row_bytes`, which indices may pick on either side. Indices on the host
+/// are free again on return. Those on the device are read in stream order, for which the call may
+/// have to wait: see `cuferry::rows`.
+CUFERRY_API cuferry_status cuferry_copy_rows(const cuferry_rows* dst, const cuferry_rows* src,
+                                             size_t count, size_t row_bytes,
+                                             const cuferry_options* options,
+                                             cuferry_transfer** started);
+
 /// Copies `count` numbers, and converts them to `dst_type` on the way. A program that doesn't link
 /// `cuferry::shared` must include <cuferry/src.cuh> in one .cu file for this.
 CUFERRY_API cuferry_status cuferry_convert(void* dst, int dst_type, const void* src, int src_type,
@@ -100,6 +108,27 @@ CUFERRY_API cuferry_status cuferry_to_device(const void* src, size_t bytes,
 CUFERRY_API cuferry_status cuferry_explain(void* dst, const void* src, size_t bytes,
                                            const cuferry_options* options,
                                            cuferry_explanation* result, size_t result_size);
+
+// Plans: copies that are sorted out once, and run many times. One thread at a time may use a plan.
+// Each `_add_` function takes what its namesake above does, and changes nothing if it fails.
+
+CUFERRY_API cuferry_status cuferry_plan_create(cuferry_plan** made);
+CUFERRY_API cuferry_status cuferry_plan_add_batch(cuferry_plan* plan, const cuferry_segment* pieces,
+                                                  size_t count);
+CUFERRY_API cuferry_status cuferry_plan_add_strided(cuferry_plan* plan, void* dst, const void* src,
+                                                    size_t element_bytes,
+                                                    const cuferry_dimension* dimensions,
+                                                    size_t rank);
+CUFERRY_API cuferry_status cuferry_plan_add_rows(cuferry_plan* plan, const cuferry_rows* dst,
+                                                 const cuferry_rows* src, size_t count,
+                                                 size_t row_bytes);
+
+/// Does all the plan's copies as one transfer, in no particular order.
+CUFERRY_API cuferry_status cuferry_plan_run(cuferry_plan* plan, const cuferry_options* options,
+                                            cuferry_transfer** started);
+
+/// It takes null too. The plan's transfers may still be running.
+CUFERRY_API void cuferry_plan_release(cuferry_plan* plan);
 
 // Chunks and files.
 

@@ -21,8 +21,10 @@
 #include <cuferry/memory/pinned_pool.hpp>
 #include <cuferry/memory/scoped_pin.hpp>
 #include <cuferry/memory/staging_pool.hpp>
+#include <cuferry/plan.hpp>
 #include <cuferry/policy.hpp>
 #include <cuferry/route.hpp>
+#include <cuferry/rows.hpp>
 #include <cuferry/segment.hpp>
 #include <cuferry/statistics.hpp>
 #include <cuferry/status.hpp>

@@ -19,6 +19,7 @@
 typedef int cuferry_status;
 
 typedef struct cuferry_transfer cuferry_transfer;
+typedef struct cuferry_plan cuferry_plan;
 typedef struct cuferry_engine cuferry_engine;
 typedef struct cuferry_pinned_pool cuferry_pinned_pool;
 typedef struct cuferry_staging_pool cuferry_staging_pool;
@@ -79,7 +80,7 @@ typedef struct cuferry_dimension {
   size_t src_stride;
 } cuferry_dimension;
 
-/// The element types of a conversion.
+/// The element types of a conversion. The integers of 32 and 64 bits can be indices too.
 enum {
   CUFERRY_INT8,
   CUFERRY_UINT8,
@@ -94,6 +95,18 @@ enum {
   CUFERRY_FLOAT32,
   CUFERRY_FLOAT64,
 };
+
+/// One side of a copy by index: a table, and the rows that are picked from it. A copy only reads
+/// its source's `data`.
+typedef struct cuferry_rows {
+  void* data;
+  size_t pitch;  ///< The bytes from the start of one row to that of the next.
+  /// On the host or the device. If it is null, the first rows are taken in order, and the next two
+  /// members are ignored.
+  const void* indices;
+  int32_t index_type;
+  size_t table_rows;
+} cuferry_rows;
 
 /// Memory of any kind, and its place in a file. A write only reads `data`.
 typedef struct __attribute__((may_alias)) cuferry_file_entry {

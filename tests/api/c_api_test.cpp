@@ -121,6 +121,11 @@ TEST_CASE("C: a null or unknown argument is an error that names it") {
   refuses(cuferry_copy_strided(to, from, 1, nullptr, 1, nullptr, nullptr), "`dimensions` is null");
   refuses(cuferry_convert(to, 12, from, CUFERRY_INT8, 1, nullptr, nullptr), "12 is not a number");
   refuses(cuferry_convert(to, CUFERRY_INT8, from, -1, 1, nullptr, nullptr), "-1 is not a number");
+  const cuferry_rows in_order{to, 1, nullptr, 0, 0};
+  const cuferry_rows by_shorts{to + 4, 1, from, CUFERRY_INT16, 4};
+  refuses(cuferry_copy_rows(&in_order, nullptr, 1, 1, nullptr, nullptr), "`src` is null");
+  refuses(cuferry_copy_rows(&in_order, &by_shorts, 1, 1, nullptr, nullptr), "32- or 64-bit");
+  refuses(cuferry_plan_run(nullptr, nullptr, nullptr), "`plan` is null");
   refuses(cuferry_download_chunks(from, 8, 1, nullptr, nullptr, nullptr), "`sink` is null");
   refuses(cuferry_upload_chunks(
               to, 8, 3, [](void*, void*, std::size_t) { return 0; }, nullptr, nullptr),

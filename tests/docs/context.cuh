@@ -22,6 +22,8 @@ extern std::vector<unsigned char> pixels;
 extern float *device, *device_loss, *snapshot, *weights, loss;
 extern cuda::std::span<float> device_floats;
 extern cuda::std::mdspan<float, cuda::std::dextents<int, 1>, cuda::std::layout_stride> device_face;
+extern cuda::std::mdspan<float, cuda::std::dextents<int, 2>> embeddings;
+extern cuda::std::span<int> picked;
 extern std::vector<cuferry::segment> blocks;
 extern std::vector<cuferry::file_entry> entries;
 

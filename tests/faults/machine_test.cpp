@@ -111,8 +111,8 @@ TEST_CASE("every call moves memory that is on another device, and leaves the cur
   const buffer far = on_second_device(640_KiB);
   const buffer host(GENERATE(memory::pageable, memory::pinned), far.size());
   const stream own;
-  check_every_call(host.data(), far.data(), far.size(),
-                   GENERATE(false, true) ? own.get() : nullptr);
+  check_every_call(host.data(), far.data(), far.size(), GENERATE(false, true) ? own.get() : nullptr,
+                   true);
   int current = -1;
   cuda_try(cudaGetDevice(&current));
   CHECK(current == 0);
@@ -124,4 +124,13 @@ TEST_CASE("ranks on one node start fewer workers each") {
   ::unsetenv("OMPI_COMM_WORLD_LOCAL_SIZE");  // NOLINT(concurrency-mt-unsafe)
   engine.prepare();
   CHECK(engine.stats().workers == 1);
+}
+
+TEST_CASE("a plan refuses a stream of another GPU than its memory's, and names both") {
+  const buffer far = on_second_device(64);
+  std::vector<std::byte> host(far.size());
+  cuferry::plan download;
+  download.add(far, host);
+  CHECK_THAT(error_from([&] { download.run(stream()); }).what(),
+             ContainsSubstring("memory is on device 1, but the stream is on device 0"));
 }

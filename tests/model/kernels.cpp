@@ -20,6 +20,8 @@ using cuferry::detail::address_of;
 using cuferry::detail::launch_permit;
 using cuferry::detail::pointer_to;
 
+constexpr std::size_t max_listed_indices = 8000;
+
 /// Null unless a kernel could reach the range through that address.
 std::byte* reach(const std::byte* address, std::size_t bytes) {
   const std::byte* const plain = pointer_to(address_of(address) & ~alias_bit);
@@ -134,8 +136,35 @@ cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, launch_permit
                 [rows](unsigned index) { cuferry::detail::copy_rows_as_thread(rows, index); });
 }
 
-constexpr cuferry::detail::kernel_table host_kernels{load, launch_copy, launch_pieces, launch_rows,
-                                                     1364};
+cudaError_t launch_indexed(const cuferry::detail::kernel_indexed& given, launch_permit permit,
+                           cudaStream_t stream) {
+  using cuferry::detail::index_kind;
+  call api;
+  auto copy = given;
+  std::vector<std::uint32_t> listed(copy.positions() * copy.listed_sides());
+  if (listed.size() > max_listed_indices) return cudaErrorInvalidValue;
+  copy.copy_listed(listed.data());
+  for (auto* side : {&copy.dst, &copy.src}) {
+    // A slot has only the part of the wire that the launch moves.
+    const bool is_packed = side->kind == index_kind::none && side->pitch == copy.width;
+    const std::uintptr_t start = side->base + (is_packed ? copy.offset : 0);
+    const std::byte* const found = reach(
+        pointer_to(start), is_packed ? copy.bytes : (side->rows - 1) * side->pitch + copy.width);
+    if (found == nullptr) return cudaErrorIllegalAddress;
+    side->base += address_of(found) - start;
+    if (side->kind == index_kind::none || side->kind == index_kind::listed) continue;
+    side->indices = reach(static_cast<const std::byte*>(side->indices), 1);
+    copy.bad_index =
+        reinterpret_cast<std::uint64_t*>(reach(reinterpret_cast<std::byte*>(given.bad_index), 8));
+    if (side->indices == nullptr || copy.bad_index == nullptr) return cudaErrorIllegalAddress;
+  }
+  return launch(api, copy.grid, permit, stream, [copy, listed](unsigned index) {
+    cuferry::detail::copy_indexed_as_thread(copy, listed.data(), index);
+  });
+}
+
+constexpr cuferry::detail::kernel_table host_kernels{
+    load, launch_copy, launch_pieces, launch_rows, launch_indexed, 1364, max_listed_indices};
 
 }  // namespace
 

@@ -58,6 +58,7 @@ inline constexpr std::size_t queue_entries_per_event = 32;
 /// This many pieces in a kernel's arguments, or copies in one of the driver's batches, fill the
 /// queue as much as one more entry does.
 inline constexpr std::size_t kernel_pieces_per_entry = 120;
+inline constexpr std::size_t kernel_indices_per_entry = 6 * kernel_pieces_per_entry;
 inline constexpr std::size_t batched_copies_per_entry = 24;
 
 /// A chunk's largest size, in percent of the bytes before it and of the bytes from it on.
@@ -95,6 +96,8 @@ inline constexpr std::size_t bytes_per_thread = 128 * kib;
 /// A thread that gathers or scatters loses about this much copying at each piece or row.
 inline constexpr std::size_t piece_cost = 1 * kib;
 inline constexpr std::size_t row_cost = 64;
+/// A thread that follows indices prefetches rows about this many bytes ahead.
+inline constexpr std::size_t indexed_prefetch = 2 * kib;
 
 /// A download into pages that are already faulted in reaches the link's speed with this many
 /// threads, unless they demote.

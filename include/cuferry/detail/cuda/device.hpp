@@ -25,6 +25,11 @@ class device_set {
     members_.set(static_cast<std::size_t>(device));
   }
 
+  void add(const device_set& others) {
+    add(others.first_);
+    members_ |= others.members_;
+  }
+
   [[nodiscard]] bool contains(int device) const {
     return members_[static_cast<std::size_t>(device)];
   }

@@ -11,10 +11,9 @@ CUFERRY_DETAIL_BEGIN
 /// What a call copies, ready to run: the memory has been looked up, and the layout has been
 /// prepared for the workers and the device.
 ///
-/// A plan owns all of that and points to nothing of the call that made it. So it can be kept while
-/// its memory stays allocated, and run by later calls that have the same policy and are not being
-/// captured. What depends on the moment, such as whether the stream is idle, is chosen each time
-/// that a `plan_runner` runs it.
+/// A plan owns all of that and points to nothing of the call that made it. So a `kept_plan` can run
+/// it again, in later calls that are made in the same circumstances. What depends on the moment,
+/// such as whether the stream is idle, is chosen each time that a `plan_runner` runs it.
 struct plan {
   std::vector<std::unique_ptr<const shape>> shapes;  ///< They may be copied in any order.
   device_set devices;                                ///< The GPUs that hold any of the memory.

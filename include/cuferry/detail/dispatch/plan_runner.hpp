@@ -116,7 +116,9 @@ class plan_runner {
     has_waited_ = has_waited_ || chosen.in_call;
     auto earlier = progress_.ended() ? nullptr : std::make_unique<operation>();
     if (!earlier && progress_.failed()) throw progress_.failure();
+    if (what.reads_device_indices) fault_word_ = engine_.fault_words.take();
     operation next = enqueue(what, chosen, alone);
+    if (fault_word_) next.check_indices(std::move(fault_word_));
     if (earlier) *earlier = std::move(progress_);
     progress_ = std::move(next);
     progress_.follow(std::move(earlier));
@@ -167,7 +169,8 @@ class plan_runner {
     const bool notes_lag = !facts.needs_kernel && minds_traffic(facts);
     try {
       const auto lease = engine_.launch_streams.take(patience);
-      const device_stage stage{facts.way(), lease->get(), call_.kernels, nullptr, lease.get()};
+      const device_stage stage{facts.way(), lease->get(), call_.kernels,
+                               nullptr,     lease.get(),  bad_index()};
       operation progress = chosen.method == copy_method::staged
                                ? start_staged(what, chosen, stage, false)
                                : start_direct(what, chosen, stage, true);
@@ -235,7 +238,7 @@ class plan_runner {
   operation start_direct(const shape& what, const choice& chosen, const device_stage& stage,
                          bool needs_event) {
     // A blocking call needs no event, because synchronising the stream in `finish` is quicker.
-    if (!needs_event && !result_) {
+    if (!needs_event && !result_ && !fault_word_) {
       enqueue_direct(what, chosen, stage);
       needs_sync_ = true;
       return {};
@@ -300,8 +303,18 @@ class plan_runner {
   }
 
   device_stage stage_for(const shape& what, const choice& chosen) {
-    return {what.facts.way(), stream_, chosen.via == route::kernel ? call_.kernels : nullptr,
-            call_.capturing ? nullptr : &usage()};
+    return {what.facts.way(),
+            stream_,
+            chosen.via == route::kernel ? call_.kernels : nullptr,
+            call_.capturing ? nullptr : &usage(),
+            nullptr,
+            bad_index()};
+  }
+
+  [[nodiscard]] std::uint64_t* bad_index() const {
+    if (!fault_word_) return nullptr;
+    return reinterpret_cast<std::uint64_t*>(
+        device_alias(reinterpret_cast<std::byte*>(fault_word_.get())));
   }
 
   const call_context& call_;
@@ -310,6 +323,7 @@ class plan_runner {
   default_stream_links links_;
   std::shared_ptr<stream_usage> usage_;
   std::unique_ptr<stream_completion> result_;
+  fault_word_pool::word fault_word_;  // For the shape that is being enqueued, if it needs one.
   operation progress_;
   report_tally tally_;
   bool has_waited_;          // The work that was on the stream before the call has run.

@@ -8,11 +8,13 @@
 #include <cuferry/detail/shapes/batch_sort.hpp>
 #include <cuferry/detail/shapes/contiguous.hpp>
 #include <cuferry/detail/shapes/converted.hpp>
+#include <cuferry/detail/shapes/indexed.hpp>
 #include <cuferry/detail/shapes/strided.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/detail/shapes/validate_strides.hpp>
 
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 CUFERRY_DETAIL_BEGIN
@@ -82,17 +84,19 @@ inline completion_ptr submit_batch(const call_options& options, const segment* p
 /// The dimensions of the layout may come in any order.
 inline completion_ptr submit_strided(const call_options& options, void* dst, const void* src,
                                      strides layout) {
-  if (!validate_strides(options.name, layout)) return nullptr;
-  layout = in_order_of(dst_side, std::move(layout));
+  if (!normalise_strided(options.name, dst, src, layout)) return nullptr;
   if (layout.dims.empty()) return submit_contiguous(options, {dst, src, layout.width});
-  validate_side(options.name, "destination", dst, layout.span(dst_side));
-  validate_side(options.name, "source", src, layout.span(src_side));
-  validate_no_overlap(options.name, dst, src, layout);
-
   const memory_info to = inspect(dst, layout.span(dst_side));
   const memory_info from = inspect(src, layout.span(src_side));
   call_context call(options, devices_of(to, from), has_pageable(to, from));
   return plan_and_run<strided_shape>(call, to, from, layout);
+}
+
+inline completion_ptr submit_indexed(const call_options& options,
+                                     const std::optional<indexed_request>& copy) {
+  if (!copy) return nullptr;
+  call_context call(options, copy->devices(), true);
+  return plan_and_run<indexed_shape>(call, *copy);
 }
 
 /// The caller must have checked that the size of `count` elements overflows for neither type.

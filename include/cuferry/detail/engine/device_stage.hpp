@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -23,6 +24,9 @@ struct device_stage {
   stream_usage* usage = nullptr;  ///< Null in a capture and on a private stream.
   /// Set if the launches can be called off. `stream` is then the private stream of this object.
   launch_stream* revocable = nullptr;
+  /// For a shape that `reads_device_indices`: the device's address of the word that takes a bad
+  /// one.
+  std::uint64_t* bad_index = nullptr;
 
   /// Waits until the stream's queue has room for `entries`. The methods below call it themselves;
   /// call it before enqueuing anything else, such as a gate.

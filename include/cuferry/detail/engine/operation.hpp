@@ -3,12 +3,14 @@
 #include <cuferry/detail/common/tuning.hpp>
 #include <cuferry/detail/cuda/context.hpp>
 #include <cuferry/detail/cuda/event_pool.hpp>
+#include <cuferry/detail/engine/index_faults.hpp>
 #include <cuferry/detail/engine/lag_watch.hpp>
 #include <cuferry/detail/os/backoff.hpp>
 #include <cuferry/detail/workers/worker_team.hpp>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -49,11 +51,16 @@ class operation {
   /// Has the threads that poll or wait for the transfer measure its lag with `lag`.
   void watch(std::unique_ptr<lag_watch> lag) { watch_ = std::move(lag); }
 
+  /// Makes the operation fail if its kernels have marked a bad index in `word`.
+  void check_indices(fault_word_pool::word word) { fault_word_ = std::move(word); }
+
   [[nodiscard]] bool is_watched() const { return static_cast<bool>(watch_); }
 
   /// Whether the operation consists of only an event, so that any later event on the same stream
   /// can stand for it.
-  [[nodiscard]] bool is_plain() const { return done_ && !watch_ && !earlier_; }
+  [[nodiscard]] bool is_plain() const {
+    return done_ && !watch_ && !fault_word_ && !earlier_ && bad_index_ == 0;
+  }
 
   /// Whether workers may yet touch the caller's memory.
   [[nodiscard]] bool needs_workers() const {
@@ -98,7 +105,10 @@ class operation {
   }
 
   [[nodiscard]] CUFERRY_COLD error failure() const {
-    return error_or_spare([&] { return cuda_error(status_, "a transfer did not complete"); });
+    return error_or_spare([&] {
+      return bad_index_ != 0 ? bad_index_error(bad_index_)
+                             : cuda_error(status_, "a transfer did not complete");
+    });
   }
 
  private:
@@ -146,6 +156,7 @@ class operation {
       operation& earliest = *follower->earlier_;
       if (!earliest.look_alone(for_faults)) return false;
       follower->earlier_status_ = earliest.status_;
+      follower->bad_index_ = earliest.bad_index_;
       follower->earlier_.reset();
     }
     return look_alone(for_faults);
@@ -166,6 +177,10 @@ class operation {
       const bool running = status_ == CUDA_ERROR_NOT_READY;
       if (watch_ && owner_.alive()) running ? watch_->seen_running(now) : watch_->report();
       if (running) return false;
+      if (status_ == CUDA_SUCCESS && fault_word_ && *fault_word_ != 0) {
+        bad_index_ = *fault_word_;
+        status_ = CUDA_ERROR_INVALID_VALUE;
+      }
     }
     if (status_ == CUDA_SUCCESS) status_ = earlier_status_;
     return true;
@@ -195,6 +210,8 @@ class operation {
   posted_job staged_;
   std::unique_ptr<lag_watch> watch_;
   std::unique_ptr<operation> earlier_;
+  fault_word_pool::word fault_word_;
+  std::uint64_t bad_index_ = 0;  // The mark of this operation or an earlier one, or zero.
   CUresult status_ = CUDA_SUCCESS;
   CUresult earlier_status_ = CUDA_SUCCESS;  // The outcome of the earlier operations, once dropped.
 };

@@ -7,6 +7,7 @@
 #include <cuferry/detail/cuda/stopwatch.hpp>
 #include <cuferry/detail/engine/bulk_register.hpp>
 #include <cuferry/detail/engine/detached_transfers.hpp>
+#include <cuferry/detail/engine/index_faults.hpp>
 #include <cuferry/detail/engine/kernel_support.hpp>
 #include <cuferry/detail/engine/revocable_launches.hpp>
 #include <cuferry/detail/engine/stream_usage.hpp>
@@ -154,6 +155,7 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
   device_clock timestamps;
   kernel_support kernels;
   launch_stream_pool launch_streams;
+  fault_word_pool fault_words;
   bulk_register bulk;
   lag_record lags;
   stream_table streams;
@@ -177,6 +179,7 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
         timestamps(home),
         kernels(home),
         launch_streams(home),
+        fault_words(home),
         rings(home, device, settings, host->workers, [this] { detached.report_exit(); }),
         detached(settings.on_error) {}
 

@@ -7,5 +7,6 @@
 #include <cuferry/detail/entry/engines.ipp>
 #include <cuferry/detail/entry/files.ipp>
 #include <cuferry/detail/entry/memory.ipp>
+#include <cuferry/detail/entry/plans.ipp>
 #include <cuferry/detail/entry/pools.ipp>
 #include <cuferry/detail/entry/transfers.ipp>

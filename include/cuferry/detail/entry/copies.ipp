@@ -6,6 +6,7 @@
 #include <cuferry/detail/kernels/conversion_table.hpp>
 
 #include <cstddef>
+#include <optional>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -30,6 +31,28 @@ inline completion_ptr submit_typed(const call_options& options, void* dst, int d
            "<cuferry/src.cuh> in a .cu file");
   }
   return submit_conversion(options, dst, src, count, *types);
+}
+
+inline table_side read_rows(const char* call, const char* name, const cuferry_rows* given) {
+  const auto& [data, pitch, indices, index_type, table_rows] = required(call, name, given);
+  table_side side{address_of(data), pitch, table_rows, indices};
+  if (indices == nullptr) return side;
+  if (index_type < CUFERRY_INT32 || index_type > CUFERRY_UINT64) {
+    reject(call,
+           text("the type of `%s`'s indices is %d, but must be that of a 32- or 64-bit integer",
+                name, index_type));
+  }
+  side.kind = index_kind::any64;
+  if (index_type == CUFERRY_INT32) side.kind = index_kind::int32;
+  if (index_type == CUFERRY_UINT32) side.kind = index_kind::uint32;
+  return side;
+}
+
+inline std::optional<indexed_request> read_indexed(const char* call, const cuferry_rows* dst,
+                                                   const cuferry_rows* src, std::size_t count,
+                                                   std::size_t row_bytes) {
+  return check_indexed(call, read_rows(call, "dst", dst), read_rows(call, "src", src), count,
+                       row_bytes);
 }
 
 CUFERRY_DETAIL_END
@@ -79,6 +102,15 @@ cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_b
   return start_transfer("copy_strided", options, started, [&](const call_options& asked) {
     if (rank > 0) required(asked.name, "dimensions", dimensions);
     return submit_strided(asked, dst, src, {element_bytes, {dimensions, dimensions + rank}});
+  });
+}
+
+cuferry_status cuferry_copy_rows(const cuferry_rows* dst, const cuferry_rows* src, size_t count,
+                                 size_t row_bytes, const cuferry_options* options,
+                                 cuferry_transfer** started) {
+  using namespace cuferry::detail;
+  return start_transfer("copy_rows", options, started, [&](const call_options& asked) {
+    return submit_indexed(asked, read_indexed(asked.name, dst, src, count, row_bytes));
   });
 }
 

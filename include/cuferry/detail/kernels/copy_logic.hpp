@@ -123,4 +123,26 @@ CUFERRY_HOST_DEVICE void copy_as_thread(const kernel_copy& copy, std::size_t ind
   }
 }
 
+/// Calls `use` with a value of the type that has `bytes`, which is a power of two up to 16.
+template <class Use>
+CUFERRY_HOST_DEVICE void with_unit_of(std::size_t bytes, const Use& use) {
+  switch (bytes) {
+    case 1:
+      use(std::uint8_t{});
+      break;
+    case 2:
+      use(std::uint16_t{});
+      break;
+    case 4:
+      use(std::uint32_t{});
+      break;
+    case 8:
+      use(std::uint64_t{});
+      break;
+    default:
+      use(wide_word{});
+      break;
+  }
+}
+
 CUFERRY_DETAIL_END

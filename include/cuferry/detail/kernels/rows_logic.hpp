@@ -81,23 +81,7 @@ CUFERRY_HOST_DEVICE void copy_units(const kernel_rows& rows, std::size_t index) 
 
 /// The share of thread `index`. Neighbouring threads take neighbouring units.
 inline CUFERRY_HOST_DEVICE void copy_rows_as_thread(const kernel_rows& rows, std::size_t index) {
-  switch (rows.unit) {
-    case 1:
-      copy_units<std::uint8_t>(rows, index);
-      break;
-    case 2:
-      copy_units<std::uint16_t>(rows, index);
-      break;
-    case 4:
-      copy_units<std::uint32_t>(rows, index);
-      break;
-    case 8:
-      copy_units<std::uint64_t>(rows, index);
-      break;
-    default:
-      copy_units<wide_word>(rows, index);
-      break;
-  }
+  with_unit_of(rows.unit, [&](auto unit) { copy_units<decltype(unit)>(rows, index); });
 }
 
 CUFERRY_DETAIL_END

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 CUFERRY_DETAIL_BEGIN
@@ -77,15 +78,49 @@ inline cudaError_t launch_rows(const kernel_rows& rows, launch_permit permit, cu
   return launch(rows_kernel<>, rows.grid, rows, permit, stream);
 }
 
+/// Indices from the host travel in the kernel's arguments, as a list of pieces does.
+template <std::size_t Bytes>
+struct indexed_arguments {
+  static constexpr std::size_t capacity =
+      (Bytes / 8 * 8 - sizeof(launch_permit) - sizeof(kernel_indexed)) / sizeof(std::uint32_t);
+
+  kernel_indexed copy;
+  std::uint32_t listed[capacity];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+template <std::size_t Bytes>
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
+    indexed_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT indexed_arguments<Bytes> all) {
+  run_if_permitted(permit, [&] { copy_indexed_as_thread(all.copy, all.listed, thread_index()); });
+}
+
+template <std::size_t Bytes>
+cudaError_t launch_indexed_in(const kernel_indexed& copy, launch_permit permit,
+                              cudaStream_t stream) {
+  indexed_arguments<Bytes> all{copy, {}};
+  copy.copy_listed(all.listed);
+  return launch(indexed_kernel<Bytes>, copy.grid, all, permit, stream);
+}
+
+inline cudaError_t launch_indexed(const kernel_indexed& copy, launch_permit permit,
+                                  cudaStream_t stream) {
+  return copy.positions() * copy.listed_sides() > indexed_arguments<short_argument_bytes>::capacity
+             ? launch_indexed_in<long_argument_bytes>(copy, permit, stream)
+             : launch_indexed_in<short_argument_bytes>(copy, permit, stream);
+}
+
 /// Loads all kernels by asking for their attributes. Otherwise each would be loaded at its first
 /// launch, which would then wait for the whole device.
 inline cudaError_t load_kernels() {
   std::vector<const void*> kernels = instantiated_kernels();
-  kernels.insert(kernels.end(), {reinterpret_cast<const void*>(copy_kernel<false>),
-                                 reinterpret_cast<const void*>(copy_kernel<true>),
-                                 reinterpret_cast<const void*>(pieces_kernel<short_argument_bytes>),
-                                 reinterpret_cast<const void*>(pieces_kernel<long_argument_bytes>),
-                                 reinterpret_cast<const void*>(rows_kernel<>)});
+  kernels.insert(kernels.end(),
+                 {reinterpret_cast<const void*>(copy_kernel<false>),
+                  reinterpret_cast<const void*>(copy_kernel<true>),
+                  reinterpret_cast<const void*>(pieces_kernel<short_argument_bytes>),
+                  reinterpret_cast<const void*>(pieces_kernel<long_argument_bytes>),
+                  reinterpret_cast<const void*>(rows_kernel<>),
+                  reinterpret_cast<const void*>(indexed_kernel<short_argument_bytes>),
+                  reinterpret_cast<const void*>(indexed_kernel<long_argument_bytes>)});
   for (const void* kernel : kernels) {
     cudaFuncAttributes ignored{};
     const cudaError_t status = cudaFuncGetAttributes(&ignored, kernel);
@@ -94,7 +129,12 @@ inline cudaError_t load_kernels() {
   return cudaSuccess;
 }
 
-inline constexpr kernel_table device_kernels{load_kernels, launch_copy, launch_pieces, launch_rows,
-                                             piece_arguments<long_argument_bytes>::capacity};
+inline constexpr kernel_table device_kernels{load_kernels,
+                                             launch_copy,
+                                             launch_pieces,
+                                             launch_rows,
+                                             launch_indexed,
+                                             piece_arguments<long_argument_bytes>::capacity,
+                                             indexed_arguments<long_argument_bytes>::capacity};
 
 CUFERRY_DETAIL_END

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/kernels/copy_logic.hpp>
+#include <cuferry/detail/kernels/indexed_logic.hpp>
 #include <cuferry/detail/kernels/permit.hpp>
 #include <cuferry/detail/kernels/pieces_logic.hpp>
 #include <cuferry/detail/kernels/rows_logic.hpp>
@@ -22,7 +23,10 @@ struct kernel_table {
   launcher<kernel_copy> copy;
   launcher<kernel_pieces> pieces;
   launcher<kernel_rows> rows;
-  std::size_t max_pieces;  ///< As many as one kernel's arguments hold.
+  launcher<kernel_indexed> indexed;
+  // As many as one kernel's arguments hold.
+  std::size_t max_pieces;
+  std::size_t max_listed_indices;
 };
 
 /// This binary's kernels. Null unless one of its translation units includes `cuferry.cuh`.

@@ -24,8 +24,8 @@ struct host_plan {
   std::function<void(caching lines, std::size_t offset, std::byte* slot, std::size_t bytes)> stage;
 };
 
-/// What a transfer carries: a range, a list of pieces, strided rows or a conversion. Only the
-/// calling thread uses a shape; the workers get the function in its `host_plan`.
+/// What a transfer carries: a range, a list of pieces, strided or indexed rows, or a conversion.
+/// Only the calling thread uses a shape; the workers get the function in its `host_plan`.
 ///
 /// Whatever its layout at either end, a transfer travels as one run of bytes, the *wire*. The
 /// pipeline cuts the wire into chunks and needs to know no more. The shape supplies the two stages
@@ -47,6 +47,10 @@ class shape {
   std::optional<address_range> plain_source;
   /// A range that includes every byte of the destination that workers may write.
   address_range dst_span;
+  /// Its kernel reads indices from the device's memory, and needs `device_stage::bad_index`.
+  bool reads_device_indices = false;
+  /// It holds values that it has read from the device, so a later call must make a new shape.
+  bool is_for_one_run = false;
 
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 

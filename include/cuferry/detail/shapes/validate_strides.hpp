@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -68,6 +69,18 @@ inline void validate_no_overlap(const char* call, const void* dst, const void* s
                 " copy through a separate buffer",
                 distance_between(dst, src)));
   }
+}
+
+/// Checks a strided copy, and puts its layout in the order of the destination. Tells whether there
+/// is anything to copy. If no dimension is left, the copy is contiguous, and is yet to be checked.
+inline bool normalise_strided(const char* call, const void* dst, const void* src, strides& layout) {
+  if (!validate_strides(call, layout)) return false;
+  layout = in_order_of(dst_side, std::move(layout));
+  if (layout.dims.empty()) return true;
+  validate_side(call, "destination", dst, layout.span(dst_side));
+  validate_side(call, "source", src, layout.span(src_side));
+  validate_no_overlap(call, dst, src, layout);
+  return true;
 }
 
 CUFERRY_DETAIL_END
