@@ -86,12 +86,17 @@ TEST_CASE("shuffled blocks arrive, whatever their count and size") {
   const auto engine = test_engine(4_MiB);
   const stream own;
   const auto pieces = shuffled_blocks(dst, src, count, bytes, pitch);
-  // A blocking call turns to DMA whenever its kernel is slow to start, as a stream's first may be.
-  std::size_t calls = 0;
-  do {
-    cuferry::memcpy_batch(pieces, cuferry::on(own).with(engine));
+  const cuferry::policy how = cuferry::on(own).with(engine);
+  cuferry::memcpy_batch(pieces, how);
+  CHECK(dst.first_wrong() == -1);
+  // A blocking call turns to DMA whenever its kernel is slow to start, as it is on a shared GPU.
+  // Only an `_async` one is sure to wait for an SM.
+  std::size_t calls = 1;
+  if (count > 16 && engine.stats().kernel_copies == 0) {
+    cuferry::memcpy_batch_async(pieces, how).wait();
     CHECK(dst.first_wrong() == -1);
-  } while (++calls < 10 && count > 16 && engine.stats().kernel_copies == 0);
+    ++calls;
+  }
 
   const auto stats = engine.stats();
   CHECK(stats.staged_bytes + stats.direct_bytes == calls * count * bytes);
