@@ -97,17 +97,22 @@ TEST_CASE("more busy streams than rings finish amid frees") {
   // Blocking streams all follow the legacy one.
   std::list<stream> streams;
   for (std::size_t at = 0; at < host.size(); at += bytes) streams.emplace_back(cudaStreamDefault);
-  const hold delayed(cudaStreamLegacy, 300ms);
-  std::size_t at = 0;
-  for (const stream& each : streams) {
-    cuferry::memcpy_async(device.data() + at, &host[at], bytes, cuferry::on(each).with(engine))
-        .detach();
-    at += bytes;
+  // On a slow machine the hold can end before the rings have run out, so then a longer one follows.
+  for (const auto delay : {300ms, 2000ms, 10'000ms}) {
+    const hold delayed(cudaStreamLegacy, delay);
+    std::size_t at = 0;
+    for (const stream& each : streams) {
+      cuferry::memcpy_async(device.data() + at, &host[at], bytes, cuferry::on(each).with(engine))
+          .detach();
+      at += bytes;
+    }
+    free_things();
+    CHECK(holds_pattern(contents(device), 1));
+    // The storm waits for the hold while it keeps other calls out, and the streams are idle by
+    // then.
+    if (with_storm || engine.stats().fallbacks > 0) return;
   }
-  free_things();
-  CHECK(holds_pattern(contents(device), 1));
-  // The storm waits for the hold while it keeps other calls out, and the streams are idle by then.
-  if (!with_storm) CHECK(engine.stats().fallbacks > 0);
+  FAIL("the rings never ran out");
 }
 
 TEST_CASE("batches and strided copies finish amid frees, with more parts than the queue holds") {

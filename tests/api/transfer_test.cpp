@@ -1,5 +1,5 @@
-#include <utility>
 #include <thread>
+#include <utility>
 
 #include "testing.hpp"
 

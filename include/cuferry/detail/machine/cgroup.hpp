@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <string>
-#include <cstdlib>
 
 CUFERRY_DETAIL_BEGIN
 

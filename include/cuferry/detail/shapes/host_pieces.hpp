@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cuferry/detail/dispatch/plan_runner.hpp>
 #include <cuferry/detail/shapes/piece_list.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
@@ -9,6 +8,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <utility>
 #include <vector>
 
 CUFERRY_DETAIL_BEGIN
