@@ -151,9 +151,9 @@ TEST_CASE("a table of any rank goes to a range, and a source may name a row twic
 TEST_CASE("indices on the device are read in stream order, and those on the host in the call") {
   const cuferry::engine engine = test_engine();
   engine.prepare();
-  const buffer table(memory::pinned, 100 * 64);
+  const buffer table(memory::pinned, 100 * 64UL);
   fill_pattern(table, 1);
-  const buffer device(memory::device, 50 * 64);
+  const buffer device(memory::device, 50 * 64UL);
   const index_list on_device(memory::device, std::vector<int>(50, 1 << 30));
   std::vector<int> on_host(50, 0);
   const bool from_device = GENERATE(true, false);
@@ -166,7 +166,7 @@ TEST_CASE("indices on the device are read in stream order, and those on the host
   std::fill(on_host.begin(), on_host.end(), -1);
   held.release();
   gathering.wait();
-  CHECK(contents(device.data() + 49 * 64, 64) == contents(table.data(), 64));
+  CHECK(contents(device.data() + 49 * 64UL, 64) == contents(table.data(), 64));
 }
 
 TEST_CASE("an index outside its table is named, and nothing outside the table is touched") {
@@ -180,9 +180,9 @@ TEST_CASE("an index outside its table is named, and nothing outside the table is
   auto values = distinct_indices<std::int64_t>(200, 200, 1);
   values[137] = bad;
   const index_list indices(where, values);
-  const buffer src(host, 200 * 64);
+  const buffer src(host, 200 * 64UL);
   fill_pattern(src, 1);
-  const mirror dst(memory::device, 202 * 64, 2);
+  const mirror dst(memory::device, 202 * 64UL, 2);
   const auto rows = cuferry::rows(table_in(dst.at(64), 200, 64, 64), indices);
   const std::string message = "the destination's index at position 137";
   CHECK_THAT(refusal_of([&] { cuferry::copy(src, rows, route.how); }), ContainsSubstring(message));
@@ -218,12 +218,12 @@ TEST_CASE("a detached copy's bad index reaches the engine, whatever follows it")
 TEST_CASE("rows move within one table, unless one is both read and written") {
   const memory kind = GENERATE(memory::device, memory::pageable);
   const memory where = GENERATE(memory::pageable, memory::device);
-  mirror cache(kind, 10 * 256, 1);
+  mirror cache(kind, 10 * 256UL, 1);
   const auto blocks = table_in(cache.at(0), 10, 256, 256);
   const index_list from(where, std::vector{1, 4});
   cuferry::copy(cuferry::rows(blocks, from), cuferry::rows(blocks, std::array{9, 0}));
-  cache.expect(9 * 256, cache, 256, 256);
-  cache.expect(0, cache, 4 * 256, 256);
+  cache.expect(9 * 256UL, cache, 256, 256);
+  cache.expect(0, cache, 4 * 256UL, 256);
   CHECK_THAT(refusal_of([&] {
                cuferry::copy(cuferry::rows(blocks, from), cuferry::rows(blocks, std::array{4, 7}));
              }),
@@ -265,8 +265,8 @@ TEST_CASE("rows that don't match are refused with their sizes") {
 
 TEST_CASE("a graph keeps the host's indices, and refuses those on the device") {
   const stream own;
-  const buffer table(memory::pinned, 300 * 64);
-  const buffer device(memory::device, 200 * 64);
+  const buffer table(memory::pinned, 300 * 64UL);
+  const buffer device(memory::device, 200 * 64UL);
   const auto all = table_in(table.data(), 300, 64, 64);
   const index_list on_device(memory::device, std::vector<int>(200, 0));
   const graph gather(own.get(), [&] {
@@ -279,5 +279,5 @@ TEST_CASE("a graph keeps the host's indices, and refuses those on the device") {
   fill_pattern(table, 1);
   gather.replay();
   cuda_try(cudaStreamSynchronize(own.get()));
-  CHECK(contents(device.data() + 199 * 64, 64) == contents(table.data() + 299 * 64, 64));
+  CHECK(contents(device.data() + 199 * 64UL, 64) == contents(table.data() + 299 * 64UL, 64));
 }

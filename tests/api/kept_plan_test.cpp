@@ -89,7 +89,7 @@ TEST_CASE("a plan's transfer and its graph outlive the plan") {
 }
 
 TEST_CASE("a plan reads indices on the device anew at each run") {
-  const buffer table(GENERATE(memory::pageable, memory::pinned), 4 * 64);
+  const buffer table(GENERATE(memory::pageable, memory::pinned), 4 * 64UL);
   fill_pattern(table, 1);
   const buffer row(memory::device, 64);
   const buffer index(memory::device, sizeof(int));

@@ -1,8 +1,10 @@
 // A program's global names must not clash with those of the implementation.
+// NOLINTBEGIN(misc-use-internal-linkage)
 struct context {};
 struct dimension {};
 struct process {};
 enum class direction {};
+// NOLINTEND(misc-use-internal-linkage)
 
 #include <cuferry/cuferry.hpp>
 

@@ -193,6 +193,12 @@ void* find(const std::string& way, const driver_call& call, bool per_thread) {
   return found;
 }
 
+/// Most calls go on the default stream, which a batch can't name by null.
+CUstream stream_for(const driver_call& call, bool per_thread, bool is_upload, const stream& own) {
+  if (has(call, "Batch")) return per_thread ? CU_STREAM_PER_THREAD : own.get();
+  return !per_thread && is_upload ? own.get() : nullptr;
+}
+
 /// Checks every byte on the destination's side, also those that the copy must leave alone.
 void check(const driver_call& call, arguments given, const device_bytes& device) {
   static const bytes source = pattern(1, total);
@@ -231,8 +237,7 @@ void every_call(const std::string& way) {
       require(function != nullptr, call.name + " exists");
       for (const bool is_upload : {true, false}) {
         if (has(call, is_upload ? "DtoH" : "HtoD")) continue;
-        CUstream on = !per_thread && is_upload ? own.get() : nullptr;
-        if (has(call, "Batch")) on = per_thread ? CU_STREAM_PER_THREAD : own.get();
+        CUstream on = stream_for(call, per_thread, is_upload, own);
         check(call, {function, call.shape, {}, {}, is_upload, has(call, "Async"), on}, device);
         ++calls;
       }

@@ -40,52 +40,69 @@ struct indexed_copy {
   std::size_t row_bytes = 0;
 };
 
-/// Describes the side `name` of a copy of rows whose extents are `wanted`, with their number first.
-/// A range stands for such rows, laid end to end.
+/// The rows that both sides must have.
+template <std::size_t Rank>
+struct row_shape {
+  std::array<std::size_t, Rank> extents;  ///< The first is the number of rows.
+  std::size_t elements;                   ///< In each row.
+};
+
+/// Checks `count` rows of an mdspan's view, which is the side `name`.
+template <class View, std::size_t Rank>
+void require_rows(const char* call, const char* name, const View& table, std::size_t count,
+                  const row_shape<Rank>& wanted) {
+  static_assert(View::rank == Rank, "cuferry: the source and the destination have different ranks");
+  if (count != wanted.extents[0]) {
+    reject(call,
+           text("the %s has %zu rows, but the other side has %zu", name, count, wanted.extents[0]));
+  }
+  for (std::size_t r = Rank, packed = 1; --r > 0; packed *= wanted.extents[r]) {
+    if (table.extent(r) != wanted.extents[r]) {
+      reject_dimension(call, r,
+                       text("the %s's extent is %zu, but the other side's is %zu", name,
+                            table.extent(r), wanted.extents[r]));
+    }
+    if (wanted.elements > 0 && table.extent(r) > 1 && table.stride(r) != packed) {
+      reject_dimension(call, r,
+                       text("the %s's rows are not contiguous and in row-major order", name));
+    }
+  }
+}
+
+template <class Index>
+constexpr int index_type_of() {
+  if (sizeof(Index) == 8) return std::is_signed_v<Index> ? CUFERRY_INT64 : CUFERRY_UINT64;
+  return std::is_signed_v<Index> ? CUFERRY_INT32 : CUFERRY_UINT32;
+}
+
+/// Describes the side `name`. A range stands for the wanted rows, laid end to end.
 template <class Side, std::size_t Rank>
 cuferry_rows describe_rows(const char* call, const char* name, Side& side,
-                           const std::array<std::size_t, Rank>& wanted, std::size_t row_elements) {
-  using view = table_view<Side>;
-  constexpr std::size_t element = sizeof(typename view::element);
-  const view table{table_of(side)};
-  cuferry_rows rows{nullptr, row_elements * element, nullptr, 0, table.extent(0)};
-  if constexpr (is_mdspan<std::remove_cv_t<std::remove_reference_t<decltype(table.viewed)>>>) {
-    static_assert(view::rank == Rank,
-                  "cuferry: the source and the destination have different ranks");
-    std::size_t count = table.extent(0);
-    if constexpr (is_indexed<std::remove_cv_t<Side>>) {
-      using index = std::remove_pointer_t<decltype(side.indices)>;
-      count = side.count;
-      rows.indices = side.indices;
-      rows.index_type = sizeof(index) == 8        ? CUFERRY_INT64
-                        : std::is_signed_v<index> ? CUFERRY_INT32
-                                                  : CUFERRY_UINT32;
-      if (count > 0 && side.indices == nullptr)
-        reject(call, text("the %s's indices are null", name));
+                           const row_shape<Rank>& wanted) {
+  using element = typename table_view<Side>::element;
+  const table_view<Side> table{table_of(side)};
+  cuferry_rows rows{nullptr, wanted.elements * sizeof(element), nullptr, 0, table.extent(0)};
+  if constexpr (is_indexed<std::remove_cv_t<Side>>) {
+    require_rows(call, name, table, side.count, wanted);
+    if (side.count > 0 && side.indices == nullptr)
+      reject(call, text("the %s's indices are null", name));
+    rows.indices = side.indices;
+    rows.index_type = index_type_of<std::remove_pointer_t<decltype(side.indices)>>();
+  } else if constexpr (is_mdspan<std::remove_cv_t<Side>>) {
+    require_rows(call, name, table, table.extent(0), wanted);
+  } else {
+    std::size_t total = 0;
+    if (__builtin_mul_overflow(wanted.extents[0], wanted.elements, &total) ||
+        total != table.extent(0)) {
+      reject(call, text("the %s has %zu elements, but the other side has %zu rows of %zu", name,
+                        table.extent(0), wanted.extents[0], wanted.elements));
     }
-    if (count != wanted[0]) {
-      reject(call, text("the %s has %zu rows, but the other side has %zu", name, count, wanted[0]));
-    }
-    for (std::size_t r = Rank, packed = 1; --r > 0; packed *= wanted[r]) {
-      if (table.extent(r) != wanted[r]) {
-        reject_dimension(call, r,
-                         text("the %s's extent is %zu, but the other side's is %zu", name,
-                              table.extent(r), wanted[r]));
-      }
-      if (row_elements > 0 && wanted[r] > 1 && table.stride(r) != packed) {
-        reject_dimension(call, r,
-                         text("the %s's rows are not contiguous and in row-major order", name));
-      }
-    }
-    if (table.extent(0) > 1) rows.pitch = byte_stride(call, 0, 2, table.stride(0), element);
-  } else if (row_elements == 0 ? table.extent(0) != 0
-                               : table.extent(0) % row_elements != 0 ||
-                                     table.extent(0) / row_elements != wanted[0]) {
-    reject(call, text("the %s has %zu elements, but the other side has %zu rows of %zu", name,
-                      table.extent(0), wanted[0], row_elements));
   }
-  if (table.extent(0) > 0 && row_elements > 0) {
-    rows.data = const_cast<std::remove_cv_t<typename view::element>*>(table.data());
+  if (table.extent(0) == 0 || wanted.elements == 0) return rows;
+  rows.data = const_cast<std::remove_cv_t<element>*>(table.data());
+  const bool is_range = !is_indexed<std::remove_cv_t<Side>> && !is_mdspan<std::remove_cv_t<Side>>;
+  if (!is_range && table.extent(0) > 1) {
+    rows.pitch = byte_stride(call, 0, table.extent(0), table.stride(0), sizeof(element));
   }
   return rows;
 }
@@ -111,9 +128,9 @@ indexed_copy between_rows(const char* call, const Src& src, Dst& dst) {
       reject_dimension(call, r, "the size of a row overflows");
     }
   }
-  const std::size_t row_elements = row_bytes / sizeof(element);
-  return {describe_rows(call, "destination", dst, extents, row_elements),
-          describe_rows(call, "source", src, extents, row_elements), leader.count, row_bytes};
+  const row_shape<decltype(table)::rank> wanted{extents, row_bytes / sizeof(element)};
+  return {describe_rows(call, "destination", dst, wanted),
+          describe_rows(call, "source", src, wanted), leader.count, row_bytes};
 }
 
 CUFERRY_DETAIL_END

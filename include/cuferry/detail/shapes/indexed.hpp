@@ -36,12 +36,14 @@ class indexed_shape final : public shape {
                    call.kernel_reaches(request.dst.memory, request.src.memory)) {
     facts.driver_calls = copy_.count;
     const bool is_staged = facts.crosses_link() && facts.passes_through_cpu();
-    const bool packs_well =
-        facts.crosses_link() && !device_side().is_indexed() && suits_dma(packed_to_device());
-    const bool has_device_indices = (copy_.dst.device_indices || copy_.src.device_indices) &&
-                                    !(is_staged && !device_side().device_indices);
+    // In a staged copy, the workers follow the host side's indices.
+    const bool has_device_indices = is_staged
+                                        ? device_side().device_indices.has_value()
+                                        : copy_.dst.device_indices || copy_.src.device_indices;
     const bool is_scattered = !suits_dma(copy_.count, facts.bytes, false);
-    const bool wants_kernel = has_device_indices || (is_scattered && !(is_staged && packs_well));
+    const bool dma_takes_slots =
+        is_staged && !device_side().is_indexed() && suits_dma(packed_to_device());
+    const bool wants_kernel = has_device_indices || (is_scattered && !dma_takes_slots);
     if (wants_kernel) facts.kernel_saving = dma_overhead(copy_.count, 0);
     facts.needs_kernel = wants_kernel && reachable_ && call.may_launch(facts);
     // Without a kernel, the workers pack the rows of pinned memory too.
@@ -187,7 +189,8 @@ class indexed_shape final : public shape {
                          " replay could not report a bad one",
                          call_name_.c_str()));
       }
-      if (facts.needs_kernel && !(is_staged && side == &host_side()) && !copy_.is_within_table() &&
+      const bool is_for_workers = is_staged && side == &host_side();
+      if (facts.needs_kernel && !is_for_workers && !copy_.is_within_table() &&
           call.kernel_reaches(*side->device_indices, access_right::read)) {
         reads_device_indices = true;
         continue;

@@ -41,10 +41,10 @@ struct indexed_side {
     table_side given = table;
     given.indices = indices;
     auto numbers = std::make_shared<std::vector<std::uint32_t>>(count);
-    const bool all_fit = table.kind == index_kind::any64 ? narrow<std::uint64_t>(indices, *numbers)
-                         : table.kind == index_kind::int32
-                             ? narrow<std::int32_t>(indices, *numbers)
-                             : narrow<std::uint32_t>(indices, *numbers);
+    bool all_fit = false;
+    if (table.kind == index_kind::any64) all_fit = narrow<std::uint64_t>(indices, *numbers);
+    if (table.kind == index_kind::int32) all_fit = narrow<std::int32_t>(indices, *numbers);
+    if (table.kind == index_kind::uint32) all_fit = narrow<std::uint32_t>(indices, *numbers);
     for (std::size_t i = 0; !all_fit && i < count; ++i) {
       if (given.index_at(i) < table.rows) continue;
       reject(call, text("the %s's index at position %zu is %lld, but its table has %zu rows", name,
