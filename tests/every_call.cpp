@@ -78,13 +78,12 @@ transfer mdspans(std::byte* dst, const std::byte* src, std::size_t bytes, const 
   return {};
 }
 
-/// Rows of up to 1 KiB, last first on both sides.
+/// Sixteen rows, last first on both sides.
 template <bool Async>
 transfer indexed(std::byte* dst, const std::byte* src, std::size_t bytes, const policy& how) {
-  const std::size_t width = std::min<std::size_t>(bytes & (0 - bytes), 1024);
-  thread_local std::vector<int> backwards;
-  backwards.resize(bytes / width);
+  std::array<int, 16> backwards{};
   std::iota(backwards.rbegin(), backwards.rend(), 0);
+  const std::size_t width = bytes / backwards.size();
   const auto from = cuferry::rows(cuda::std::mdspan(src, backwards.size(), width), backwards);
   const auto to = cuferry::rows(cuda::std::mdspan(dst, backwards.size(), width), backwards);
   if (Async) return cuferry::copy_async(from, to, how);
