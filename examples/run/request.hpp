@@ -15,6 +15,10 @@
 
 namespace run {
 
+inline std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
 /// What a call says that one of its sides is.
 enum class stated_kind { unified, host, device, array };
 

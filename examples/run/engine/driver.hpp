@@ -1,6 +1,7 @@
 #pragma once
 
-// The engine library's own questions to the driver.
+// The engine library's own questions to the driver. It uses cuferry only through the C API, which
+// doesn't answer these.
 
 #include <cuda.h>
 #include <cudaTypedefs.h>

@@ -10,6 +10,8 @@
 #include <fstream>
 #include <string>
 
+#include "../request.hpp"
+
 namespace run {
 namespace {
 
@@ -23,8 +25,6 @@ struct page_range {
   char* start = nullptr;
   std::size_t length = 0;
 };
-
-std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
 /// The first line of a file that holds `word`, or an empty one.
 std::string line_with(const char* path, const char* word) {

@@ -11,8 +11,9 @@ inline constexpr std::size_t least_huge_block = std::size_t{4} << 20;
 /// small ones. It acts only where the system gives huge pages on request, and only on memory of
 /// glibc's `malloc`: the whole of a block that is mapped by itself, or new pages of the main heap.
 ///
-/// That can't harm the program. The download touches every page anyway, and the advice is withdrawn
-/// before `realloc` could extend it to more. On other memory, advice would split a mapping for
+/// The program's memory use doesn't grow by that. The download touches every page anyway, and the
+/// advice is withdrawn before `realloc` could extend it to more. Withdrawing it also cancels any
+/// advice that the program gave for that range. On other memory, advice would split a mapping for
 /// good, and the program's own `mremap` of it would fail.
 class huge_page_advice {
  public:

@@ -56,8 +56,9 @@ bool configure_engines(const settings& chosen) {
   // After a call has returned, only a GPU fault can fail it. CUDA tells the program of that itself.
   config.on_error = [](void*, cuferry_status, const char*) {};
   if (cuferry_set_default_config(&config) != 0) return false;
-  // cuferry's first call to the driver needs the dynamic loader's lock, so it must be made on this
-  // thread. Asking for a device that can't exist does that, and starts no context.
+  // cuferry's first call to the driver needs the dynamic loader's lock, which a thread that copies
+  // must never wait for. So that call is made here, on the thread that loads the engine library.
+  // Asking for a device that can't exist is such a call, and starts no context.
   cuferry_engine* none = nullptr;
   cuferry_engine_default(INT_MAX, &none);
   return true;

@@ -34,10 +34,6 @@ struct described_call {
 template <class PieceAt>
 described_call(ordering, std::size_t, PieceAt) -> described_call<PieceAt>;
 
-inline std::uintptr_t address_of(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer);
-}
-
 inline auto describe_range(side dst, side src, std::size_t bytes, ordering when) {
   return described_call{when, 1, [=](std::size_t) { return piece{dst, src, bytes}; }};
 }
@@ -191,8 +187,9 @@ inline auto describe_3d_batch(std::size_t count, const CUDA_MEMCPY3D_BATCH_OP* b
                               in_batch(box_between(side_of(dst, extent), side_of(src, extent),
                                                    extent.width, extent.height, extent.depth),
                                        order, own_flags);
-                          // This call blocks at other times than a batch of ranges does, so we
-                          // count on none.
+                          // The driver waits for a busy stream in other cases here than in a batch
+                          // of ranges. With the
+                          // order `any`, the engine never counts on such a wait.
                           box.order = access_order::any;
                           return box;
                         }};
