@@ -12,12 +12,11 @@ target_compile_definitions(
 add_dependencies(cuferry-run cuferry_run_preload cuferry_run_engine)
 
 add_library(cuferry_run_preload MODULE preload/dlsym.cpp preload/driver_calls.cpp
-                                       preload/engine_loader.cpp preload/hook.cpp)
+                                       preload/engine_loader.cpp preload/hook.cpp
+                                       preload/linked_calls.cpp)
 target_compile_definitions(cuferry_run_preload
                            PRIVATE "ENGINE_LIBRARY=\"$<TARGET_FILE_NAME:cuferry_run_engine>\"")
 target_compile_options(cuferry_run_preload PRIVATE -fno-exceptions -fno-rtti)
-# With -Bsymbolic, the address of one of its functions is its own, whoever else has that name.
-target_link_options(cuferry_run_preload PRIVATE LINKER:-Bsymbolic)
 
 add_library(
   cuferry_run_engine MODULE
@@ -33,7 +32,7 @@ function(cuferry_run_library target name exports)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY
                                              "${launcher_folder}/${to_libraries}")
 endfunction()
-cuferry_run_library(cuferry_run_preload cuferry-run "dlsym; cuMemcpy*; cuGetProcAddress*")
+cuferry_run_library(cuferry_run_preload cuferry-run dlsym)
 cuferry_run_library(cuferry_run_engine cuferry-run-engine cuferry_run_start)
 
 set(parts cuferry-run cuferry_run_preload cuferry_run_engine)

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "hook.hpp"
+#include "linked_calls.hpp"
 
 /// What `dlsym` does next. It is returned in two registers.
 struct lookup_outcome {  // NOLINT(misc-use-internal-linkage): the assembly needs the function
@@ -12,18 +13,14 @@ struct lookup_outcome {  // NOLINT(misc-use-internal-linkage): the assembly need
 
 extern "C" __attribute__((used)) lookup_outcome cuferry_run_look_up(void* handle,
                                                                     const char* name) {
-  const run::dlsym_function next = run::next_dlsym();
+  // A program that has loaded a library looks up what it wants from it next.
+  run::redirect_linked_calls();
   // Only another interposing library asks for the next definition, and it means just that.
   run::hook* const ours = handle != RTLD_NEXT ? run::hook_named(name) : nullptr;
-  if (ours == nullptr) return {nullptr, next};
-
-  void* const found = next(handle, name);
-  if (ours->replaces(found)) return {ours->replacement(), nullptr};
-  // A program that searches the global scope to tell whether the driver is there must not find us.
-  if (found == ours->replacement() && run::driver_symbol(name) == nullptr) {
-    return {next(RTLD_NEXT, name), nullptr};
+  if (ours != nullptr && ours->replaces(run::find_symbol(handle, name))) {
+    return {ours->replacement(), nullptr};
   }
-  return {nullptr, next};
+  return {nullptr, run::next_dlsym()};
 }
 
 // `RTLD_NEXT` and `RTLD_DEFAULT` depend on the caller, whom glibc knows by the return address. So

@@ -1,7 +1,7 @@
-// The functions that the preloaded library exports under the driver's names.
+// The functions that take the place of the driver's.
 //
-// A program that links to libcuda binds to them directly. One that looks the driver's functions up
-// gets them from our `dlsym` or from our `cuGetProcAddress`.
+// A program that looks the driver's functions up gets them from our `dlsym` or from our
+// `cuGetProcAddress`. One that links to libcuda gets them from `redirect_linked_calls`.
 
 #include <array>
 #include <cstddef>
@@ -15,9 +15,6 @@
 
 namespace run {
 namespace {
-
-/// What a function gives if it is called with no driver behind it.
-constexpr CUresult no_driver = CUDA_ERROR_SHARED_OBJECT_INIT_FAILED;
 
 /// It stops counting at `least_cost`.
 template <class Call>
@@ -51,20 +48,17 @@ CUresult intercept(const Call& call, CUstream default_stream, const PassOn& pass
 
 void replace_if_hooked(const char* name, void** address);
 
-}  // namespace
+// NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-*)
 
-// NOLINTBEGIN(bugprone-macro-parentheses, misc-use-internal-linkage, readability-non-const-*)
-
-// Declares the function `identifier`, which is exported as `symbol`, and its hook.
-#define CUFERRY_RUN_EXPORT(identifier, symbol, parameters)                               \
-  __attribute__((visibility("default"))) CUresult identifier parameters __asm__(symbol); \
+// Declares the function `identifier`, which takes the place of `symbol`, and its hook.
+#define CUFERRY_RUN_DECLARE(identifier, symbol, parameters) \
+  CUresult identifier parameters;                           \
   hook identifier##_hook{symbol, [] { return reinterpret_cast<void*>(identifier); }};
 
 #define CUFERRY_RUN_DEFINE(identifier, symbol, default_stream, describe, parameters, arguments) \
-  CUFERRY_RUN_EXPORT(identifier, symbol, parameters)                                            \
+  CUFERRY_RUN_DECLARE(identifier, symbol, parameters)                                           \
   CUresult identifier parameters {                                                              \
-    const auto next = reinterpret_cast<decltype(&identifier)>(identifier##_hook.next());        \
-    if (next == nullptr) return no_driver;                                                      \
+    const auto next = reinterpret_cast<decltype(&identifier)>(identifier##_hook.drivers());     \
     return intercept(describe arguments, default_stream, [&] { return next arguments; });       \
   }
 
@@ -74,29 +68,26 @@ void replace_if_hooked(const char* name, void** address);
 
 CUFERRY_RUN_COPY_CALLS(CUFERRY_RUN_DEFINE_BOTH)
 
-CUFERRY_RUN_EXPORT(get_proc_address_11, "cuGetProcAddress", (const char*, void**, int, cuuint64_t))
+CUFERRY_RUN_DECLARE(get_proc_address_11, "cuGetProcAddress", (const char*, void**, int, cuuint64_t))
 CUresult get_proc_address_11(const char* name, void** address, int version, cuuint64_t flags) {
   const auto next =
-      reinterpret_cast<decltype(&get_proc_address_11)>(get_proc_address_11_hook.next());
-  const CUresult status = next != nullptr ? next(name, address, version, flags) : no_driver;
+      reinterpret_cast<decltype(&get_proc_address_11)>(get_proc_address_11_hook.drivers());
+  const CUresult status = next(name, address, version, flags);
   if (status == CUDA_SUCCESS) replace_if_hooked(name, address);
   return status;
 }
 
-CUFERRY_RUN_EXPORT(get_proc_address, "cuGetProcAddress_v2",
-                   (const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*))
+CUFERRY_RUN_DECLARE(get_proc_address, "cuGetProcAddress_v2",
+                    (const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*))
 CUresult get_proc_address(const char* name, void** address, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult* outcome) {
-  const auto next = reinterpret_cast<decltype(&get_proc_address)>(get_proc_address_hook.next());
-  const CUresult status =
-      next != nullptr ? next(name, address, version, flags, outcome) : no_driver;
+  const auto next = reinterpret_cast<decltype(&get_proc_address)>(get_proc_address_hook.drivers());
+  const CUresult status = next(name, address, version, flags, outcome);
   if (status == CUDA_SUCCESS) replace_if_hooked(name, address);
   return status;
 }
 
-// NOLINTEND(bugprone-macro-parentheses, misc-use-internal-linkage, readability-non-const-*)
-
-namespace {
+// NOLINTEND(bugprone-macro-parentheses, readability-non-const-*)
 
 #define CUFERRY_RUN_LIST(identifier, ...) &identifier##_hook, &identifier##_per_thread_hook,
 constexpr std::array hooks{CUFERRY_RUN_COPY_CALLS(CUFERRY_RUN_LIST) & get_proc_address_11_hook,
@@ -123,6 +114,10 @@ hook* hook_named(const char* symbol) {
     if (std::strcmp(each->name, symbol) == 0) return each;
   }
   return nullptr;
+}
+
+void for_each_hook(void (*visit)(hook&)) {
+  for (hook* each : hooks) visit(*each);
 }
 
 }  // namespace run

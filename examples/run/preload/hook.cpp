@@ -31,28 +31,17 @@ dlsym_function next_dlsym() {
   return next;
 }
 
+void* find_symbol(void* handle, const char* name) { return quietly(next_dlsym()(handle, name)); }
+
 void* driver_symbol(const char* name) {
   // The handle is never closed, so the addresses that we keep stay valid.
   void* const driver = quietly(::dlopen(driver_library, RTLD_LAZY | RTLD_NOLOAD));
-  return driver != nullptr ? quietly(next_dlsym()(driver, name)) : nullptr;
+  return driver != nullptr ? find_symbol(driver, name) : nullptr;
 }
 
-void* hook::find_next() {
-  void* found = quietly(next_dlsym()(RTLD_NEXT, name));
-  // The driver need not be in the global scope. It may not even be loaded, if the caller has taken
-  // our function for the driver's through a weak reference.
-  if (found == nullptr && quietly(::dlopen(driver_library, RTLD_LAZY)) != nullptr) {
-    found = driver_symbol(name);
-  }
-  next_ = found;
-  return found;
-}
-
-bool hook::replaces(const void* address) {
-  if (drivers_ == nullptr) drivers_ = driver_symbol(name);
-  // If another library stands between us and the driver, the lookup may be that library's own. It
-  // must get the driver's function, or we would call each other for ever.
-  return address != nullptr && address == drivers_ && address == next();
+void* hook::find_drivers() {
+  if (drivers() == nullptr) drivers_ = driver_symbol(name);
+  return drivers();
 }
 
 }  // namespace run

@@ -18,10 +18,18 @@ target_link_libraries(gpu_run_scenarios PRIVATE run_scenarios cuferry_support CU
 # The toolkit's stub of the driver must not be found at run time.
 set_target_properties(gpu_run_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 
-foreach(name IN ITEMS copying_library interposer)
-  add_library(${name} MODULE ${name}.c)
-  target_link_libraries(${name} PRIVATE CUDA::toolkit Threads::Threads cuferry_warnings)
-endforeach()
+function(cuferry_add_test_library name source)
+  add_library(${name} MODULE ${source}.c)
+  target_link_libraries(${name} PRIVATE CUDA::toolkit Threads::Threads cuferry_warnings ${ARGN})
+  # It gets whichever driver the program has loaded.
+  set_target_properties(${name} PROPERTIES SKIP_BUILD_RPATH ON)
+endfunction()
+
+cuferry_add_test_library(copying_library copying_library CUDA::cuda_driver)
+cuferry_add_test_library(interposer interposer)
+cuferry_add_test_library(own_names own_names)
+cuferry_add_test_library(bound_lazily linked_library CUDA::cuda_driver -Wl,-z,lazy)
+cuferry_add_test_library(bound_at_once linked_library CUDA::cuda_driver -Wl,-z,now,-z,relro)
 
 function(cuferry_add_run_test name script on)
   cuferry_add_test(${name} ${Python3_EXECUTABLE} -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
@@ -30,8 +38,7 @@ function(cuferry_add_run_test name script on)
     PROPERTY ENVIRONMENT
              LAUNCHER=$<TARGET_FILE:cuferry-run>
              SCENARIOS=$<TARGET_FILE:${on}_run_scenarios>
-             COPYING_LIBRARY=$<TARGET_FILE:copying_library>
-             INTERPOSER=$<TARGET_FILE:interposer>
+             LIBRARIES=$<TARGET_FILE_DIR:interposer>
              ${ARGN})
 endfunction()
 

@@ -2,6 +2,7 @@
 // its lock. It makes them on the loading thread, and then on one that it waits for.
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -24,6 +25,8 @@ __attribute__((constructor)) static void copy_while_loading(void) {
   CUresult (*allocate)(CUdeviceptr*, size_t) = NULL;
   CUresult (*current)(CUcontext*) = NULL;
   CUcontext context = NULL;
+  // From this lookup on, the calls that this library links to are caught.
+  if (dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2") == NULL) abort();
   cuGetProcAddress("cuMemAlloc", (void**)&allocate, 12000, 0, NULL);
   cuGetProcAddress("cuCtxGetCurrent", (void**)&current, 12000, 0, NULL);
   if (current(&context) != CUDA_SUCCESS || allocate(&device, size) != CUDA_SUCCESS) abort();

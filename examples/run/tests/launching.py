@@ -9,6 +9,10 @@ from pathlib import Path
 LAUNCHER = os.environ["LAUNCHER"]
 
 
+def library(name):
+    return os.path.join(os.environ["LIBRARIES"], f"lib{name}.so")
+
+
 def run(*command, check=True, cwd=None, **variables):
     done = subprocess.run(
         [str(word) for word in command],

@@ -5,7 +5,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from launching import LAUNCHER, count, reports_of, run
+from launching import LAUNCHER, count, library, reports_of, run
 
 SCENARIOS = os.environ["SCENARIOS"]
 STAND_IN = os.environ.get("STAND_IN")
@@ -32,6 +32,15 @@ assert back.raw == data
 os.chdir("/")
 """
 
+THROUGH_A_LIBRARY = """
+# ctypes would have the library bound at once.
+dlopen = c.CDLL(None).dlopen
+dlopen.restype = c.c_void_p
+handle = dlopen(sys.argv[2].encode(), os.RTLD_LAZY)
+assert c.CDLL("", handle=handle).round_trip(back, device, size) == 1
+assert back.raw == data
+"""
+
 
 class Copies(unittest.TestCase):
     def compare(self, *scenario):
@@ -53,6 +62,13 @@ class Copies(unittest.TestCase):
     def test_a_driver_that_is_loaded_privately_is_caught(self):
         _, (report,) = reports_of(sys.executable, "-c", BY_CTYPES, STAND_IN or "libcuda.so.1")
         self.assertEqual(count(report, "bytes", by="cuferry"), 16 * MIB)
+
+    def test_a_library_that_is_loaded_later_and_links_to_the_driver_is_caught(self):
+        program = [sys.executable, "-c", BY_CTYPES + THROUGH_A_LIBRARY, STAND_IN or "libcuda.so.1"]
+        for name in ("bound_lazily", "bound_at_once"):
+            with self.subTest(name):
+                _, (report,) = reports_of(*program, library(name))
+                self.assertEqual(count(report, "bytes", by="cuferry"), 32 * MIB)
 
     @unittest.skipIf(STAND_IN, "the model's runtime does not go through the driver's library")
     def test_the_static_runtime_is_caught(self):
@@ -113,11 +129,11 @@ class Copies(unittest.TestCase):
             self.assertGreaterEqual(count(self.compare("exit"), by="cuferry"), 2)
 
     def test_copies_may_come_under_the_loaders_lock(self):
-        library = os.environ["COPYING_LIBRARY"]
+        copying = library("copying_library")
         # Until the constructor has ended, cuferry can't be loaded.
-        self.assertEqual(count(self.compare("load_library", library), by="cuferry"), 2)
-        self.assertEqual(count(self.compare("copy_and_load_library", library), by="cuferry"), 7)
-        run(LAUNCHER, SCENARIOS, "copy_and_load_library", library, OMP_PROC_BIND="true")
+        self.assertEqual(count(self.compare("load_library", copying), by="cuferry"), 2)
+        self.assertEqual(count(self.compare("copy_and_load_library", copying), by="cuferry"), 7)
+        run(LAUNCHER, SCENARIOS, "copy_and_load_library", copying, OMP_PROC_BIND="true")
 
     def test_the_report_has_the_first_copies_and_the_last(self):
         self.assertEqual(count(self.compare("first_and_last")), 9)
@@ -131,7 +147,7 @@ class Copies(unittest.TestCase):
             self.assertGreater(int(run(LAUNCHER, SCENARIOS, "remaps", source).stdout), 0)
 
     def test_another_wrapper_of_a_copy_call_gets_its_turn_in_either_order(self):
-        other = os.environ["INTERPOSER"]
+        other = library("interposer")
         ours = run(LAUNCHER, "printenv", "LD_PRELOAD").stdout.strip()
         for preloads in (f"{other}:{ours}", f"{ours}:{other}"):
             done = run(SCENARIOS, "left_alone", LD_PRELOAD=preloads)

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from launching import LAUNCHER, reports_of, run
+from launching import LAUNCHER, library, reports_of, run
 
 
 class Launcher(unittest.TestCase):
@@ -55,10 +55,15 @@ class Launcher(unittest.TestCase):
         program = "import ctypes; print(hasattr(ctypes.CDLL(None), 'cuMemcpyAsync'))"
         self.assertEqual(run(LAUNCHER, sys.executable, "-c", program).stdout, "False\n")
 
+    def test_a_library_keeps_its_own_uses_of_the_drivers_names(self):
+        program = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).has_its_own_names())"
+        done = run(LAUNCHER, sys.executable, "-c", program, library("own_names"))
+        self.assertEqual(done.stdout, "1\n")
+
     def test_other_preloaded_libraries_find_the_next_definition_in_either_order(self):
         program = [sys.executable, "-c", "import os; print(os.getppid())"]
         expected = f"wrapped getppid\n{os.getpid()}\n"
-        other = os.environ["INTERPOSER"]
+        other = library("interposer")
         ours = run(LAUNCHER, "printenv", "LD_PRELOAD").stdout.strip()
         self.assertEqual(run(LAUNCHER, *program, LD_PRELOAD=other).stdout, expected)
         self.assertEqual(run(*program, LD_PRELOAD=f"{ours}:{other}").stdout, expected)
