@@ -2,6 +2,7 @@
 
 #include <cuferry/cuferry.hpp>
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,6 +102,21 @@ bool child_is_unharmed(const buffer& first, const buffer& second, std::vector<st
   return status == 0 && holds_pattern(host, 2) && holds_pattern(other, 2) && pinned_memory_holds(2);
 }
 
+/// The child gets its pinned memory even if the parent can't map one more page.
+bool child_inherits_without_room() {
+  fill_pinned_memory(4);
+  rlimit before{};
+  ::getrlimit(RLIMIT_AS, &before);
+  const rlimit full{0, before.rlim_max};
+  ::setrlimit(RLIMIT_AS, &full);
+  const pid_t child = ::fork();
+  ::setrlimit(RLIMIT_AS, &before);
+  if (child == 0) ::_exit(pinned_memory_holds(4) ? EXIT_SUCCESS : EXIT_FAILURE);
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  return status == 0;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
@@ -112,6 +128,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   elements.resize(1000);
   pinned = cuferry::pinned_buffer(100_KiB);
   lease = cuferry::staging_pool(64_KiB).acquire(5000);
+  if (!child_inherits_without_room()) {
+    std::puts("a child that was forked with no addresses to spare lost its pinned memory");
+    return EXIT_FAILURE;
+  }
 
   std::atomic<bool> over{false};
   auto traffic = std::async(std::launch::async, [&] {

@@ -18,7 +18,7 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Calls `visit` for each part of `block` that the program is using.
+/// Calls `visit` for each part of `block` that the program is using. It must not throw.
 using parts_in_use =
     std::function<void(address_range block, const std::function<void(address_range)>& visit)>;
 
@@ -31,11 +31,17 @@ inline void all_of_block(address_range block, const std::function<void(address_r
 /// Such a block is left out of the child, because copy-on-write could move the parent to new pages
 /// while the device goes on using the old ones. So the thread that forks copies the parts that are
 /// in use just before the fork, and the child moves that copy to the block's address.
+///
+/// A fork handler has no way to fail, so the room for the copy is mapped from the start. It takes
+/// addresses, but no memory outside a fork.
 class fork_copy {
  public:
+  /// @throws error if there is no room for the copy.
   fork_copy(address_range block, parts_in_use parts) {
+    entry added{block, std::move(parts), map_pages(block.end - block.start)};
+    added.discard_copy();
     const std::scoped_lock lock(all_.mutex);
-    own_ = all_.blocks.insert(all_.blocks.end(), {block, std::move(parts), {}});
+    own_ = all_.blocks.insert(all_.blocks.end(), std::move(added));
   }
 
   fork_copy(const fork_copy&) = delete;
@@ -48,9 +54,15 @@ class fork_copy {
 
  private:
   struct entry {
+    /// Gives the copy's pages back. After `mlockall` they are locked, and even new ones are filled.
+    void discard_copy() const {
+      ::munlock(copy.get(), copy.get_deleter().bytes);
+      ::madvise(copy.get(), copy.get_deleter().bytes, MADV_DONTNEED);
+    }
+
     address_range block;
     parts_in_use parts;
-    mapping copy;  ///< Holds the child's copy during a fork, and is empty otherwise.
+    mapping copy;  ///< Holds the child's copy during a fork, and is untouched otherwise.
   };
 
   struct registry {
@@ -71,26 +83,20 @@ class fork_copy {
   static void before_fork() noexcept {
     all_blocks().mutex.lock();
     for (entry& each : all_blocks().blocks) {
-      try {
-        each.copy = map_pages(each.block.end - each.block.start);
-        each.parts(each.block, [&](address_range part) {
-          std::memcpy(each.copy.get() + (part.start - each.block.start), pointer_to(part.start),
-                      part.end - part.start);
-        });
-      } catch (const std::exception&) {
-        each.copy.reset();  // The child then faults on the block, rather than read wrong bytes.
-      }
+      each.parts(each.block, [&](address_range part) {
+        std::memcpy(each.copy.get() + (part.start - each.block.start), pointer_to(part.start),
+                    part.end - part.start);
+      });
     }
   }
 
   static void in_parent() noexcept {
-    for (entry& each : all_blocks().blocks) each.copy.reset();
+    for (const entry& each : all_blocks().blocks) each.discard_copy();
     all_blocks().mutex.unlock();
   }
 
   static void in_child() noexcept {
     for (entry& each : all_blocks().blocks) {
-      if (!each.copy) continue;
       const std::size_t bytes = each.copy.get_deleter().bytes;
       ::mremap(each.copy.release(), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
                pointer_to(each.block.start));

@@ -17,6 +17,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
+/// The outcome of a search, which may have been cut short.
+enum class finding { absent, present, unknown };
+
 /// Tells which numbers are a sum of multiples of some strides, plus a bounded remainder.
 class stride_sums {
  public:
@@ -39,9 +42,10 @@ class stride_sums {
     }
   }
 
-  /// Whether `total` is such a sum. False too if no answer is found within `steps` tries.
-  [[nodiscard]] bool contains(std::size_t total, std::size_t steps) const {
-    return search(levels_.size(), total, steps);
+  /// Whether `total` is such a sum, as far as `steps` tries can tell.
+  [[nodiscard]] finding look_for(std::size_t total, std::size_t steps) const {
+    if (search(levels_.size(), total, steps)) return finding::present;
+    return steps > 0 ? finding::absent : finding::unknown;
   }
 
  private:
@@ -95,11 +99,10 @@ class stride_sums {
 /// the smaller pitch, so this is enough for any 2D copy that spans less than 16 TiB.
 inline constexpr std::size_t most_overlap_steps = std::size_t{1} << 22;
 
-/// Whether a byte belongs to both sides. The answer is exact if the sides have equal strides.
-/// Otherwise an overlap that `most_overlap_steps` don't find is missed.
-inline bool sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides& layout) {
+/// Whether a byte belongs to both sides. The answer is never unknown if their strides are equal.
+inline finding sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides& layout) {
   const std::uintptr_t src_last = src + layout.span(src_side) - 1;
-  if (src_last < dst || dst + layout.span(dst_side) - 1 < src) return false;
+  if (src_last < dst || dst + layout.span(dst_side) - 1 < src) return finding::absent;
   // With the source's indices counted back from its last byte, every term is positive.
   std::vector<stride_sums::term> terms;
   bool equal_strides = true;
@@ -109,12 +112,12 @@ inline bool sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides&
     equal_strides = equal_strides && each.dst_stride == each.src_stride;
   }
   return stride_sums(std::move(terms), 2 * (layout.width - 1))
-      .contains(src_last - dst, equal_strides ? SIZE_MAX : most_overlap_steps);
+      .look_for(src_last - dst, equal_strides ? SIZE_MAX : most_overlap_steps);
 }
 
-/// Whether two rows of the destination share a byte, as far as `most_overlap_steps` can tell. The
-/// dimensions must be in the order of the destination's strides.
-inline bool destination_overlaps_itself(const strides& layout) {
+/// Whether two rows of the destination share a byte. The dimensions must be in the order of the
+/// destination's strides.
+inline finding destination_overlaps_itself(const strides& layout) {
   std::size_t inner_span = layout.width;
   for (auto outer = layout.dims.begin(); outer != layout.dims.end(); ++outer) {
     if (outer->dst_stride < inner_span) {
@@ -125,11 +128,12 @@ inline bool destination_overlaps_itself(const strides& layout) {
         terms.push_back({inner->dst_stride, 2 * (inner->extent - 1)});
       }
       const stride_sums sums(std::move(terms), 2 * (layout.width - 1));
-      if (sums.contains(inner_span - 1 - outer->dst_stride, most_overlap_steps)) return true;
+      const finding met = sums.look_for(inner_span - 1 - outer->dst_stride, most_overlap_steps);
+      if (met != finding::absent) return met;
     }
     inner_span += (outer->extent - 1) * outer->dst_stride;
   }
-  return false;
+  return finding::absent;
 }
 
 CUFERRY_DETAIL_END

@@ -58,16 +58,23 @@ inline bool validate_strides(const char* call, const strides& layout) {
   return true;
 }
 
-/// Rejects a copy whose destination overlaps itself or the source. `layout` must have passed
-/// `validate_strides`, and its dimensions must be in the order of the destination's strides.
+/// Rejects a copy whose destination overlaps itself or the source, or might. `layout` must have
+/// passed `validate_strides`, and its dimensions must be in the order of the destination's strides.
 inline void validate_no_overlap(const char* call, const void* dst, const void* src,
                                 const strides& layout) {
-  if (destination_overlaps_itself(layout)) reject_overlapping_elements(call);
-  if (sides_overlap(address_of(dst), address_of(src), layout)) {
+  const finding repeats = destination_overlaps_itself(layout);
+  if (repeats == finding::present) reject_overlapping_elements(call);
+  const finding shares = sides_overlap(address_of(dst), address_of(src), layout);
+  if (shares == finding::present) {
     reject(call,
            text("the two sides overlap: they start %zu bytes apart, and their rows share bytes;"
                 " copy through a separate buffer",
                 distance_between(dst, src)));
+  }
+  if (repeats == finding::unknown || shares == finding::unknown) {
+    reject(call,
+           "the strides interleave too irregularly to rule out an overlap; copy in smaller parts, "
+           "or through a separate buffer");
   }
 }
 
