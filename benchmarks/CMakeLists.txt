@@ -24,7 +24,7 @@ add_executable(
   cuferry_benchmarks
   batches.cpp containers.cu contended.cpp conversions.cu cub_batch.cu disk.cpp files.cpp frames.cpp
   fresh_memory.cpp held_streams.cpp indexed.cu latency.cpp main.cpp memory_kinds.cpp overhead.cpp processes.cpp
-  scheduling.cpp sharing.cpp small_copies.cpp strided.cpp throughput.cpp)
+  repeated_steps.cu reshaping.cu scheduling.cpp sharing.cpp small_copies.cpp strided.cpp throughput.cpp)
 # The time to compile is measured too.
 list(JOIN CUDAToolkit_INCLUDE_DIRS " -isystem " toolkit)
 set_source_files_properties(

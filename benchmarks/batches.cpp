@@ -3,6 +3,7 @@
 #include <cuferry/memcpy_batch.hpp>
 
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
@@ -201,6 +202,21 @@ void add_model(way towards) {
   });
 }
 
+void add_many_mappings(way towards) {
+  add_case("batch/30000_mappings/" + name_of(towards), 15, [=](benchmark::State& state) {
+    constexpr std::size_t count = 30'000;
+    const buffer striped(memory::pageable, count * 4_KiB);
+    for (std::size_t i = 0; i < count; i += 2) {
+      ::mprotect(striped.data() + i * 4_KiB, 4_KiB, PROT_READ);
+    }
+    const scatter pieces(towards, memory::pageable, std::vector(1024, 4_KiB));
+    const auto times = race(state, {pieces.ours(), pieces.loop()});
+    pieces.verify();
+    report_rate(state, "cuferry", pieces.bytes(), times[0]);
+    score(state, "times_loop", times[1] / times[0], at_least(2));
+  });
+}
+
 /// The pieces are so small that the call's time is that of sorting and listing them.
 void add_planning() {
   add_case("batch/planning", 7, [](benchmark::State& state) {
@@ -238,6 +254,7 @@ void add_batch_cases() {
     add_headline(towards, memory::pageable, 8192, 4_KiB);
     add_headline(towards, memory::pageable, 70'000, 1200);
     add_model(towards);
+    add_many_mappings(towards);
     for (const memory kind : {memory::pinned, memory::pageable}) {
       for (const std::size_t count : {1U, 2U, 4U, 8U, 16U, 256U}) {
         for (const std::size_t bytes :

@@ -292,6 +292,40 @@ void add_chunks(way towards) {
   });
 }
 
+/// Entries of 256 bytes, twice that far apart in a file that keeps what lies between them.
+void gapped_entries(benchmark::State& state) {
+  constexpr std::size_t count = 50'000;
+  constexpr std::size_t size = 256;
+  const scratch_directory folder(fs::current_path());
+  auto expected = pattern(1, 2 * count * size);
+  put_file(folder / "entries", expected);
+  const opened file(folder / "entries", O_RDWR);
+  const buffer device = device_pattern(2, count * size);
+  std::vector<cuferry::file_entry> entries(count);
+  for (std::size_t i = 0; i < count; ++i)
+    entries[i] = {device.data() + i * size, 2 * i * size, size};
+  cuferry::file_options unsynced;
+  unsynced.sync = false;
+  std::vector<std::byte> host(device.size());
+  const auto ours = [&] { cuferry::write_file(file.get(), entries, {}, unsynced); };
+  const auto by_hand = [&] {
+    raw_copy(host.data(), device.data(), host.size(), way::down);
+    for (std::size_t i = 0; i < count; ++i) {
+      check_bytes(::pwrite(file.get(), &host[i * size], size, static_cast<off_t>(2 * i * size)) >
+                  0);
+    }
+  };
+  const auto times =
+      race(state, {[&] { return seconds_of(ours); }, [&] { return seconds_of(by_hand); }});
+  put_file(folder / "entries", expected);
+  ours();
+  for (std::size_t i = 0; i < count; ++i)
+    std::copy_n(&host[i * size], size, &expected[2 * i * size]);
+  check_bytes(file_contents(folder / "entries") == expected);
+  state.counters["cuferry_ms"] = times[0] * 1e3;
+  score(state, "times_rival", times[1] / times[0], at_least(0.67, 1.5));
+}
+
 }  // namespace
 
 void add_file_cases() {
@@ -301,6 +335,7 @@ void add_file_cases() {
   add_case("file/checkpoint/training", 1, training);
   for (const bool cached : {true, false}) add_weights(cached);
   for (const way towards : {way::up, way::down}) add_chunks(towards);
+  add_case("file/gapped_entries", 5, gapped_entries);
   add_save(10_GiB, 1);
   add_load(10_GiB, 1);
 }

@@ -109,6 +109,8 @@ void add_sharing_cases();
 void add_batch_cases();
 void add_strided_cases();
 void add_indexed_cases();
+void add_reshaping_cases();
+void add_repeated_step_cases();
 void add_conversion_cases();
 void add_file_cases();
 void add_container_cases();

@@ -39,6 +39,8 @@ void add_all_cases() {
   bench::add_batch_cases();
   bench::add_strided_cases();
   bench::add_indexed_cases();
+  bench::add_reshaping_cases();
+  bench::add_repeated_step_cases();
   bench::add_conversion_cases();
   bench::add_file_cases();
   bench::add_container_cases();

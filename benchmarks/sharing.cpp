@@ -4,6 +4,7 @@
 
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
+#include <cuda/std/mdspan>
 
 #include <memory>
 #include <random>
@@ -89,6 +90,28 @@ void add_compute_beside(memory kind) {
   });
 }
 
+/// Uploads of 16 frames of 1080p follow each other, and turn pixels into planes.
+void add_compute_beside_reshaping(memory kind) {
+  add_case("matrix_product/reshaping/" + name_of(kind), 5, [=](benchmark::State& state) {
+    constexpr int pixels = 16 * 1920 * 1080;
+    const matrix_product product;
+    const stream own;
+    const cuda::std::mdspan interleaved(cold_host(kind, 3UL * pixels), pixels, 3);
+    const cuda::std::mdspan<std::byte, cuda::std::dextents<int, 2>, cuda::std::layout_left> planar(
+        device_memory(), pixels, 3);
+    double upload_seconds = 0;
+    const auto beside = [&] {
+      load uploads([&] { cuferry::copy(interleaved, planar, own); });
+      const double seconds = product.seconds_of_loop();
+      upload_seconds = uploads.stop();
+      return seconds;
+    };
+    const auto times = race(state, {beside, [&] { return product.seconds_of_loop(); }});
+    report_rate(state, "cuferry", planar.size(), upload_seconds);
+    score(state, "of_speed_alone", times[1] / times[0], at_least(0.88, 0.97));
+  });
+}
+
 void both_ways(benchmark::State& state) {
   const repeated_copy up(way::up, 1_GiB, memory::pageable);
   const repeated_copy down(way::down, 1_GiB, memory::pageable);
@@ -119,7 +142,10 @@ void add_sharing_cases() {
   for (const way towards : {way::up, way::down}) {
     for (const bool misaligned : {false, true}) add_kernel_rate(towards, misaligned);
   }
-  for (const memory kind : {memory::pinned, memory::pageable}) add_compute_beside(kind);
+  for (const memory kind : {memory::pinned, memory::pageable}) {
+    add_compute_beside(kind);
+    add_compute_beside_reshaping(kind);
+  }
   add_case("both_ways/1GiB", 9, both_ways);
 }
 

@@ -1,5 +1,5 @@
 foreach(source IN ITEMS 1_one_call.cpp 2_stream_order.cpp 3_own_engine.cpp 5_kv_cache_offload.cpp
-                        6_halo_exchange.cpp 7_safetensors.cpp 10_from_c.c)
+                        7_safetensors.cpp 10_from_c.c)
   cmake_path(GET source STEM name)
   add_library(${name}_code OBJECT ${source})
   target_link_libraries(${name}_code PUBLIC cuferry_development)
@@ -23,8 +23,9 @@ if(CUFERRY_PYTHON)
   set_tests_properties(example.7_safetensors.python PROPERTIES SKIP_RETURN_CODE 4)
 endif()
 
-# These show times or use Thrust, which takes a GPU.
-foreach(source IN ITEMS 4_small_copy_passes.cu 8_shared_node.cpp 9_thrust.cu 12_embeddings.cu)
+# These show times or need nvcc, which takes a GPU.
+foreach(source IN ITEMS 4_small_copy_passes.cu 6_halo_exchange.cu 8_shared_node.cpp 9_thrust.cu
+                        12_embeddings.cu)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE cuferry_development)

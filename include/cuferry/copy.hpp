@@ -18,6 +18,7 @@ auto copy_typed(const Call& call, const Src& src, Dst& dst) {
     const indexed_copy copy = between_rows(call.name, src, dst);
     return call(cuferry_copy_rows, &copy.dst, &copy.src, copy.count, copy.row_bytes);
   } else if constexpr (is_mdspan<Src> || is_mdspan<std::remove_cv_t<Dst>>) {
+    require_copyable<viewed_t<const Src>, viewed_t<Dst>>();
     const auto copy = between(call.name, src, dst);
     return call(cuferry_copy_strided, copy.dst, copy.src, copy.element_bytes,
                 copy.dimensions.data(), copy.dimensions.size());
@@ -38,7 +39,7 @@ namespace calls {
 ///
 /// A range is anything with `data()` and `size()`, or an array: Thrust's vectors too. Wrap raw
 /// device memory in a span. Two mdspans may differ in layout, and a range counts as one of rank 1.
-/// What lies between their elements is neither read nor written. Either side may also be `rows`.
+/// What lies between their elements is never written. Either side may also be `rows`.
 /// @throws error if the sizes or extents differ or overflow, and as `memcpy` does.
 template <class Src, class Dst>
 CUFERRY_PER_BINARY void copy(const Src& src, Dst&& dst, const policy& how = {}) {

@@ -73,7 +73,8 @@ CUFERRY_API cuferry_status cuferry_copy_2d(void* dst, size_t dst_pitch, const vo
                                            const cuferry_options* options,
                                            cuferry_transfer** started);
 
-/// Copies elements of `element_bytes` along `rank` dimensions, which may come in any order.
+/// Copies elements of `element_bytes` along `rank` dimensions, which may come in any order. `dst`
+/// and `src` point to the elements whose indices are all zero.
 CUFERRY_API cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_bytes,
                                                 const cuferry_dimension* dimensions, size_t rank,
                                                 const cuferry_options* options,
@@ -92,6 +93,14 @@ CUFERRY_API cuferry_status cuferry_copy_rows(const cuferry_rows* dst, const cufe
 CUFERRY_API cuferry_status cuferry_convert(void* dst, int dst_type, const void* src, int src_type,
                                            size_t count, const cuferry_options* options,
                                            cuferry_transfer** started);
+
+/// `cuferry_convert` for numbers that lie as in `cuferry_copy_strided`. The stretches of memory
+/// that the two sides span must not overlap.
+CUFERRY_API cuferry_status cuferry_convert_strided(void* dst, int dst_type, const void* src,
+                                                   int src_type,
+                                                   const cuferry_dimension* dimensions, size_t rank,
+                                                   const cuferry_options* options,
+                                                   cuferry_transfer** started);
 
 /// Copies device or managed memory into a new host buffer, as `cuferry_host_buffer_create` makes.
 CUFERRY_API cuferry_status cuferry_to_host(const void* src, size_t bytes, size_t alignment,

@@ -73,11 +73,11 @@ typedef struct cuferry_segment {
   size_t bytes;
 } cuferry_segment;
 
-/// One axis of a strided copy. The strides are in bytes.
+/// One axis of a strided copy. The strides are in bytes, and a negative one runs backward.
 typedef struct cuferry_dimension {
   size_t extent;
-  size_t dst_stride;
-  size_t src_stride;
+  ptrdiff_t dst_stride;
+  ptrdiff_t src_stride;
 } cuferry_dimension;
 
 /// The element types of a conversion. The integers of 32 and 64 bits can be indices too.

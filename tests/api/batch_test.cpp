@@ -328,7 +328,9 @@ TEST_CASE("a piece that overruns its device allocation is left to the driver, wh
   CHECK(device.first_wrong() == -1);
 }
 
-TEST_CASE("a captured batch of pinned memory replays, and one pageable piece refuses it whole") {
+TEST_CASE(
+    "a captured batch of pinned memory replays, and one piece that it can't hold refuses it "
+    "whole") {
   mirror host(memory::pinned, 2_MiB, 1);
   const buffer pageable(memory::pageable, 1);
   mirror device(memory::device, 2_MiB + 1, 2);
@@ -336,7 +338,7 @@ TEST_CASE("a captured batch of pinned memory replays, and one pageable piece ref
   const routed way(GENERATE(every_routing()), own);
   const graph captured(own.get(), [&] {
     const std::vector<segment> mixed{{device.at(2_MiB), host.at(0), 1},
-                                     {device.at(0), pageable.data(), 1}};
+                                     {host.at(1), pageable.data(), 1}};
     CHECK(error_from([&] { batch_as(form::async, mixed, way.how); }).code() ==
           cuda_code(cudaErrorStreamCaptureUnsupported));
     batch_as(form::async, shuffled_blocks(device, host, 400, 5000, 5_KiB), way.how);

@@ -19,7 +19,7 @@ TEST_CASE("every call that is captured replays right, or throws and leaves the c
         refusal = thrown;
       }
     });
-    REQUIRE(refusal.has_value() == (kind == memory::pageable || !call.async));
+    REQUIRE(refusal.has_value() == !call.async);
     if (refusal) {
       CHECK(refusal->code() == cuda_code(cudaErrorStreamCaptureUnsupported));
       continue;
@@ -63,7 +63,7 @@ TEST_CASE("no call breaks another thread's capture, from an engine's start to it
   CHECK(contents(witness) == std::vector<std::byte>(8));
 }
 
-TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is refused") {
+TEST_CASE("a captured pinned copy replays, and a blocking one is refused") {
   const buffer pinned(memory::pinned, 9_MiB);
   const buffer pageable(memory::pageable, pinned.size());
   const buffer device(memory::device, pinned.size());
@@ -72,7 +72,7 @@ TEST_CASE("a captured pinned copy replays, and a pageable or blocking one is ref
       GENERATE(cuferry::route::automatic, cuferry::route::kernel));
   const graph captured(own.get(), [&] {
     const auto refused = cuda_code(cudaErrorStreamCaptureUnsupported);
-    CHECK(error_from([&] { cuferry::copy_async(pageable, device, own).wait(); }).code() == refused);
+    CHECK(error_from([&] { cuferry::copy_async(pageable, pinned, own).wait(); }).code() == refused);
     CHECK(error_from([&] { cuferry::copy(pinned, device, own); }).code() == refused);
     CHECK(cuferry::explain(device.data(), pinned.data(), 800, cuferry::on(own).urgent()).via ==
           cuferry::route::dma);

@@ -2,11 +2,16 @@
 
 #include <cuferry/convert.cuh>
 
+#include <cuda/std/array>
+#include <cuda/std/mdspan>
 #include <cuda/std/span>
 
 #include <cstdint>
 #include <cstring>
+#include <random>
+#include <vector>
 
+#include "support/layouts.hpp"
 #include "support/numbers.hpp"
 #include "testing.hpp"
 
@@ -21,6 +26,8 @@ cuda::std::span<T> elements(std::byte* data, std::size_t count) {
 struct converter {
   number_type to;
   number_type from;
+  int c_to;  ///< The same two, as the C API names them.
+  int c_from;
   cuferry::transfer (*start)(form, std::byte* dst, std::byte* src, std::size_t count,
                              const cuferry::policy&);
   void (*reference)(std::byte* dst, const std::byte* src, std::size_t count);
@@ -45,7 +52,12 @@ converter converter_for() {
     cuferry::convert(elements<const From>(src, count), elements<To>(dst, count), how);
     return cuferry::transfer();
   };
-  return {type_of<To>, type_of<From>, start, cuferry::detail::convert_portably<To, From>};
+  return {type_of<To>,
+          type_of<From>,
+          cuferry::detail::number_type_of<To>(),
+          cuferry::detail::number_type_of<From>(),
+          start,
+          cuferry::detail::convert_portably<To, From>};
 }
 
 auto some_converters() {
@@ -143,21 +155,76 @@ TEST_CASE("a conversion keeps its place in the stream, and its first launch wait
   CHECK((back == expected));
 }
 
-TEST_CASE("a captured conversion of pinned memory replays, and one of pageable memory is refused") {
+TEST_CASE("a captured conversion replays") {
   const converter convert = GENERATE(some_converters());
-  mirror host(memory::pinned, 1000 * convert.from.size, 1);
-  const buffer pageable(memory::pageable, host.actual.size());
+  mirror host(GENERATE(memory::pageable, memory::pinned), 1000 * convert.from.size, 1);
   mirror device(memory::device, 1000 * convert.to.size, 2);
   const stream own;
-  const graph captured(own.get(), [&] {
-    CHECK_THROWS_AS(convert.start(form::async, device.at(0), pageable.data(), 1000, own),
-                    cuferry::error);
-    CHECK(convert(form::async, device, 0, host, 0, 1000, own).ready());
-  });
+  const graph captured(own.get(),
+                       [&] { CHECK(convert(form::async, device, 0, host, 0, 1000, own).ready()); });
   fill_pattern(host.actual, 3);
   convert.reference(device.expected.data(), host.at(0), 1000);
   captured.replay();
   CHECK(device.first_wrong() == -1);
+}
+
+TEST_CASE("strided elements convert between any kinds of memory, by any route") {
+  const converter convert = GENERATE(some_converters());
+  const auto choice = GENERATE(routing::automatic, routing::dma, routing::no_kernels);
+  std::mt19937 random(Catch::getSeed() + convert.from.size + static_cast<unsigned>(choice));
+  const stream own;
+  const routed way(choice, cuferry::on(own).with(test_engine(1_MiB)));
+  const cuferry_options options = way.how.options();
+  // This registers the pair of types.
+  convert.start(form::blocking, nullptr, nullptr, 0, {}).wait();
+  for (int round = 0; round < 16; ++round) {
+    const auto [to, from] = random_sides(random);
+    const bool is_bulk = round % 4 == 0 && (to == memory::device) != (from == memory::device);
+    random_layout layout(random, is_bulk ? 300'000 : 3000, convert.to.size, convert.from.size);
+    layout.dst_start += round == 1 ? 1 : 0;
+    const mirror src(from, layout.src_bytes, 1);
+    mirror dst(to, layout.dst_bytes + 1, 2);
+    layout.for_each([&](std::size_t dst_at, std::size_t src_at) {
+      convert.reference(&dst.expected[dst_at], &src.expected[src_at], 1);
+    });
+    cuferry_transfer* started = nullptr;
+    cuferry::throw_on_error(
+        cuferry_convert_strided(dst.at(layout.dst_start), convert.c_to, src.at(layout.src_start),
+                                convert.c_from, layout.dimensions.data(), layout.dimensions.size(),
+                                &options, round % 3 == 0 ? &started : nullptr));
+    cuferry::throw_on_error(cuferry_transfer_wait(&started));
+    CAPTURE(convert.to.size, convert.from.size, choice, round, to, from, layout.text());
+    REQUIRE(dst.first_wrong() == -1);
+  }
+}
+
+TEST_CASE("interleaved bytes become planar floats and come back, and only bytes cross the link") {
+  constexpr int pixels = 100'003;
+  const memory kind = GENERATE(memory::pageable, memory::pinned);
+  const buffer image(kind, 3UL * pixels);
+  const buffer back(kind, image.size());
+  const buffer device(memory::device, image.size() * sizeof(float));
+  fill_pattern(image, 1);
+  using extents = cuda::std::dextents<int, 2>;
+  const auto interleaved = [](const buffer& bytes) {
+    return cuda::std::mdspan(reinterpret_cast<std::uint8_t*>(bytes.data()), pixels, 3);
+  };
+  const cuda::std::mdspan<float, extents, cuda::std::layout_left> planes(
+      reinterpret_cast<float*>(device.data()), pixels, 3);
+  const auto engine = test_engine();
+  cuferry::convert(interleaved(image), planes, cuferry::policy().with(engine));
+  cuferry::convert_async(planes, interleaved(back), cuferry::policy().with(engine)).wait();
+
+  std::vector<float> expected(image.size());
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    expected[i % 3 * pixels + i / 3] = static_cast<float>(image.data()[i]);
+  }
+  CHECK(contents(device) == contents(expected.data(), device.size()));
+  CHECK(holds_pattern(back, 1));
+  CHECK(engine.stats().staged_bytes + engine.stats().direct_bytes == 2 * image.size());
+  CHECK_THROWS_WITH(cuferry::convert(cuda::std::mdspan(expected.data(), pixels, 2), planes),
+                    ContainsSubstring("convert: dimension 1"));
+  CHECK_THROWS_WITH(cuferry::convert(interleaved(device), planes), ContainsSubstring("overlap"));
 }
 
 TEST_CASE("one type on both sides is a copy, and an empty range is a no-op") {

@@ -170,3 +170,26 @@ TEST_CASE("progress rises to the total on the caller's thread, and throwing from
   CHECK((file_contents(file) == pattern(1, device.size())));
   CHECK(directory.file_count() == 1);
 }
+
+TEST_CASE("thousands of small entries keep the gaps between them, and are read back") {
+  constexpr std::size_t count = 3000;
+  constexpr std::size_t size = 100;
+  const std::size_t pitch = GENERATE(150U, 5000U);
+  const scratch_directory folder;
+  auto expected = pattern(1, count * pitch);
+  put_file(folder / "a", expected);
+  const opened file(folder / "a", O_RDWR);
+  const buffer device = device_pattern(2, count * size);
+  const auto values = contents(device);
+  std::vector<cuferry::file_entry> entries;
+  for (std::size_t i = 0; i < count; ++i) {
+    entries.push_back({device.data() + i * size, i * pitch, size});
+    std::copy_n(&values[i * size], size, &expected[i * pitch]);
+  }
+  GENERATE(true, false) ? cuferry::write_file(file.get(), entries)
+                        : cuferry::write_file_async(file.get(), entries, {}).wait();
+  CHECK((file_contents(folder / "a") == expected));
+  put_pattern(device.data(), device.size(), 3);
+  cuferry::read_file(file.get(), entries);
+  CHECK(holds_pattern(contents(device), 2));
+}

@@ -281,3 +281,22 @@ TEST_CASE("a graph keeps the host's indices, and refuses those on the device") {
   cuda_try(cudaStreamSynchronize(own.get()));
   CHECK(contents(device.data() + 199 * 64UL, 64) == contents(table.data() + 299 * 64UL, 64));
 }
+
+TEST_CASE("more indices from the host than one upload to scratch holds pick pinned rows") {
+  const std::size_t count = GENERATE(20'000U, 300'000U);
+  const mirror table(memory::pinned, count * 4, 1);
+  mirror device(memory::device, count * 4, 2);
+  std::vector<std::size_t> from(count);
+  std::vector<std::size_t> to(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    from[i] = i * 7 % count;
+    to[i] = i * 13 % count;
+    device.expect(to[i] * 4, table, from[i] * 4, 4);
+  }
+  const auto source = cuferry::rows(table_in(table.at(0), count, 4, 4), from);
+  const auto target = cuferry::rows(table_in(device.at(0), count, 4, 4), to);
+  const auto how = cuferry::policy().with(test_engine());
+  GENERATE(true, false) ? cuferry::copy(source, target, how)
+                        : cuferry::copy_async(source, target, how).wait();
+  CHECK(device.first_wrong() == -1);
+}

@@ -148,3 +148,37 @@ TEST_CASE("a bad index in the first copy of a detached plan reaches the engine")
   cuferry::copy_async(first, second, how).detach();
   CHECK_THAT(error_from([&] { engine.check(); }).what(), ContainsSubstring("index at position 0"));
 }
+
+TEST_CASE("a plan's strided copies are one transfer, with the contiguous ones among them") {
+  const memory kind = GENERATE(memory::pageable, memory::pinned);
+  const bool upload = GENERATE(true, false);
+  const auto choice = GENERATE(every_routing());
+  // The second number is more than one launch takes.
+  const std::size_t count = GENERATE(6U, 40U);
+  mirror host(kind, count * 60'000, 1);
+  mirror device(memory::device, count * 120'000, 2);
+  mirror& dst = upload ? device : host;
+  const mirror& src = upload ? host : device;
+  cuferry::plan faces;
+  for (std::size_t face = 0; face < count; ++face) {
+    const std::size_t width = std::array<std::size_t, 3>{8, 1001, 50'001}.at(face % 3);
+    const std::size_t height = 50'001 / width;
+    const cuda::std::dextents<std::size_t, 2> extents(height, width);
+    const cuda::std::mdspan packed(host.at(face * 60'000), extents);
+    const cuda::std::mdspan padded(
+        device.at(face * 120'000),
+        cuda::std::layout_stride::mapping(extents, cuda::std::array<std::size_t, 2>{2 * width, 1}));
+    upload ? faces.add(packed, padded) : faces.add(padded, packed);
+    for (std::size_t row = 0; row < height; ++row) {
+      const std::size_t near = face * 60'000 + row * width;
+      const std::size_t far = face * 120'000 + row * 2 * width;
+      dst.expect(upload ? far : near, src, upload ? near : far, width);
+    }
+  }
+  const auto engine = test_engine(2_MiB);
+  const routed way(choice, cuferry::policy().with(engine));
+  count == 6 ? faces.run(way.how) : faces.run_async(way.how).wait();
+  CAPTURE(kind, upload, choice, count);
+  CHECK(dst.first_wrong() == -1);
+  CHECK(engine.stats().staged_copies + engine.stats().direct_copies == 1);
+}

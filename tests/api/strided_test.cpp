@@ -299,17 +299,13 @@ TEST_CASE("sides that share a byte in any row are rejected, and no byte moves") 
   rejects(16, 33);
 }
 
-TEST_CASE("a captured strided copy of pinned memory replays, however narrow its rows") {
-  mirror host(memory::pinned, 1_MiB, 1);
+TEST_CASE("a captured strided copy replays, however narrow its rows") {
+  mirror host(GENERATE(memory::pageable, memory::pinned), 1_MiB, 1);
   mirror device(memory::device, 1_MiB, 2);
-  const buffer pageable(memory::pageable, 1_MiB);
   const stream own;
   const routed way(GENERATE(every_routing()), own);
-  const graph captured(own.get(), [&] {
-    CHECK_THROWS_AS(cuferry::memcpy_2d_async(device.at(0), 16, pageable.data(), 8, 4, 9, own),
-                    cuferry::error);
-    copy_2d(form::async, device, 0, 16, host, 8, 4, 60'000, way.how);
-  });
+  const graph captured(own.get(),
+                       [&] { copy_2d(form::async, device, 0, 16, host, 8, 4, 60'000, way.how); });
   fill_pattern(host.actual, 3);
   fill_pattern(host.expected, 3);
   for (std::size_t row = 0; row < 60'000; ++row) device.expect(row * 16, host, row * 8, 4);

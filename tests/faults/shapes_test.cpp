@@ -212,3 +212,43 @@ TEST_CASE("large pieces and wide rows yield, as a plain copy does") {
   CHECK(model::longest_dma_run(own.get()) > 1_MiB);
   CHECK(model::longest_dma_run(own.get()) <= 4_MiB + 256_KiB);
 }
+
+TEST_CASE_METHOD(changed_machine, "with no room for scratch, a kernel reshapes across the link") {
+  const buffer host(GENERATE(memory::pageable, memory::pinned), 1_MiB);
+  mirror device(memory::device, 2_MiB, 2);
+  fill_pattern(host, 1);
+  for (std::size_t i = 0; i < host.size(); ++i) device.expected[2 * i] = host.data()[i];
+  const auto engine = test_engine(4_MiB);
+  model::settings().device_full = true;
+  cuferry::memcpy_2d(device.at(0), 2, host.data(), 1, 1, host.size(),
+                     cuferry::policy().with(engine));
+  CHECK(device.first_wrong() == -1);
+  CHECK(engine.stats().kernel_copies == 1);
+}
+
+TEST_CASE("a capture in which any one CUDA call fails gives a graph that replays to its end") {
+  const buffer host(memory::pageable, 3_MiB);
+  const buffer device(memory::device, host.size());
+  const auto engine = test_engine(8_MiB);
+  const stream own;
+  const auto how = cuferry::on(own).with(engine);
+  for (int nth = 1;; ++nth) {
+    bool has_failed = false;
+    const graph captured(own.get(), [&] {
+      model::fail_call(nth);
+      try {
+        cuferry::copy_async(host, device, how).wait();
+      } catch (const cuferry::error&) {  // NOLINT(bugprone-empty-catch)
+      }
+      has_failed = !model::failed_call().empty();
+      model::fail_call(0);
+      cuferry::copy_async(host, device, how).wait();
+    });
+    for (const std::uint64_t key : {1U, 2U}) {
+      fill_pattern(host, key);
+      captured.replay();
+      REQUIRE(holds_pattern(contents(device), key));
+    }
+    if (!has_failed) break;
+  }
+}

@@ -256,6 +256,32 @@ CUresult stream_is_capturing(call& api, CUstream handle, CUstreamCaptureStatus* 
               stream->captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+/// While it is being captured, a stream stands for its graph.
+CUresult stream_capture_info(call& api, CUstream handle, CUstreamCaptureStatus* status,
+                             cuuint64_t* id, CUgraph* graph, const CUgraphNode**, std::size_t*) {
+  *id = api.resolve(handle)->capture_id;
+  *graph = reinterpret_cast<CUgraph>(api.resolve(handle));
+  return stream_is_capturing(api, handle, status);
+}
+
+CUresult launch_host_function(call& api, CUstream stream, CUhostFn function, void* argument) {
+  return api.enqueue(stream, [=] { function(argument); });
+}
+
+CUresult user_object_create(call&, CUuserObject* made, void* object, CUhostFn destroy, unsigned,
+                            unsigned) {
+  return give(made, new CUuserObject_st{{object, destroy}});
+}
+
+CUresult user_object_release(call&, CUuserObject object, unsigned) {
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+CUresult graph_retain(call& api, CUgraph graph, CUuserObject object, unsigned, unsigned) {
+  return api.enqueue(reinterpret_cast<CUstream>(graph), [kept = object->held] {});
+}
+
 void run_mem_op(const CUstreamBatchMemOpParams& op, const CUctx_st& context) {
   auto& flag =
       *static_cast<std::atomic<std::uint32_t>*>(to_pointer(op.waitValue.address & ~alias_bit));
@@ -426,6 +452,11 @@ void* driver_entry_point(const std::string& name) {
       reliable<stream_synchronize>("cuStreamSynchronize"),
       fallible<stream_wait_event>("cuStreamWaitEvent"),
       reliable<stream_green_context>("cuStreamGetGreenCtx"),
+      fallible<stream_capture_info>("cuStreamGetCaptureInfo"),
+      fallible<launch_host_function>("cuLaunchHostFunc"),
+      fallible<user_object_create>("cuUserObjectCreate"),
+      reliable<user_object_release>("cuUserObjectRelease"),
+      fallible<graph_retain>("cuGraphRetainUserObject"),
       fallible<event_create>("cuEventCreate"),
       reliable<event_destroy>("cuEventDestroy"),
       fallible<event_record>("cuEventRecord"),

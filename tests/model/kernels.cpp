@@ -45,6 +45,28 @@ bool translate(std::byte*& dst, std::size_t dst_bytes, const std::byte*& src,
   return dst != nullptr && src != nullptr;
 }
 
+/// The same for a box, whose first and last elements must lie in one allocation on each side.
+bool translate(cuferry::detail::box& whole, const cuferry::detail::dimension* dims,
+               std::size_t dst_size, std::size_t src_size) {
+  const auto translate_side = [&](std::uintptr_t& base, auto stride, std::size_t size) {
+    const auto address_of_element = [&](std::size_t element) {
+      std::uintptr_t address = base;
+      for (std::size_t d = 0; d < whole.rank; element /= dims[d++].extent) {
+        address += element % dims[d].extent * dims[d].*stride;
+      }
+      return address;
+    };
+    const std::uintptr_t first = address_of_element(whole.first);
+    const std::uintptr_t last = address_of_element(whole.first + whole.count - 1);
+    const std::uintptr_t lower = std::min(first, last);
+    const std::byte* const found = reach(pointer_to(lower), std::max(first, last) - lower + size);
+    base += address_of(found) - lower;
+    return found != nullptr && first % size == 0;
+  };
+  return translate_side(whole.dst, &cuferry::detail::dimension::dst_stride, dst_size) &&
+         translate_side(whole.src, &cuferry::detail::dimension::src_stride, src_size);
+}
+
 /// Enqueues `run(index)` for each thread.
 template <class Run>
 cudaError_t launch(call& api, cuferry::detail::launch_grid grid, launch_permit permit,
@@ -112,25 +134,12 @@ cudaError_t launch_rows(const cuferry::detail::kernel_rows& given, launch_permit
                         cudaStream_t stream) {
   call api;
   auto rows = given;
-  const auto translate_side = [&](std::uintptr_t& base, auto stride) {
-    const auto address_of_unit = [&](std::size_t unit) {
-      std::uintptr_t address = base;
-      for (std::size_t d = 0; d < rows.rank; unit /= rows.dims[d++].extent) {
-        address += unit % rows.dims[d].extent * rows.dims[d].*stride;
-      }
-      return address;
-    };
-    const std::uintptr_t first = address_of_unit(rows.first);
-    const std::uintptr_t last = address_of_unit(rows.first + rows.count - 1);
-    const std::uintptr_t lower = std::min(first, last);
-    const std::byte* const found =
-        reach(pointer_to(lower), std::max(first, last) - lower + rows.unit);
-    base += address_of(found) - lower;
-    return found != nullptr;
-  };
-  if (!translate_side(rows.dst, &cuferry::detail::dimension::dst_stride) ||
-      !translate_side(rows.src, &cuferry::detail::dimension::src_stride)) {
-    return cudaErrorIllegalAddress;
+  for (std::size_t i = 0; i < rows.list.size; ++i) {
+    cuferry::detail::box& each = rows.list.boxes[i];
+    if (!translate(each, rows.list.dimensions + each.first_dimension, each.element_bytes,
+                   each.element_bytes)) {
+      return cudaErrorIllegalAddress;
+    }
   }
   return launch(api, rows.grid, permit, stream,
                 [rows](unsigned index) { cuferry::detail::copy_rows_as_thread(rows, index); });
@@ -153,10 +162,12 @@ cudaError_t launch_indexed(const cuferry::detail::kernel_indexed& given, launch_
     if (found == nullptr) return cudaErrorIllegalAddress;
     side->base += address_of(found) - start;
     if (side->kind == index_kind::none || side->kind == index_kind::listed) continue;
-    side->indices = reach(static_cast<const std::byte*>(side->indices), 1);
+    const std::size_t skipped = copy.first_position() * (side->kind == index_kind::any64 ? 8 : 4);
+    const std::byte* const first = reach(pointer_to(address_of(side->indices) + skipped), 1);
+    if (first == nullptr) return cudaErrorIllegalAddress;
+    side->indices = pointer_to(address_of(first) - skipped);
     copy.bad_index =
         reinterpret_cast<std::uint64_t*>(reach(reinterpret_cast<std::byte*>(given.bad_index), 8));
-    if (side->indices == nullptr || copy.bad_index == nullptr) return cudaErrorIllegalAddress;
   }
   return launch(api, copy.grid, permit, stream, [copy, listed](unsigned index) {
     cuferry::detail::copy_indexed_as_thread(copy, listed.data(), index);
@@ -173,9 +184,11 @@ cudaError_t launch_conversion(const cuferry::detail::kernel_conversion& given, s
                               cudaStream_t stream) {
   call api;
   auto work = given;
-  if (!translate(work.dst, work.count * dst_size, work.src, work.count * src_size)) {
-    return cudaErrorIllegalAddress;
-  }
+  const bool reaches =
+      work.strided.size != 0
+          ? translate(work.strided.boxes[0], work.strided.dimensions, dst_size, src_size)
+          : translate(work.dst, work.count * dst_size, work.src, work.count * src_size);
+  if (!reaches) return cudaErrorIllegalAddress;
   return launch(api, work.grid, permit, stream, [=](unsigned index) { run(work, index); });
 }
 

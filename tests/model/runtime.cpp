@@ -178,6 +178,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
   const call locked;
   stream->captured.emplace();
+  stream->capture_id = ++state().last_id;
   stream->capture_broken = false;
   return cudaSuccess;
 }

@@ -102,6 +102,9 @@ CUresult call::copy(void* dst, const void* src, const rows& shape, CUstream hand
   const std::byte* const from = memory.resolve(src, span(shape.src_pitch));
   if (to == nullptr || from == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (memory.find(dst) != nullptr && memory.find(dst)->read_only) return CUDA_ERROR_INVALID_VALUE;
+  const CUstream_st* const stream = resolve(handle);
+  if (stream != nullptr && stream->captured)
+    return enqueue(handle, [=] { copy_rows(to, from, shape); });
   if (reads_early(dst, src, shape.width * shape.height, handle)) {
     std::vector<std::byte> early(shape.width * shape.height);
     copy_rows(early.data(), from, {shape.width, shape.src_pitch, shape.width, shape.height});
@@ -134,7 +137,7 @@ bool call::reads_early(const void* dst, const void* src, std::size_t bytes, CUst
   const allocation* const to = state().memory.find(dst);
   const CUstream_st* const stream = resolve(handle);
   return from->type != kind::device && from->type != kind::managed && to != nullptr &&
-         to->type == kind::device && bytes <= 24'000 && stream != nullptr && !stream->captured &&
+         to->type == kind::device && bytes <= 24'000 && stream != nullptr &&
          stream->queue->end().reached();
 }
 

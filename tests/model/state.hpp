@@ -31,6 +31,7 @@ struct CUstream_st {
   bool blocking;  ///< Ordered against the legacy stream.
   std::shared_ptr<model::stream> queue;
   std::optional<std::vector<model::action>> captured;
+  unsigned long long capture_id = 0;
   bool capture_broken = false;
   bool destroyed = false;
   bool is_private = false;  ///< From `cuStreamCreate`.
@@ -46,6 +47,10 @@ struct CUctx_st {
   unsigned long long kernels_loaded_for = 0;  ///< The id that it had then.
   std::atomic<CUresult> status{CUDA_SUCCESS};
   std::list<CUstream_st> streams;  ///< The legacy stream comes first.
+};
+
+struct CUuserObject_st {
+  std::shared_ptr<void> held;  ///< Graphs share it.
 };
 
 struct CUevent_st {

@@ -50,20 +50,27 @@ void hold::release() {
   timer_.get();
 }
 
-graph::graph(cudaStream_t where, const std::function<void()>& body)
-    : where_(where), executable_(nullptr, cudaGraphExecDestroy) {
+graph::graph(cudaStream_t where, const std::function<void()>& body) : where_(where) {
   cudaGraph_t nodes = nullptr;
-  cudaGraphExec_t executable = nullptr;
   cuda_try(cudaStreamBeginCapture(where, cudaStreamCaptureModeGlobal));
   body();
   cuda_try(cudaStreamEndCapture(where, &nodes));
-  cuda_try(cudaGraphInstantiate(&executable, nodes, 0));
-  executable_.reset(executable);
-  cuda_try(cudaGraphDestroy(nodes));
+  nodes_.reset(nodes, cudaGraphDestroy);
+  instantiate();
 }
 
+graph::graph(const graph& other) : where_(other.where_), nodes_(other.nodes_) { instantiate(); }
+
+void graph::instantiate() {
+  cudaGraphExec_t executable = nullptr;
+  cuda_try(cudaGraphInstantiate(&executable, nodes_.get(), 0));
+  executable_.reset(executable, cudaGraphExecDestroy);
+}
+
+void graph::launch(cudaStream_t on) const { cuda_try(cudaGraphLaunch(executable_.get(), on)); }
+
 void graph::replay() const {
-  cuda_try(cudaGraphLaunch(executable_.get(), where_));
+  launch(where_);
   cuda_try(cudaStreamSynchronize(where_));
 }
 

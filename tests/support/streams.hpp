@@ -55,11 +55,21 @@ class graph {
  public:
   graph(cudaStream_t where, const std::function<void()>& body);
 
+  /// Makes another executable of the same graph.
+  graph(const graph& other);
+  graph& operator=(const graph&) = delete;
+  ~graph() = default;
+
+  void launch(cudaStream_t on) const;
+  /// Launches it on the stream that was captured, and waits.
   void replay() const;
 
  private:
+  void instantiate();
+
   cudaStream_t where_;
-  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> executable_;
+  std::shared_ptr<CUgraph_st> nodes_;
+  std::shared_ptr<CUgraphExec_st> executable_;
 };
 
 /// Runs `action` in stream order.

@@ -41,6 +41,10 @@ strides random_strides(std::mt19937& random) {
   return in_order_of(dst_side, layout);
 }
 
+finding overlap_at(std::size_t dst, std::size_t src, const strides& layout) {
+  return sides_overlap({layout.width, layout.dims, dst, src});
+}
+
 }  // namespace
 
 TEST_CASE("the overlap tests agree with a look at every byte") {
@@ -59,7 +63,7 @@ TEST_CASE("the overlap tests agree with a look at every byte") {
     });
     const bool repeated = std::adjacent_find(written.begin(), written.end()) != written.end();
     CAPTURE(trial);
-    REQUIRE(sides_overlap(dst, src, layout) == (shared ? finding::present : finding::absent));
+    REQUIRE(overlap_at(dst, src, layout) == (shared ? finding::present : finding::absent));
     REQUIRE(destination_overlaps_itself(layout) == (repeated ? finding::present : finding::absent));
     ++(shared ? overlapping : interleaved);
   }
@@ -70,28 +74,28 @@ TEST_CASE("the overlap tests agree with a look at every byte") {
 TEST_CASE("the overlap test does no work for each row of an ordinary copy") {
   constexpr std::size_t rows = std::size_t{1} << 50;
   const strides columns{8, {{rows, 24, 24}}};
-  CHECK(sides_overlap(8, 0, columns) == finding::absent);
-  CHECK(sides_overlap(24 * (rows - 1) + 7, 0, columns) == finding::present);
-  CHECK(sides_overlap(24 * (rows - 1) + 8, 0, columns) == finding::absent);
+  CHECK(overlap_at(8, 0, columns) == finding::absent);
+  CHECK(overlap_at(24 * (rows - 1) + 7, 0, columns) == finding::present);
+  CHECK(overlap_at(24 * (rows - 1) + 8, 0, columns) == finding::absent);
 
   constexpr std::size_t side = std::size_t{1} << 20;
   const strides half_of_a_grid{
       2, {{side, 4, 4}, {side / 2, 4 * side, 4 * side}, {side, 4 * side * side, 4 * side * side}}};
-  CHECK(sides_overlap(2 * side * side, 0, half_of_a_grid) == finding::absent);
-  CHECK(sides_overlap(2 * side * side - 4, 0, half_of_a_grid) == finding::present);
+  CHECK(overlap_at(2 * side * side, 0, half_of_a_grid) == finding::absent);
+  CHECK(overlap_at(2 * side * side - 4, 0, half_of_a_grid) == finding::present);
   CHECK(destination_overlaps_itself(half_of_a_grid) == finding::absent);
 }
 
 TEST_CASE("two pitches that first meet in the last of a million rows are seen to overlap") {
   constexpr std::size_t rows = 1'000'000;
-  CHECK(sides_overlap(0, rows - 1, {1, {{rows, 2 * rows + 1, 2 * rows}}}) == finding::present);
-  CHECK(sides_overlap(0, rows, {1, {{rows, 2 * rows + 1, 2 * rows}}}) == finding::absent);
+  CHECK(overlap_at(0, rows - 1, {1, {{rows, 2 * rows + 1, 2 * rows}}}) == finding::present);
+  CHECK(overlap_at(0, rows, {1, {{rows, 2 * rows + 1, 2 * rows}}}) == finding::absent);
 }
 
 TEST_CASE("a copy is refused if the search ends before it has ruled out an overlap") {
   // These sides first meet in their last rows, which the search doesn't get to.
   constexpr std::size_t rows = 4 * most_overlap_steps;
-  const strides layout{1, {{rows, 2 * rows + 1, 2 * rows}}};
-  CHECK_THROWS_WITH(validate_no_overlap("copy", pointer_to(1), pointer_to(rows), layout),
+  const strides layout{1, {{rows, 2 * rows + 1, 2 * rows}}, 1, rows};
+  CHECK_THROWS_WITH(validate_sides_apart("copy", layout),
                     Catch::Matchers::ContainsSubstring("to rule out an overlap"));
 }

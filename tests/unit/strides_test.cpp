@@ -28,7 +28,7 @@ TEST_CASE("dimensions merge only where both sides continue") {
 TEST_CASE("any part of the wire is a partial row, whole rows and a partial row") {
   const strides layout{10, {{4, 100, 20}, {3, 1000, 200}}};
   std::vector<std::vector<std::size_t>> blocks;
-  for_each_block(layout, 0, 0, 25, 50, [&](const row_copy& block) {
+  for_each_block(layout, {}, 25, 50, [&](const row_copy& block) {
     blocks.push_back({address_of(block.dst), address_of(block.src), block.width, block.height});
   });
   CHECK(blocks == std::vector<std::vector<std::size_t>>{

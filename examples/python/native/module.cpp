@@ -72,8 +72,8 @@ void wait(address stream) {
   cuferry::memcpy(&to, &from, 1, on(stream));
 }
 
-void copy(address src, const sizes& src_strides, address dst, const sizes& dst_strides,
-          const sizes& extents, address stream) {
+void copy(address src, const std::vector<std::ptrdiff_t>& src_strides, address dst,
+          const std::vector<std::ptrdiff_t>& dst_strides, const sizes& extents, address stream) {
   std::vector<cuferry_dimension> dimensions;
   dimensions.reserve(extents.size());
   for (std::size_t r = 0; r < extents.size(); ++r) {

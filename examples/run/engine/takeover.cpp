@@ -2,6 +2,7 @@
 
 #include <cuferry/cuferry.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstddef>
@@ -36,9 +37,12 @@ bool run_copy(const request& call, bool may_block, const Start& start) {
 }
 
 bool copy_box(const request& call, bool may_block, const piece& box) {
+  const auto forward = [](std::size_t pitch) {
+    return static_cast<std::ptrdiff_t>(std::min<std::size_t>(pitch, PTRDIFF_MAX));
+  };
   const std::array<cuferry_dimension, 2> dimensions{
-      {{box.height, box.dst.row_pitch, box.src.row_pitch},
-       {box.depth, box.dst.plane_pitch, box.src.plane_pitch}}};
+      {{box.height, forward(box.dst.row_pitch), forward(box.src.row_pitch)},
+       {box.depth, forward(box.dst.plane_pitch), forward(box.src.plane_pitch)}}};
   return run_copy(call, may_block, [&](auto... last) {
     return cuferry_copy_strided(pointer_to(box.dst), pointer_to(box.src), box.width,
                                 dimensions.data(), dimensions.size(), last...);

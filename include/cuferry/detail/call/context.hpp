@@ -38,8 +38,8 @@ class call_context {
   [[noreturn]] void refuse_capture() const {
     throw error(
         cudaErrorStreamCaptureUnsupported, cuda_category(),
-        text("cuferry::%s: a graph can hold only an _async copy, and only of pinned or device"
-             " memory; a conversion needs its kernel too",
+        text("cuferry::%s: a graph can hold only an _async copy, and one of pageable memory only"
+             " to or from one allocation on the stream's device",
              options.name));
   }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cuferry/types.h>
-#include <cuferry/detail/common/macros.hpp>
+#include <cuferry/detail/common/arithmetic.hpp>
 
 #include <cstddef>
+#include <cstdint>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -28,6 +28,15 @@ struct byte_copy {
   std::size_t bytes;
 };
 
+/// Strides and pitches are unsigned, so that sums of them can't overflow. One that runs *backward*
+/// is the negative number, wrapped around.
+constexpr bool is_backward(std::size_t stride) { return stride > PTRDIFF_MAX; }
+
+/// How many bytes a stride covers, in either direction.
+constexpr std::size_t length_of(std::size_t stride) {
+  return is_backward(stride) ? 0 - stride : stride;
+}
+
 /// `height` rows of `width` bytes, which start a pitch apart.
 struct row_copy {
   std::byte* dst;
@@ -38,7 +47,8 @@ struct row_copy {
   std::size_t height;
 
   [[nodiscard]] byte_copy row(std::size_t index) const {
-    return {dst + index * dst_pitch, src + index * src_pitch, width};
+    return {pointer_to(address_of(dst) + index * dst_pitch),
+            pointer_to(address_of(src) + index * src_pitch), width};
   }
 };
 
@@ -47,6 +57,11 @@ constexpr bool dma_takes_pitches(std::size_t width, std::size_t one, std::size_t
   return width <= one && width <= other && (one | other) >> 31 == 0;
 }
 
-using dimension = cuferry_dimension;
+/// One axis of a strided copy. The strides are in bytes.
+struct dimension {
+  std::size_t extent;
+  std::size_t dst_stride;
+  std::size_t src_stride;
+};
 
 CUFERRY_DETAIL_END

@@ -6,9 +6,14 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdlib>
 
 CUFERRY_DETAIL_BEGIN
 namespace tuning {
+inline unsigned X(const char* name, unsigned usual) {
+  const char* v = std::getenv(name);
+  return v ? static_cast<unsigned>(std::atoi(v)) : usual;
+}
 
 /// Blocking copies below these sizes are not staged, because the driver finishes them before a
 /// sleeping worker could join in.
@@ -98,6 +103,10 @@ inline constexpr std::size_t piece_cost = 1 * kib;
 inline constexpr std::size_t row_cost = 64;
 /// A thread that follows indices prefetches rows about this many bytes ahead.
 inline constexpr std::size_t indexed_prefetch = 2 * kib;
+
+/// More bytes of the host's indices than this reach a kernel sooner through device scratch than in
+/// its arguments.
+inline const std::size_t max_indices_in_arguments = X("ARGS", 64) * kib;
 
 /// A download into pages that are already faulted in reaches the link's speed with this many
 /// threads, unless they demote.
@@ -189,6 +198,9 @@ inline constexpr std::size_t min_dma_row = 64;
 inline constexpr std::size_t min_kernel_rows = 2048;
 /// From this many rows on, narrow rows of pinned memory are worth packing on the host.
 inline constexpr std::size_t min_packed_rows = 32768;
+/// From this many narrow rows on, working out a vector loop for them pays.
+inline constexpr std::size_t min_shuffled_rows = 4096;
+
 /// The host copies rows of this width as fast in any order.
 inline constexpr std::size_t wide_row = 1 * kib;
 
@@ -196,6 +208,28 @@ inline constexpr std::size_t wide_row = 1 * kib;
 /// device may fill all of it.
 inline constexpr unsigned max_reshaping_blocks = 16;
 inline constexpr unsigned max_on_device_blocks = 1024;
+/// A kernel's thread takes narrow elements together, up to this many bytes. Writes across the link
+/// are the exception, since each would then cross on its own.
+inline constexpr std::size_t max_cell_bytes = 16;
+
+/// From these sizes on, a kernel reshapes through device scratch instead of across the link. The
+/// first is for elements of less than `min_link_element` bytes, which cross the link slowly.
+inline constexpr std::size_t min_narrow_scratch_copy = 256 * kib;
+inline const std::size_t min_scratch_copy = X("SCRATCH", 4096) * kib;
+inline constexpr std::size_t min_link_element = 8;
+
+/// An engine has up to this many slabs of device scratch, each of this size.
+inline constexpr std::size_t max_scratch_slabs = 4;
+inline constexpr std::size_t scratch_slab = 16 * mib;
+
+/// The blocks of a kernel that works on scratch. About two fit each SM of a large GPU.
+inline const unsigned scratch_blocks = X("BLOCKS", 256);
+
+/// Graphs hold at most this many rings, each of up to this size.
+inline constexpr std::size_t max_graph_rings = 64;
+inline const std::size_t max_graph_ring = X("GRING", 16) * mib;
+inline const std::size_t min_graph_chunk = X("GCHUNK", 1024) * kib;
+
 /// One warp copies a piece, so longer ones are cut to a size in this range.
 inline constexpr std::size_t min_warp_piece = 4 * kib;
 inline constexpr std::size_t max_warp_piece = 32 * kib;
@@ -210,6 +244,10 @@ inline constexpr std::size_t max_known_regions = 1024;
 inline constexpr std::size_t min_pieces_for_mappings = 1024;
 inline constexpr std::size_t pageable_queries_before_mappings = 16;
 
+/// A batch reads this much of the list of mappings for each of its pieces. That takes about as long
+/// as asking the driver about the piece.
+inline constexpr std::size_t mapping_bytes_per_piece = 64;
+
 /// The slots of transfers to or from a file or a callback. A transfer is cut into at least
 /// `least_slots` chunks, as far as the slot sizes below allow.
 inline constexpr std::size_t least_slots = 16;
@@ -220,6 +258,9 @@ inline constexpr std::size_t max_callback_slot = 2 * mib;
 inline constexpr std::size_t callback_ring = 8 * mib;
 /// A gap between two entries is cheaper to move than a second system call, up to this size.
 inline constexpr std::size_t max_bridged_gap = 64 * kib;
+/// A file transfer with many windows groups them into about this many tasks, or more.
+inline constexpr std::size_t least_io_tasks = 32;
+
 /// Direct I/O starts at this size, because a smaller file is worth keeping in the page cache.
 inline constexpr std::size_t min_direct_io = 8 * mib;
 /// The numbers of I/O threads. A disk needs several requests in flight, however few CPUs there are.

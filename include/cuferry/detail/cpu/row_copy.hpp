@@ -20,7 +20,8 @@ template <std::size_t Size, bool Exact>
 void copy_rows_of(const row_copy rows) {
   // The loop prefetches later rows, because the hardware prefetcher stops at each page boundary and
   // doesn't follow long strides.
-  const std::size_t pitch = std::max({rows.dst_pitch, rows.src_pitch, std::size_t{1}});
+  const std::size_t pitch =
+      std::max({length_of(rows.dst_pitch), length_of(rows.src_pitch), std::size_t{1}});
   const std::size_t ahead = std::max<std::size_t>(16, 2 * kib / pitch);
   const std::size_t tail = rows.width - Size;
   for (std::size_t i = 0; i < rows.height; ++i) {

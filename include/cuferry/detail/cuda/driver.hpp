@@ -107,6 +107,11 @@ struct driver_api {
   CUFERRY_ENTRY(stream_query, cuStreamQuery, 2000);
   CUFERRY_ENTRY(stream_synchronize, cuStreamSynchronize, 2000);
   CUFERRY_ENTRY(stream_wait_event, cuStreamWaitEvent, 3020);
+  CUFERRY_ENTRY(stream_capture_info, cuStreamGetCaptureInfo, 11030);
+  CUFERRY_ENTRY(launch_host_function, cuLaunchHostFunc, 10000);
+  CUFERRY_ENTRY(user_object_create, cuUserObjectCreate, 11030);
+  CUFERRY_ENTRY(user_object_release, cuUserObjectRelease, 11030);
+  CUFERRY_ENTRY(graph_retain, cuGraphRetainUserObject, 11030);
   CUFERRY_ENTRY(event_create, cuEventCreate, 2000);
   CUFERRY_ENTRY(event_destroy, cuEventDestroy, 4000);
   CUFERRY_ENTRY(event_record, cuEventRecord, 2000);

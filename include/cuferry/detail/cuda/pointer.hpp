@@ -134,8 +134,9 @@ inline std::uintptr_t accessible_until(address_range range, access_right needed)
   return range.start;
 }
 
-inline memory_info inspect(const void* pointer, std::size_t bytes) {
-  memory_info found = allocation_at(pointer).describe(pointer, bytes);
+/// Describes a range that starts in `home`.
+inline memory_info inspect_in(const allocation& home, const void* pointer, std::size_t bytes) {
+  memory_info found = home.describe(pointer, bytes);
   if (found.kind == memory_kind::device && found.owner == nullptr) {
     // A reservation can have unmapped holes. The extent ends at the first of them, so that no chunk
     // of a copy starts inside one.
@@ -144,6 +145,10 @@ inline memory_info inspect(const void* pointer, std::size_t bytes) {
     if (end > start) found.extent = std::min(found.extent, end - start);
   }
   return found;
+}
+
+inline memory_info inspect(const void* pointer, std::size_t bytes) {
+  return inspect_in(allocation_at(pointer), pointer, bytes);
 }
 
 inline bool is_accessible(const memory_info& side, access_right needed) {

@@ -72,11 +72,11 @@ inline bool is_better_in_call(const call_context& call, const copy_facts& copy) 
 /// Chooses the method and the route for `what`, which is `alone` if its call copies nothing else.
 inline choice choose(const call_context& call, const shape& what, bool alone) {
   copy_facts copy = what.facts;
-  // A graph can be launched after the engine's flags are gone, and beside other traffic than there
-  // is now. So a captured copy gets no gates, and its route doesn't depend on the traffic.
+  // A graph can be launched beside other traffic than there is now, and after an engine that it
+  // doesn't keep has gone. So a captured copy doesn't yield, and its route ignores the traffic.
   if (call.capturing && copy.wanted != route::kernel && !copy.needs_kernel) {
-    return {copy_method::direct, route::dma, 0,
-            "a captured copy is one DMA, unless a kernel is asked for"};
+    return {copy.passes_through_cpu() ? copy_method::staged : copy_method::direct, route::dma, 0,
+            "a captured copy goes by DMA, unless a kernel is asked for"};
   }
   engine_state& engine = *call.engine;
   const bool awake = engine.host->workers.low_latency();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/dispatch/scratch_path.hpp>
 #include <cuferry/detail/engine/device_stage.hpp>
 #include <cuferry/detail/engine/state.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
@@ -27,7 +28,8 @@ inline void enqueue_direct_copy(engine_state& engine, const shape& what, const d
   // If the stream itself is idle, the driver reads a small pinned source during the call, even
   // while another stream that this one follows has yet to write that source. A satisfied wait ahead
   // of the copy makes the driver read the source in stream order.
-  if (stage.kernels == nullptr && what.facts.may_be_read_early() && !capturing &&
+  const bool reads_by_dma = stage.kernels == nullptr || passes_through_scratch(what, stage);
+  if (reads_by_dma && what.facts.may_be_read_early() && !capturing &&
       may_follow_others(stage.stream, engine.events)) {
     if (can_gate()) {
       enqueue_open_gate();
@@ -44,7 +46,7 @@ inline void enqueue_direct_copy(engine_state& engine, const shape& what, const d
       if (yield_bytes != 0 && stage.usage->should_yield(bytes, yield_bytes) && can_gate()) {
         enqueue_open_gate();
       }
-      what.move(stage, at, nullptr, bytes);
+      move_wire(what, stage, at, nullptr, bytes);
     }
   };
   // If the transfer is a single driver call and that call fails, no copy was enqueued, so there is

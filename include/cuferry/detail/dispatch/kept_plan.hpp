@@ -7,6 +7,7 @@
 #include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/detail/shapes/validate_strides.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -30,18 +31,12 @@ class kept_plan {
     note_change(touched);
   }
 
-  void add(const char* call, void* dst, const void* src, strides layout) {
-    if (!normalise_strided(call, dst, src, layout)) return;
-    if (layout.dims.empty()) {
-      const segment whole = {dst, src, layout.width};
-      validated(call, whole);
-      add(call, &whole, 1);
-      return;
-    }
-    const memory_info to = inspect(dst, layout.span(dst_side));
-    const memory_info from = inspect(src, layout.span(src_side));
-    strided_.push_back({to, from, std::move(layout)});
-    note_change(devices_of(to, from));
+  void add(const char* call, strides layout) {
+    if (!normalise_strided(call, layout)) return;
+    if (layout.dims.empty()) validated(call, as_segment(layout));
+    std::vector<strided_request>& list = layout.dims.empty() ? contiguous_ : strided_;
+    const strided_request& added = list.emplace_back(std::move(layout));
+    note_change(devices_of(added.dst, added.src));
   }
 
   void add(const std::optional<indexed_request>& copy) {
@@ -51,7 +46,8 @@ class kept_plan {
   }
 
   completion_ptr run(const call_options& options) {
-    if (pieces_.empty() && strided_.empty() && indexed_.empty()) return nullptr;
+    if (pieces_.empty() && contiguous_.empty() && strided_.empty() && indexed_.empty())
+      return nullptr;
     call_context call(options, devices_, true);
     return run_plans(call, [&](plan_runner& runner) {
       const std::shared_ptr<const plan> ready = plan_for(call);
@@ -66,12 +62,6 @@ class kept_plan {
   }
 
  private:
-  struct strided_request {
-    memory_info dst;
-    memory_info src;
-    strides layout;
-  };
-
   /// All that the making of a shape takes from its call.
   using circumstances =
       std::tuple<unsigned long long, bool, bool, bool, call_mode, route, priority, bool>;
@@ -96,17 +86,39 @@ class kept_plan {
     made_.clear();
   }
 
+  using part_groups = std::vector<std::vector<strided_part>>;
+
+  static void add_to(part_groups& groups, strided_part part) {
+    const auto found = std::find_if(groups.begin(), groups.end(), [&](const auto& each) {
+      return part.travels_like(each.front());
+    });
+    (found != groups.end() ? *found : groups.emplace_back()).push_back(std::move(part));
+  }
+
   std::shared_ptr<const plan> plan_for(const call_context& call) {
     // An earlier run may have found no free SM to load the kernels, and made its plan without them.
     if (call.options.load_kernels && gains_from_kernels_) call.load_kernels();
     const circumstances now = circumstances_of(call);
     if (const auto found = made_.find(now); found != made_.end()) return found->second;
 
-    batch_sorter sorter(call, pieces_.data(), pieces_.size(), {claim::none, claim::none});
-    auto made = std::make_shared<plan>(plan{sorter.sort(0, pieces_.size()), devices_});
+    // A few contiguous copies join the strided ones, as two faces of a grid do the other four. Many
+    // travel better as pieces.
+    const bool as_pieces = contiguous_.size() > strided_.size();
+    std::vector<segment> pieces = pieces_;
+    for (std::size_t i = 0; as_pieces && i < contiguous_.size(); ++i) {
+      pieces.push_back(as_segment(contiguous_[i].layout));
+    }
+    batch_sorter sorter(call, pieces.data(), pieces.size(), {claim::none, claim::none});
+    auto made = std::make_shared<plan>(plan{sorter.sort(0, pieces.size()), devices_});
     made->devices.add(sorter.devices());
-    for (const auto& [dst, src, layout] : strided_) {
-      made->shapes.push_back(std::make_unique<strided_shape>(call, dst, src, layout));
+
+    part_groups groups;
+    for (const strided_request& each : strided_) add_to(groups, {call, each});
+    for (std::size_t i = 0; !as_pieces && i < contiguous_.size(); ++i) {
+      add_to(groups, {call, contiguous_[i]});
+    }
+    for (auto& parts : groups) {
+      made->shapes.push_back(std::make_unique<strided_shape>(std::move(parts)));
     }
     for (const indexed_request& each : indexed_) {
       made->shapes.push_back(std::make_unique<indexed_shape>(call, each));
@@ -122,7 +134,8 @@ class kept_plan {
     return made;
   }
 
-  std::vector<segment> pieces_;  // The contiguous copies and the batches, which travel together.
+  std::vector<segment> pieces_;  // Those of the batches.
+  std::vector<strided_request> contiguous_;
   std::vector<strided_request> strided_;
   std::vector<indexed_request> indexed_;
   device_set devices_;  // Of a batch, only its first piece counts here.

@@ -5,6 +5,7 @@
 #include <cuferry/detail/common/failure.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
 #include <cuferry/detail/cuda/trace.hpp>
+#include <cuferry/detail/dispatch/captured_path.hpp>
 #include <cuferry/detail/dispatch/choice.hpp>
 #include <cuferry/detail/dispatch/completion.hpp>
 #include <cuferry/detail/dispatch/direct_path.hpp>
@@ -21,6 +22,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 CUFERRY_DETAIL_BEGIN
 
@@ -56,11 +58,9 @@ class plan_runner {
   /// Starts the plan's copies, behind those of the call's earlier plans.
   /// @throws no_free_sm if a kernel gets no SM in time. An `_async` call never throws that.
   void run(const plan& copies) {
-    for (const auto& what : copies.shapes) {
-      if (!call_.capturing) break;
-      if (call_.options.mode != call_mode::async || what->facts.passes_through_cpu()) {
-        call_.refuse_capture();
-      }
+    if (call_.capturing) {
+      add_to_graph(copies);
+      return;
     }
     links_.follow(copies.devices);
     const bool alone = !copies.is_partial && copies.shapes.size() == 1;
@@ -93,6 +93,36 @@ class plan_runner {
 
   [[nodiscard]] bool is_blocking() const { return call_.options.mode == call_mode::blocking; }
 
+  /// Whatever can be refused is refused before the graph gets a node.
+  void add_to_graph(const plan& copies) {
+    if (call_.options.mode != call_mode::async) call_.refuse_capture();
+    std::vector<std::optional<captured_copy>> staged(copies.shapes.size());
+    for (std::size_t i = 0; i < staged.size(); ++i) {
+      const shape& what = *copies.shapes[i];
+      if (!what.facts.passes_through_cpu()) continue;
+      if (!what.facts.crosses_link() || !what.local) call_.refuse_capture();
+      if (tuning::X("GRAPH", 1) == 0) continue;
+      if (staged[i].emplace(call_, what).has_memory()) continue;
+      staged[i].reset();
+      if (what.driver_can_copy) continue;
+      fail(std::errc::not_enough_memory, call_.options.name,
+           "the engine has no staging memory left for another graph");
+    }
+    for (std::size_t i = 0; i < staged.size(); ++i) {
+      const shape& what = *copies.shapes[i];
+      const choice chosen = choose(call_, what, false);
+      if (auto& copy = staged[i]) {
+        copy->add_nodes(stage_for(what, chosen));
+        count({what.facts.bytes, chosen.via, true});
+      } else if (what.facts.passes_through_cpu()) {
+        what.copy_without_staging(stream_);
+        count({what.facts.bytes, route::dma, false, engine_.rings.why_no_memory()});
+      } else {
+        enqueue_direct(what, chosen, stage_for(what, chosen));
+      }
+    }
+  }
+
   /// Chooses a path for one shape and starts its copy. The shape is `alone` if the call copies
   /// nothing else.
   void start(const shape& what, bool alone) {
@@ -101,8 +131,7 @@ class plan_runner {
     }
     // Only by kernel can an urgent copy pass large copies that hold the copy engine, so load the
     // kernels if the policy allows that.
-    if (call_.options.load_kernels && !call_.capturing && what.facts.crosses_link() &&
-        minds_traffic(what.facts)) {
+    if (call_.options.load_kernels && what.facts.crosses_link() && minds_traffic(what.facts)) {
       call_.load_kernels();
     }
     const choice chosen = choose(call_, what, alone);
@@ -134,10 +163,6 @@ class plan_runner {
   }
 
   operation enqueue(const shape& what, const choice& chosen, bool alone) {
-    if (call_.capturing) {
-      enqueue_direct(what, chosen, stage_for(what, chosen));
-      return {};
-    }
     const bool waits_for_host = alone && (chosen.in_call || is_blocking());
     accounted_ = waits_for_host && what.facts.crosses_link() && what.facts.passes_through_cpu() &&
                  engine_.keeps_account_of(what.facts);
@@ -150,10 +175,8 @@ class plan_runner {
     // to choose between DMA and a kernel.
     const bulk_register::ticket bulk = register_if_bulk(what.facts, chosen);
     std::unique_ptr<lag_watch> watch = watch_if_urgent(what.facts, chosen);
-    const device_stage stage = stage_for(what, chosen);
-    operation progress = chosen.method == copy_method::staged
-                             ? start_staged(what, chosen, stage, waits_for_host)
-                             : start_direct(what, chosen, stage, static_cast<bool>(watch));
+    operation progress = start_moves(what, chosen, stage_for(what, chosen), waits_for_host,
+                                     static_cast<bool>(watch));
     if (watch && !progress.ended()) {
       watch->stop_timing(stream_);
       progress.watch(std::move(watch));
@@ -171,9 +194,7 @@ class plan_runner {
       const auto lease = engine_.launch_streams.take(patience);
       const device_stage stage{facts.way(), lease->get(), call_.kernels,
                                nullptr,     lease.get(),  bad_index()};
-      operation progress = chosen.method == copy_method::staged
-                               ? start_staged(what, chosen, stage, false)
-                               : start_direct(what, chosen, stage, true);
+      operation progress = start_moves(what, chosen, stage, false, true);
       if (notes_lag) engine_.lags.note(facts.way(), route::kernel, lease->longest_wait);
       return progress;
     } catch (const no_free_sm&) {
@@ -214,6 +235,36 @@ class plan_runner {
       watch->start_timing(engine_.timestamps, stream_);
     }
     return watch;
+  }
+
+  /// Starts a staged or a direct copy, with device scratch if that helps.
+  operation start_moves(const shape& what, const choice& chosen, device_stage stage,
+                        bool stream_has_drained, bool needs_event) {
+    const scratch_pool::lease scratch =
+        suits_scratch(what, stage) ? engine_.scratch.take(stage.stream) : scratch_pool::lease();
+    stage.scratch = scratch.data();
+    operation progress = chosen.method == copy_method::staged
+                             ? start_staged(what, chosen, stage, stream_has_drained)
+                             : start_direct(what, chosen, stage, needs_event);
+    try {
+      scratch.keep_until_passed(stage.stream);
+    } catch (...) {
+      progress.wait_for();
+      driver().stream_synchronize(stage.stream);
+      throw;
+    }
+    return progress;
+  }
+
+  [[nodiscard]] bool suits_scratch(const shape& what, const device_stage& stage) const {
+    // A copy that is urgent or asks for a kernel means to pass other copies' DMA.
+    if (what.wants_scratch == scratch_use::none || what.facts.wanted != route::automatic ||
+        what.facts.urgency == priority::urgent) {
+      return false;
+    }
+    // The driver uploads the indices. On a busy stream it might wait for room to buffer them.
+    return what.wants_scratch == scratch_use::wire || stage.revocable != nullptr ||
+           is_idle(stream_, engine_.events);
   }
 
   operation start_staged(const shape& what, const choice& chosen, const device_stage& stage,

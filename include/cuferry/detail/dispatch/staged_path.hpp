@@ -2,6 +2,7 @@
 
 #include <cuferry/detail/cpu/line_copy.hpp>
 #include <cuferry/detail/cuda/gate.hpp>
+#include <cuferry/detail/dispatch/scratch_path.hpp>
 #include <cuferry/detail/engine/operation.hpp>
 #include <cuferry/detail/engine/state.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
@@ -48,6 +49,18 @@ inline gate_steps gate_before(direction way, const std::vector<chunk>& chunks, s
   return steps;
 }
 
+/// What the workers run for each slice of a wire of `total` bytes. It takes the stage out of
+/// `host`.
+inline host_stage slices_of(host_plan& host, direction way, std::size_t total,
+                            std::size_t ring_size) {
+  return [run = std::move(host.stage), lines = host.sizes.lines, way, total, ring_size](
+             std::size_t offset, std::byte* slot, std::size_t bytes) {
+    run(way == direction::upload ? upload_lines_at(lines, offset, total, ring_size) : lines, offset,
+        slot, bytes);
+    finish_lines();
+  };
+}
+
 /// Enqueues one transfer that the workers take through a ring of pinned memory. It lives on the
 /// calling thread during the call, and keeps the stream's ring locked against other callers.
 ///
@@ -86,10 +99,11 @@ class staged_copy {
     ungated_ = stage.revocable != nullptr ||
                (stream_has_drained && ring_has_drained_ && !yields_ &&
                 wanted <= std::min(size_of(access_.parts), tuning::max_ungated_copy + host_.lead));
-    if (ungated_ && stage.kernels == nullptr && host_.lead < tuning::dma_alignment) {
+    const bool chunks_are_dma = stage.kernels == nullptr || passes_through_scratch(what, stage);
+    if (ungated_ && chunks_are_dma && host_.lead < tuning::dma_alignment) {
       host_.sizes.min_chunk = std::max(tuning::min_ungated_chunk, host_.sizes.max_slice);
     }
-    if (stage.revocable != nullptr) {
+    if (stage.revocable != nullptr && !chunks_are_dma) {
       const std::size_t even = floor_power_of_two(what.wire_bytes() / tuning::revocable_chunks + 1);
       host_.sizes.min_chunk =
           std::max(host_.sizes.min_chunk, std::min(even, tuning::max_first_launch));
@@ -144,16 +158,9 @@ class staged_copy {
     auto chunks = needs_slots()
                       ? plan_chunks(total, host_.lead, host_.sizes, access_.parts)
                       : std::vector{chunk{0, total, nullptr, host_.sizes.max_slice, 0, 0}};
-    auto run_slice = [run = std::move(host_.stage), way, lines = host_.sizes.lines, total,
-                      ring_size = size_of(access_.parts)](std::size_t offset, std::byte* slot,
-                                                          std::size_t bytes) {
-      run(way == direction::upload ? upload_lines_at(lines, offset, total, ring_size) : lines,
-          offset, slot, bytes);
-      finish_lines();
-    };
-    return std::make_shared<job>(way, std::move(chunks), std::move(run_slice),
-                                 static_cast<int>(host_.sizes.threads), access_.held->last.step + 1,
-                                 is_urgent());
+    return std::make_shared<job>(
+        way, std::move(chunks), slices_of(host_, way, total, size_of(access_.parts)),
+        static_cast<int>(host_.sizes.threads), access_.held->last.step + 1, is_urgent());
   }
 
   void enqueue(const job& work, bool awaits_earlier_job) const {
@@ -168,7 +175,7 @@ class staged_copy {
       pass(work, steps);
       if (i == count) break;
       const chunk& part = work.chunks[i];
-      what_.move(stage_, part.offset, part.slot, part.bytes);
+      move_wire(what_, stage_, part.offset, part.slot, part.bytes);
     }
   }
 

@@ -10,6 +10,7 @@
 #include <cuferry/detail/shapes/converted.hpp>
 #include <cuferry/detail/shapes/indexed.hpp>
 #include <cuferry/detail/shapes/strided.hpp>
+#include <cuferry/detail/shapes/strided_conversion.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 #include <cuferry/detail/shapes/validate_strides.hpp>
 
@@ -82,14 +83,13 @@ inline completion_ptr submit_batch(const call_options& options, const segment* p
 }
 
 /// The dimensions of the layout may come in any order.
-inline completion_ptr submit_strided(const call_options& options, void* dst, const void* src,
-                                     strides layout) {
-  if (!normalise_strided(options.name, dst, src, layout)) return nullptr;
-  if (layout.dims.empty()) return submit_contiguous(options, {dst, src, layout.width});
-  const memory_info to = inspect(dst, layout.span(dst_side));
-  const memory_info from = inspect(src, layout.span(src_side));
-  call_context call(options, devices_of(to, from), has_pageable(to, from));
-  return plan_and_run<strided_shape>(call, to, from, layout);
+inline completion_ptr submit_strided(const call_options& options, strides layout) {
+  if (!normalise_strided(options.name, layout)) return nullptr;
+  if (layout.dims.empty()) return submit_contiguous(options, as_segment(layout));
+
+  const strided_request copy(std::move(layout));
+  call_context call(options, devices_of(copy.dst, copy.src), has_pageable(copy.dst, copy.src));
+  return plan_and_run<strided_shape>(call, copy);
 }
 
 inline completion_ptr submit_indexed(const call_options& options,
@@ -113,6 +113,21 @@ inline completion_ptr submit_conversion(const call_options& options, void* dst, 
   const memory_info from = inspect(src, src_bytes);
   call_context call(options, devices_of(to, from), true);
   return plan_and_run<converted_shape>(call, to, from, types);
+}
+
+/// The width of `given` is ignored.
+inline completion_ptr submit_strided_conversion(const call_options& options, strides given,
+                                                const conversion& types) {
+  const auto layout = check_conversion(options.name, std::move(given), types);
+  if (!layout) return nullptr;
+  const strides& all = layout->elements;
+  if (layout->is_contiguous()) {
+    return submit_conversion(options, pointer_to(all.dst), pointer_to(all.src), all.rows(), types);
+  }
+  const memory_info to = inspect(layout->rows_on(dst_side), dst_side);
+  const memory_info from = inspect(layout->rows_on(src_side), src_side);
+  call_context call(options, devices_of(to, from), true);
+  return plan_and_run<strided_conversion_shape>(call, to, from, *layout);
 }
 
 /// Plans a contiguous copy, and tells how the plan would run now.

@@ -27,6 +27,15 @@ struct device_stage {
   /// For a shape that `reads_device_indices`: the device's address of the word that takes a bad
   /// one.
   std::uint64_t* bad_index = nullptr;
+  /// A slab of device scratch, if the shape has a use for one and the engine had one to spare.
+  std::byte* scratch = nullptr;
+  /// The slots that a shape gets with this stage are in that scratch, and not in pinned memory.
+  bool has_slots_on_device = false;
+
+  /// The address at which a kernel reaches a slot.
+  [[nodiscard]] std::byte* for_kernel(std::byte* slot) const {
+    return has_slots_on_device ? slot : device_alias(slot);
+  }
 
   /// Waits until the stream's queue has room for `entries`. The methods below call it themselves;
   /// call it before enqueuing anything else, such as a gate.
@@ -42,9 +51,9 @@ struct device_stage {
       return;
     }
     if (way == direction::upload) {
-      part.src = device_alias(part.src);
+      part.src = for_kernel(const_cast<std::byte*>(part.src));
     } else {
-      part.dst = device_alias(part.dst);
+      part.dst = for_kernel(part.dst);
     }
     launch(kernels->copy, lay_out_kernel_copy(part, way, tuning::max_kernel_blocks));
   }
@@ -86,7 +95,7 @@ struct device_stage {
     };
     make_room(entries);
     if (revocable != nullptr) {
-      revocable->launch(arguments.grid.blocks, enqueue);
+      revocable->launch(arguments.grid.blocks, scratch != nullptr, enqueue);
     } else {
       enqueue({});
     }

@@ -5,6 +5,7 @@
 // doesn't start in time, *revokes* it: a word in pinned memory tells its blocks to do nothing.
 
 #include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/cuda/event_pool.hpp>
 #include <cuferry/detail/cuda/scratch.hpp>
 #include <cuferry/detail/cuda/stream.hpp>
 #include <cuferry/detail/kernels/permit.hpp>
@@ -36,22 +37,26 @@ class launch_stream {
  public:
   using clock = backoff::clock;
 
-  CUFERRY_COLD explicit launch_stream(const context& owner)
-      : memory_(owner, sizeof(launch_board)),
+  CUFERRY_COLD explicit launch_stream(event_pool& events)
+      : memory_(events.owner(), sizeof(launch_board)),
         board_(*reinterpret_cast<launch_board*>(memory_.data())),
         alias_(reinterpret_cast<launch_board*>(device_alias(memory_.data()))),
-        stream_(create_private_stream(owner)) {}
+        stream_(create_private_stream(events.owner())),
+        copied_(events.take()) {}
 
   [[nodiscard]] CUstream get() const { return stream_.get(); }
 
   /// Calls `enqueue(permit)`, which must launch a kernel of that many `blocks`, and waits until all
-  /// of those blocks have entered.
+  /// of those blocks have entered. If the kernel `follows_dma`, its wait for an SM counts only from
+  /// the end of that.
   /// @throws no_free_sm if `patience` passes without another block entering.
   template <class Enqueue>
-  void launch(unsigned blocks, const Enqueue& enqueue) {
+  void launch(unsigned blocks, bool follows_dma, const Enqueue& enqueue) {
     const launch_record next{last_.ticket + 2, blocks};
+    if (follows_dma) record(copied_, get());
     enqueue(launch_permit{alias_, next.ticket});
     wait_until_none_is_inside(std::exchange(last_, next));
+    for (backoff wait(tuning::caller_spin); follows_dma && !is_over(copied_.get());) wait.pause();
 
     const auto runnable = clock::now();
     auto progressed = runnable;
@@ -114,13 +119,14 @@ class launch_stream {
   launch_board& board_;
   launch_board* alias_;
   private_stream stream_;
+  event_pool::event copied_;
   launch_record last_;
 };
 
 /// An engine's launch streams, made on first need. Thread-safe.
 class launch_stream_pool {
   struct entry {
-    explicit entry(const context& owner) : stream(owner) {}
+    explicit entry(event_pool& events) : stream(events) {}
 
     launch_stream stream;
     bool taken = true;
@@ -139,7 +145,7 @@ class launch_stream_pool {
   /// The sole use of one stream. A lease may end while the stream's last kernel is still running.
   using lease = std::unique_ptr<launch_stream, give_back>;
 
-  explicit launch_stream_pool(const context& owner) : owner_(owner) {}
+  explicit launch_stream_pool(event_pool& events) : events_(events) {}
 
   /// Leases a stream whose launches wait up to `patience` for an SM.
   /// @throws no_free_sm if a revoked kernel has already waited for longer than that, if too many
@@ -185,7 +191,7 @@ class launch_stream_pool {
   CUFERRY_COLD entry& add() {
     std::list<entry> added;
     try {
-      added.emplace_back(owner_);
+      added.emplace_back(events_);
     } catch (const error&) {
       // The system may refuse to pin the board. The call can then still go by DMA.
       throw no_free_sm();
@@ -195,7 +201,7 @@ class launch_stream_pool {
     return entries_.back();
   }
 
-  const context owner_;
+  event_pool& events_;
   std::mutex mutex_;  // Guards `entries_`, including each entry's `taken`.
   std::list<entry> entries_;
 };

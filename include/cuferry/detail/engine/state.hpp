@@ -10,6 +10,7 @@
 #include <cuferry/detail/engine/index_faults.hpp>
 #include <cuferry/detail/engine/kernel_support.hpp>
 #include <cuferry/detail/engine/revocable_launches.hpp>
+#include <cuferry/detail/engine/scratch_pool.hpp>
 #include <cuferry/detail/engine/stream_usage.hpp>
 #include <cuferry/detail/file/byte_budget.hpp>
 #include <cuferry/detail/machine/memory_budget.hpp>
@@ -155,6 +156,7 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
   device_clock timestamps;
   kernel_support kernels;
   launch_stream_pool launch_streams;
+  scratch_pool scratch;
   fault_word_pool fault_words;
   bulk_register bulk;
   lag_record lags;
@@ -178,7 +180,8 @@ class engine_state : public std::enable_shared_from_this<engine_state> {
         events(home, CU_EVENT_DISABLE_TIMING),
         timestamps(home),
         kernels(home),
-        launch_streams(home),
+        launch_streams(events),
+        scratch(events),
         fault_words(home),
         rings(home, device, settings, host->workers, [this] { detached.report_exit(); }),
         detached(settings.on_error) {}

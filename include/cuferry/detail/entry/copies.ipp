@@ -10,27 +10,47 @@
 
 CUFERRY_DETAIL_BEGIN
 
-inline completion_ptr submit_typed(const call_options& options, void* dst, int dst_type,
-                                   const void* src, int src_type, std::size_t count) {
-  for (const int type : {dst_type, src_type}) {
-    if (static_cast<std::size_t>(type) >= number_sizes.size()) {
-      reject(options.name, text("%d is not a number type", type));
-    }
-    if (count > PTRDIFF_MAX / number_sizes[static_cast<std::size_t>(type)]) {
-      reject(options.name, text("%zu elements wrap the address space", count));
-    }
+inline std::size_t read_number_size(const char* call, int type) {
+  if (static_cast<std::size_t>(type) >= number_sizes.size()) {
+    reject(call, text("%d is not a number type", type));
   }
-  if (dst_type == src_type) {
-    const std::size_t bytes = count * number_sizes[static_cast<std::size_t>(dst_type)];
-    return submit_contiguous(options, {dst, src, bytes});
-  }
+  return number_sizes[static_cast<std::size_t>(type)];
+}
+
+/// The code for two different types. Null for one type on both sides.
+inline const conversion* read_conversion(const char* call, int dst_type, int src_type) {
+  for (const int type : {dst_type, src_type}) read_number_size(call, type);
   const conversion* const types = registered_conversion(dst_type, src_type);
-  if (types == nullptr) {
-    reject(options.name,
+  if (types == nullptr && dst_type != src_type) {
+    reject(call,
            "the program has no code for these two types; link cuferry::shared, or include "
            "<cuferry/src.cuh> in a .cu file");
   }
-  return submit_conversion(options, dst, src, count, *types);
+  return types;
+}
+
+inline completion_ptr submit_typed(const call_options& options, void* dst, int dst_type,
+                                   const void* src, int src_type, std::size_t count) {
+  const std::size_t widest =
+      std::max(read_number_size(options.name, dst_type), read_number_size(options.name, src_type));
+  if (count > PTRDIFF_MAX / widest) {
+    reject(options.name, text("%zu elements wrap the address space", count));
+  }
+  const conversion* const types = read_conversion(options.name, dst_type, src_type);
+  return types != nullptr ? submit_conversion(options, dst, src, count, *types)
+                          : submit_contiguous(options, {dst, src, count * widest});
+}
+
+inline strides read_strides(const char* call, void* dst, const void* src, std::size_t element_bytes,
+                            const cuferry_dimension* dimensions, std::size_t rank) {
+  if (rank > 0) required(call, "dimensions", dimensions);
+  strides layout{element_bytes, std::vector<dimension>(rank), address_of(dst), address_of(src)};
+  for (std::size_t r = 0; r < rank; ++r) {
+    const auto [extent, dst_stride, src_stride] = dimensions[r];
+    layout.dims[r] = {extent, static_cast<std::size_t>(dst_stride),
+                      static_cast<std::size_t>(src_stride)};
+  }
+  return layout;
 }
 
 inline table_side read_rows(const char* call, const char* name, const cuferry_rows* given) {
@@ -91,7 +111,8 @@ cuferry_status cuferry_copy_2d(void* dst, size_t dst_pitch, const void* src, siz
   using namespace cuferry::detail;
   return start_transfer("copy_2d", options, started, [&](const call_options& asked) {
     const dimension rows{height, dst_pitch, src_pitch};
-    return submit_strided(asked, dst, src, pitched(asked.name, width, rows));
+    validate_pitches(asked.name, width, rows);
+    return submit_strided(asked, {width, {rows}, address_of(dst), address_of(src)});
   });
 }
 
@@ -100,8 +121,8 @@ cuferry_status cuferry_copy_strided(void* dst, const void* src, size_t element_b
                                     const cuferry_options* options, cuferry_transfer** started) {
   using namespace cuferry::detail;
   return start_transfer("copy_strided", options, started, [&](const call_options& asked) {
-    if (rank > 0) required(asked.name, "dimensions", dimensions);
-    return submit_strided(asked, dst, src, {element_bytes, {dimensions, dimensions + rank}});
+    return submit_strided(asked,
+                          read_strides(asked.name, dst, src, element_bytes, dimensions, rank));
   });
 }
 
@@ -119,6 +140,19 @@ cuferry_status cuferry_convert(void* dst, int dst_type, const void* src, int src
   using namespace cuferry::detail;
   return start_transfer("convert", options, started, [&](const call_options& asked) {
     return submit_typed(asked, dst, dst_type, src, src_type, count);
+  });
+}
+
+cuferry_status cuferry_convert_strided(void* dst, int dst_type, const void* src, int src_type,
+                                       const cuferry_dimension* dimensions, size_t rank,
+                                       const cuferry_options* options, cuferry_transfer** started) {
+  using namespace cuferry::detail;
+  return start_transfer("convert_strided", options, started, [&](const call_options& asked) {
+    const conversion* const types = read_conversion(asked.name, dst_type, src_type);
+    strides layout = read_strides(asked.name, dst, src, read_number_size(asked.name, dst_type),
+                                  dimensions, rank);
+    return types != nullptr ? submit_strided_conversion(asked, std::move(layout), *types)
+                            : submit_strided(asked, std::move(layout));
   });
 }
 

@@ -43,8 +43,7 @@ cuferry_status cuferry_plan_add_strided(cuferry_plan* plan, void* dst, const voi
                                         size_t rank) {
   using namespace cuferry::detail;
   return add_to_plan(plan, [&](const char* call, kept_plan& kept) {
-    if (rank > 0) required(call, "dimensions", dimensions);
-    kept.add(call, dst, src, {element_bytes, {dimensions, dimensions + rank}});
+    kept.add(call, read_strides(call, dst, src, element_bytes, dimensions, rank));
   });
 }
 

@@ -244,11 +244,15 @@ class async_save final : public completion {
   }
 
   void write(const snapshot& taken) const {
-    const std::size_t count = taken.windows.size();
+    const std::size_t each = windows_per_task(taken.windows.size());
+    const std::size_t count = round_up(taken.windows.size(), each) / each;
     io_threads disk(count > 1 ? std::min(count, write_threads(*file_)) : 0, count,
-                    [&](std::size_t i) {
-                      const auto& [stretch, buffer] = taken.windows[i];
-                      file_->write(buffer, stretch.offset, stretch.bytes);
+                    [&](std::size_t task) {
+                      const std::size_t end = std::min((task + 1) * each, taken.windows.size());
+                      for (std::size_t i = task * each; i < end && !stopped_; ++i) {
+                        const auto& [stretch, buffer] = taken.windows[i];
+                        file_->write(buffer, stretch.offset, stretch.bytes);
+                      }
                     });
     for (std::size_t i = 0; i < count; ++i) disk.start(i);
     for (std::size_t i = 0; i < count; ++i) disk.wait(i);

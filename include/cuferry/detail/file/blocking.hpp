@@ -24,9 +24,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Moves a blocking call's entries between a file and memory through a ring of staging slots, one
-/// window of the file in each slot. The calling thread enqueues the copies to or from the device,
-/// while I/O threads read or write the file and copy the entries that are in host memory.
+/// Moves a blocking call's entries between a file and memory through a ring of staging slots, a
+/// group of the file's windows in each slot. The calling thread enqueues the copies to or from the
+/// device, while I/O threads read or write the file and copy the entries that are in host memory.
 class staged_windows {
  public:
   staged_windows(const call_options& options, const file_layout& layout, std::size_t max_slot,
@@ -35,7 +35,11 @@ class staged_windows {
         layout_(layout),
         ring_(options, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
               page_size()),
-        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
+        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {
+    for (std::size_t next = 0; next < windows_.size(); next = groups_.back().end()) {
+      groups_.emplace_back(windows_, next, ring_.slot_size(), windows_per_task(windows_.size()));
+    }
+  }
 
   /// Calls `move(buffer, window)`, which reads or writes the file, for each window on up to
   /// `threads` threads. An upload reads a window before copying it to the device; a download writes
@@ -45,22 +49,27 @@ class staged_windows {
            const Move& move) const {
     const bool upload = way == direction::upload;
     link_stage link(options_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
-      layout_.list(windows_[i], buffer(i), way, false, pieces);
+      for_each_window(i, [&](const window& stretch, std::byte* buffer) {
+        layout_.list(stretch, buffer, way, false, pieces);
+      });
     });
-    threads = std::min({threads, ring_.count(), windows_.size()});
-    io_threads disk(windows_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
-      if (upload) move(buffer(i), windows_[i]);
-      copy_host_parts(i, way);
-      if (!upload) move(buffer(i), windows_[i]);
+    threads = std::min({threads, ring_.count(), groups_.size()});
+    io_threads disk(groups_.size() > 1 ? threads : 0, ring_.count(), [&](std::size_t i) {
+      for_each_window(i, [&](const window& stretch, std::byte* buffer) {
+        if (upload) move(buffer, stretch);
+        copy_host_parts(stretch, buffer, way);
+        if (!upload) move(buffer, stretch);
+      });
     });
     std::uint64_t done = 0;
     const auto report = [&](std::size_t i) {
-      if (settings.progress) settings.progress(done += windows_[i].payload, layout_.bytes);
+      for_each_window(i, [&](const window& stretch, std::byte*) { done += stretch.payload; });
+      if (settings.progress) settings.progress(done, layout_.bytes);
     };
     if (upload) {
-      pump(windows_.size(), ring_.count(), disk, link, report);
+      pump(groups_.size(), ring_.count(), disk, link, report);
     } else {
-      pump(windows_.size(), ring_.count(), link, disk, report);
+      pump(groups_.size(), ring_.count(), link, disk, report);
     }
     if (windows_.empty() && settings.progress) settings.progress(done, done);
   }
@@ -68,16 +77,21 @@ class staged_windows {
   [[nodiscard]] std::size_t cpus() const { return ring_.engine->host->workers.resources().threads; }
 
  private:
-  [[nodiscard]] std::byte* buffer(std::size_t i) const {
-    return ring_[i] + windows_[i].offset % page_size();
+  /// Calls `visit(window, buffer)` for the windows of the group with that number.
+  template <class Visit>
+  void for_each_window(std::size_t number, const Visit& visit) const {
+    const window_group& group = groups_[number];
+    for (std::size_t i = 0; i < group.starts.size(); ++i) {
+      visit(windows_[group.first + i], ring_[number] + group.starts[i]);
+    }
   }
 
-  /// Copies between window `i`'s slot and the entries that are in host memory. In a download it
+  /// Copies between a window's `buffer` and the entries that are in host memory. In a download it
   /// also zeroes the gaps between entries, where the slot still holds other transfers' bytes.
-  void copy_host_parts(std::size_t i, direction way) const {
-    if (way == direction::download) layout_.clear_gaps(windows_[i], buffer(i));
-    for_each_part(layout_.entries, windows_[i], [&](const file_part& part) {
-      std::byte* const staged = buffer(i) + (part.offset - windows_[i].offset);
+  void copy_host_parts(const window& stretch, std::byte* buffer, direction way) const {
+    if (way == direction::download) layout_.clear_gaps(stretch, buffer);
+    for_each_part(layout_.entries, stretch, [&](const file_part& part) {
+      std::byte* const staged = buffer + (part.offset - stretch.offset);
       if (!part.on_host) return;
       if (way == direction::upload) {
         std::memcpy(part.data, staged, part.bytes);
@@ -91,6 +105,7 @@ class staged_windows {
   const file_layout& layout_;
   slot_ring ring_;
   std::vector<window> windows_;
+  std::vector<window_group> groups_;
 };
 
 inline file_ranges ranges_of(const file_layout& layout) {

@@ -72,13 +72,19 @@ struct file_layout {
       reject(call, "the " + name() + ", at offset " + std::to_string(offset) +
                        ", ends past the largest possible file");
     }
-    const memory_info found = inspect(data, size);
+    // Entries often lie in one allocation, and then need only one look-up. That can't be said of
+    // the virtual memory API's, which may have holes.
+    const bool is_known = last_.owner != nullptr && last_.range.contains(address_of(data));
+    if (!is_known) last_ = allocation_at(data);
+    const memory_info found = inspect_in(last_, data, size);
     if (overruns_allocation(found)) reject_overrun(call, name(), found);
     devices.add(found.device);
     end = std::max(end, offset + size);
     entries.push_back(
         {pointer_to(address_of(data)), offset, size, side_kind(found) != memory_kind::device});
   }
+
+  allocation last_;
 };
 
 CUFERRY_DETAIL_END

@@ -18,26 +18,9 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Lays out the windows of one snapshot in its memory. Each window starts as far past a page
-/// boundary as it does in the file, which direct I/O needs.
-struct snapshot_plan {
-  /// Takes as many windows from `first` on as fit into `most` bytes, and at least one.
-  snapshot_plan(const std::vector<window>& windows, std::size_t first, std::size_t most) {
-    for (std::size_t i = first; i < windows.size(); ++i) {
-      const std::size_t start = bytes + (windows[i].offset - bytes) % page_size();
-      if (i > first && start + windows[i].bytes > most) break;
-      starts.push_back(start);
-      bytes = start + windows[i].bytes;
-    }
-  }
-
-  std::vector<std::size_t> starts;
-  std::size_t bytes = 0;
-};
-
 /// Maps the memory for `taken`, and enqueues the copies into it.
 inline void take_snapshot(call_context& call, const file_layout& layout, const window* windows,
-                          const snapshot_plan& plan, snapshot& taken) {
+                          const window_group& plan, snapshot& taken) {
   taken.pages = warm_pages::take(plan.bytes, false);
   std::vector<segment> from_device;
   std::vector<segment> from_host;
@@ -68,7 +51,7 @@ inline completion_ptr start_save(const call_options& options, const file_ref& na
   const std::size_t window_size = std::min(floor_power_of_two(most), tuning::max_write_slot);
   const auto windows = plan_windows(layout.entries, window_size, save->bridged_gap());
   for (std::size_t next = 0; next < windows.size();) {
-    snapshot_plan plan(windows, next, most);
+    window_group plan(windows, next, most);
     std::list<snapshot> taken(1);
     const std::size_t unwritten = save->unwritten();
     taken.front().share = budget.try_take(round_up(plan.bytes, page_size()));
@@ -80,7 +63,7 @@ inline completion_ptr start_save(const call_options& options, const file_ref& na
     // If the budget is still short here, other saves hold all of it. Their streams may be held up,
     // so waiting for them is not safe. This save takes a small snapshot beyond the budget instead,
     // and the caller waits until that snapshot is written.
-    if (overdrawn) plan = snapshot_plan(windows, next, std::min(most, tuning::max_overdraft));
+    if (overdrawn) plan = window_group(windows, next, std::min(most, tuning::max_overdraft));
     take_snapshot(call, layout, &windows[next], plan, taken.front());
     save->add(std::move(taken));
     next += plan.starts.size();

@@ -5,6 +5,7 @@
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/copy_types.hpp>
 #include <cuferry/detail/common/tuning.hpp>
+#include <cuferry/detail/os/pages.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -54,6 +55,34 @@ inline std::vector<window> plan_windows(const std::vector<file_part>& entries, s
     }
   }
   return windows;
+}
+
+/// Successive windows that share a buffer. Each starts as far past a page boundary there as it does
+/// in the file, which direct I/O needs.
+struct window_group {
+  /// Takes as many windows from `from` on as fit into `most_bytes`, up to `most`, and at least one.
+  window_group(const std::vector<window>& windows, std::size_t from, std::size_t most_bytes,
+               std::size_t most = SIZE_MAX)
+      : first(from) {
+    for (std::size_t i = first; i < windows.size() && starts.size() < most; ++i) {
+      const std::size_t start = bytes + (windows[i].offset - bytes) % page_size();
+      if (i > first && start + windows[i].bytes > most_bytes) break;
+      starts.push_back(start);
+      bytes = start + windows[i].bytes;
+    }
+  }
+
+  [[nodiscard]] std::size_t end() const { return first + starts.size(); }
+
+  std::size_t first;
+  std::vector<std::size_t> starts;
+  std::size_t bytes = 0;
+};
+
+/// How many of `count` windows one I/O task may take. Handing a task over costs far more than a
+/// short read or write, but a disk needs enough tasks to keep several in flight.
+inline std::size_t windows_per_task(std::size_t count) {
+  return 1 + count / tuning::least_io_tasks;
 }
 
 /// Calls `visit(part)` with the part of each entry that lies in the window.

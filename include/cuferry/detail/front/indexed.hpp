@@ -102,7 +102,9 @@ cuferry_rows describe_rows(const char* call, const char* name, Side& side,
   rows.data = const_cast<std::remove_cv_t<element>*>(table.data());
   const bool is_range = !is_indexed<std::remove_cv_t<Side>> && !is_mdspan<std::remove_cv_t<Side>>;
   if (!is_range && table.extent(0) > 1) {
-    rows.pitch = byte_stride(call, 0, table.extent(0), table.stride(0), sizeof(element));
+    const std::ptrdiff_t pitch = byte_stride(call, table, 0);
+    if (pitch < 0) reject_dimension(call, 0, text("the %s's rows run backward", name));
+    rows.pitch = static_cast<std::size_t>(pitch);
   }
   return rows;
 }

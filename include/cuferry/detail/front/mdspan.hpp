@@ -21,6 +21,7 @@ template <class Range, bool = is_mdspan<std::remove_cv_t<Range>>>
 struct strided_view {
   using element = access_t<Range>;
   static constexpr std::size_t rank = 1;
+  static constexpr bool may_run_backward = false;
 
   [[nodiscard]] element* data() const { return static_cast<element*>(data_of(viewed)); }
   [[nodiscard]] std::size_t extent(std::size_t) const { return std::size(viewed); }
@@ -33,6 +34,7 @@ template <class Span>
 struct strided_view<Span, true> {
   using element = typename Span::element_type;
   static constexpr std::size_t rank = Span::rank();
+  static constexpr bool may_run_backward = std::is_signed_v<typename Span::index_type>;
   static_assert(Span::is_always_strided(), "cuferry: the mdspan's layout has no strides");
   static_assert(std::is_convertible_v<typename Span::data_handle_type, element*> &&
                     std::is_same_v<typename Span::reference, element&>,
@@ -41,7 +43,7 @@ struct strided_view<Span, true> {
   /// For one that is not empty.
   [[nodiscard]] element* data() const { return first(std::make_index_sequence<rank>()); }
 
-  /// A negative number becomes one that overflows.
+  /// A negative number wraps around.
   [[nodiscard]] std::size_t extent(std::size_t r) const {
     return static_cast<std::size_t>(viewed.extent(r));
   }
@@ -59,17 +61,26 @@ struct strided_view<Span, true> {
   Span& viewed;
 };
 
-inline std::size_t byte_stride(const char* call, std::size_t index, std::size_t extent,
-                               std::size_t stride, std::size_t element) {
-  std::size_t bytes = 0;
-  if (extent <= 1 || add_within_reach(bytes, stride, element)) return bytes;
-  reject_dimension(call, index, "a stride is negative, or overflows in bytes");
+/// A view's stride along dimension `r`, in bytes.
+template <class View>
+std::ptrdiff_t byte_stride(const char* call, const View& view, std::size_t r) {
+  std::ptrdiff_t bytes = 0;
+  if (view.extent(r) <= 1) return bytes;
+  const auto stride = static_cast<std::ptrdiff_t>(view.stride(r));
+  constexpr auto element = static_cast<std::ptrdiff_t>(sizeof(typename View::element));
+  if ((stride < 0 && !View::may_run_backward) || __builtin_mul_overflow(stride, element, &bytes)) {
+    reject_dimension(call, r, "a stride overflows in bytes");
+  }
+  return bytes;
 }
+
+template <class Side>
+using viewed_t = typename strided_view<Side>::element;
 
 /// The arguments of `cuferry_copy_strided`.
 template <std::size_t Rank>
 struct strided_copy {
-  std::size_t element_bytes;
+  std::size_t element_bytes;  ///< In the destination.
   std::array<cuferry_dimension, Rank> dimensions{};
   void* dst = nullptr;  ///< Both stay null if there are no elements.
   const void* src = nullptr;
@@ -80,7 +91,6 @@ template <class Src, class Dst>
 auto between(const char* call, const Src& src, Dst& dst) {
   using from_view = strided_view<const Src>;
   using to_view = strided_view<Dst>;
-  require_copyable<typename from_view::element, typename to_view::element>();
   static_assert(from_view::rank == to_view::rank,
                 "cuferry: the source and the destination have different ranks");
   const from_view from{src};
@@ -91,8 +101,7 @@ auto between(const char* call, const Src& src, Dst& dst) {
       const std::size_t extent = to.extent(r);
       if (from.extent(r) != extent)
         reject_dimension(call, r, size_mismatch(from.extent(r), extent));
-      copy.dimensions[r] = {extent, byte_stride(call, r, extent, to.stride(r), copy.element_bytes),
-                            byte_stride(call, r, extent, from.stride(r), copy.element_bytes)};
+      copy.dimensions[r] = {extent, byte_stride(call, to, r), byte_stride(call, from, r)};
     }
   }
   for (const cuferry_dimension& each : copy.dimensions) {

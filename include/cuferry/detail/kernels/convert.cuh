@@ -9,7 +9,7 @@ CUFERRY_DETAIL_BEGIN
 
 template <class To, class From>
 CUFERRY_PER_BINARY __global__ void __launch_bounds__(max_reshaping_threads)
-    convert_kernel(launch_permit permit, kernel_conversion work) {
+    convert_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT kernel_conversion work) {
   run_if_permitted(permit, [&] { convert_as_thread<To, From>(work, thread_index()); });
 }
 

@@ -4,6 +4,7 @@
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/cpu/number_formats.hpp>
+#include <cuferry/detail/kernels/boxes.hpp>
 #include <cuferry/detail/kernels/launch_grid.hpp>
 
 #include <cstddef>
@@ -20,6 +21,8 @@ struct kernel_conversion {
   std::size_t count;
   std::size_t head;
   launch_grid grid;
+  /// If it has a box, the kernel converts that instead. Its elements must be aligned.
+  box_list<1> strided{};
 };
 
 /// Elements that a thread moves in one access, where they are aligned for that. They are held as
@@ -95,6 +98,11 @@ CUFERRY_HOST_DEVICE void convert_as_thread(const kernel_conversion& work, std::s
   constexpr std::size_t src_size = sizeof(bits_t<From>);
   constexpr std::size_t size = dst_size < 4 && src_size < 4 ? 8 : 4;
 
+  if (work.strided.size != 0) {
+    move_box<bits_t<From>>(work.strided.boxes[0], work.strided.dimensions, index, work.grid.size(),
+                           [](bits_t<From> bits) { return convert_bits<To, From>(bits); });
+    return;
+  }
   // Data from a file can lie at any address. If a side is not aligned for its elements, they are
   // all converted singly, and moved byte by byte.
   const bool aligned = address_of(work.dst) % dst_size == 0 && address_of(work.src) % src_size == 0;

@@ -8,8 +8,10 @@
 // An array stays in registers only if the loop over it is unrolled.
 #ifdef __CUDA_ARCH__
 #define CUFERRY_UNROLL _Pragma("unroll")
+#define CUFERRY_NO_UNROLL _Pragma("unroll 1")
 #else
 #define CUFERRY_UNROLL
+#define CUFERRY_NO_UNROLL
 #endif
 
 CUFERRY_DETAIL_BEGIN

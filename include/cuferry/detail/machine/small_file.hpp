@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -13,13 +14,14 @@
 
 CUFERRY_DETAIL_BEGIN
 
-/// Empty if the file is missing.
-CUFERRY_COLD inline std::string read_text(const std::string& path) {
+/// Empty if the file is missing. It stops once it has `enough` bytes.
+CUFERRY_COLD inline std::string read_text(const std::string& path, std::size_t enough = SIZE_MAX) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"),
                                                              std::fclose);
   std::string contents;
   std::array<char, 4096> block;
-  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
+  while (file && contents.size() < enough && std::feof(file.get()) == 0 &&
+         std::ferror(file.get()) == 0) {
     contents.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
   }
   return contents;
@@ -33,10 +35,11 @@ CUFERRY_COLD inline long long read_number(const std::string& path) {
   return end != contents.c_str() ? value : -1;
 }
 
-/// Calls `use(line)` for each line of a file, as a C string that it may change.
+/// Calls `use(line)` for each line of a file, as a C string that it may change. It stops after
+/// about `enough` bytes.
 template <class Use>
-void for_each_line(const std::string& path, const Use& use) {
-  std::string contents = read_text(path);
+void for_each_line(const std::string& path, const Use& use, std::size_t enough = SIZE_MAX) {
+  std::string contents = read_text(path, enough);
   for (std::size_t at = 0, end = 0; (end = contents.find('\n', at)) != std::string::npos;
        at = end + 1) {
     contents[end] = '\0';

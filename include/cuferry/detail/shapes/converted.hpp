@@ -15,6 +15,32 @@
 
 CUFERRY_DETAIL_BEGIN
 
+/// Whether a kernel should convert, rather than the CPU, given the size of an element on each side.
+inline bool converts_better_on_device(const call_context& call, const copy_facts& facts,
+                                      const conversion& types) {
+  if (!facts.crosses_link()) return facts.has(memory_kind::device);
+  const bool is_pinned = facts.has(memory_kind::pinned);
+  if (is_pinned && call.capturing) return true;
+  if (types.dst_size == types.src_size) return is_pinned;
+  const bool lags = facts.wanted == route::automatic && call.engine->kernels.slow(facts.way());
+  return (types.src_size < types.dst_size) == (facts.way() == direction::upload) && !lags;
+}
+
+/// Sets the facts that say who converts `dst_bytes`. `reachable` says that a kernel could.
+inline void choose_converter(const call_context& call, copy_facts& facts, const conversion& types,
+                             std::size_t dst_bytes, bool reachable) {
+  facts.kernel_saving =
+      std::chrono::nanoseconds(1 + dst_bytes / tuning::unaided_conversion_bytes_per_ns);
+  // DMA can't convert within a device. So the kernels are loaded even if the policy doesn't ask for
+  // that, as the first launch of any kernel would load it.
+  if (reachable && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
+    call.load_kernels();
+  }
+  facts.needs_kernel =
+      reachable && converts_better_on_device(call, facts, types) && call.may_launch(facts);
+  facts.needs_host = !facts.needs_kernel;
+}
+
 /// A range whose elements change type on the way. Where it can, the end with the wider type does
 /// the conversion, so that the narrower type crosses the link. A kernel converts if
 /// `facts.needs_kernel` is set, and the CPU otherwise.
@@ -29,16 +55,10 @@ class converted_shape final : public shape {
         count_(dst.bytes / types.dst_size),
         types_(types),
         reachable_(call.kernel_reaches(dst, src)) {
-    facts.kernel_saving =
-        std::chrono::nanoseconds(1 + dst.bytes / tuning::unaided_conversion_bytes_per_ns);
-    // DMA can't convert within a device. So the kernels are loaded even if the policy doesn't ask
-    // for that, as the first launch of any kernel would load it.
-    if (reachable_ && facts.dst == memory_kind::device && facts.src == memory_kind::device) {
-      call.load_kernels();
-    }
-    facts.needs_kernel = reachable_ && is_better_on_device(call) && call.may_launch(facts);
-    facts.needs_host = !facts.needs_kernel;
+    choose_converter(call, facts, types, dst.bytes, reachable_);
     facts.bytes = count_ * wire_size();
+    driver_can_copy = false;
+    if (tuning::X("CONVERT", 1)) reshape_in_scratch_if_large(sizeof(wide_word));
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -55,7 +75,7 @@ class converted_shape final : public shape {
       return plan_plain_stage(facts.way(), host(), facts.bytes, lead, host_size(), resources);
     }
     const std::size_t host_bytes = count_ * host_size();
-    const bool untouched = !is_upload() && needs_populating(dst_, host_bytes);
+    const bool untouched = !is_upload() && needs_populating(dst_, host_bytes, resources);
     const chunk_sizes sizes =
         with_effort(choose_chunk_sizes(facts.way(), facts.bytes, untouched, resources),
                     facts.bytes + host_bytes, resources);
@@ -82,12 +102,17 @@ class converted_shape final : public shape {
         dst_ + first * types_.dst_size, src_ + first * types_.src_size, bytes / wire_size(), 0, {}};
     const std::byte* near = is_upload() ? work.src : work.dst;
     if (facts.crosses_link()) {
-      std::byte* const alias = device_alias(slot != nullptr ? slot : near);
+      std::byte* const alias = slot != nullptr ? stage.for_kernel(slot) : device_alias(near);
       near = is_upload() ? work.src = alias : work.dst = alias;
     }
     work.head = std::min(work.count, (0 - address_of(near)) % link_line / host_size());
-    work.grid = reshaping_grid(work.count / 4);
+    work.grid = reshaping_grid(stage, work.count / 4);
     stage.launch(types_.on_device, work);
+  }
+
+  void move_pinned_side(const device_stage& dma, std::size_t offset, std::byte* scratch,
+                        std::size_t bytes) const override {
+    dma(scratch, host() + offset, bytes);
   }
 
   void copy_without_staging(CUstream stream) const override {
@@ -111,14 +136,6 @@ class converted_shape final : public shape {
   }
 
  private:
-  [[nodiscard]] bool is_better_on_device(const call_context& call) const {
-    if (!facts.crosses_link()) return facts.has(memory_kind::device);
-    if (call.capturing) return true;
-    if (host_size() == device_size()) return facts.has(memory_kind::pinned);
-    const bool lags = facts.wanted == route::automatic && call.engine->kernels.slow(facts.way());
-    return host_size() < device_size() && !lags;
-  }
-
   /// Converts `part` on the CPU. `part.bytes` counts the bytes of the destination.
   static void convert_lines(caching lines, bool untouched, const conversion& types,
                             const byte_copy& part) {

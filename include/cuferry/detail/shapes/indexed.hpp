@@ -50,6 +50,12 @@ class indexed_shape final : public shape {
     facts.needs_host = !facts.needs_kernel && is_scattered && facts.crosses_link() && local &&
                        !call.capturing && !device_side().is_indexed();
     place_indices(call, is_staged);
+    if (is_staged && tuning::X("PIECES", 0)) reshape_in_scratch_if_large(sizeof(wide_word));
+    const std::size_t listed_bytes = copy_.count * copy_.listed_sides() * sizeof(std::uint32_t);
+    if (facts.needs_kernel && !is_staged && listed_bytes > tuning::max_indices_in_arguments &&
+        (facts.blocking || listed_bytes <= tuning::max_buffered_upload)) {
+      wants_scratch = scratch_use::indices;
+    }
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -86,11 +92,8 @@ class indexed_shape final : public shape {
     } else if (slot == nullptr) {
       for_each_run(copy_, offset, bytes, stage);
     } else if (!device_side().is_indexed()) {
-      const std::uintptr_t device = device_side().table.base;
-      const std::uintptr_t packed = address_of(slot) - offset;
-      for_each_block(packed_to_device(), is_upload() ? device : packed,
-                     is_upload() ? packed : device, offset, bytes,
-                     [&](const row_copy& block) { stage.copy_rows(block); });
+      for_each_block(packed_to_device(), wire_at(host_side_of(facts.way()), slot, offset), offset,
+                     bytes, [&](const row_copy& block) { stage.copy_rows(block); });
     } else {
       indexed_request staged = copy_;
       (is_upload() ? staged.src : staged.dst).table = packed_at(slot, offset);
@@ -219,20 +222,42 @@ class indexed_shape final : public shape {
         copy_.dst.table, copy_.src.table, copy_.width, offset, 0, stage.bad_index, {}};
     table_side& host = is_upload() ? launch.src : launch.dst;
     if (slot != nullptr) {
-      host = packed_at(device_alias(slot), offset);
+      host = packed_at(stage.for_kernel(slot), offset);
     } else if (facts.crosses_link()) {
       host.base = address_of(device_alias(pointer_to(host.base)));
     }
+    const bool uploads = stage.scratch != nullptr && wants_scratch == scratch_use::indices;
     const std::size_t lists = launch.listed_sides();
-    const std::size_t most = lists > 0 ? stage.kernels->max_listed_indices / lists : copy_.count;
+    const std::size_t room = uploads ? tuning::max_buffered_upload / sizeof(std::uint32_t)
+                                     : stage.kernels->max_listed_indices;
+    const std::size_t most = lists > 0 ? room / lists : copy_.count;
     for (const std::size_t end = offset + bytes; launch.offset < end;
          launch.offset += launch.bytes) {
       const std::size_t last = std::min(launch.first_position() + most, copy_.count);
       launch.bytes = std::min(end, last * copy_.width) - launch.offset;
-      launch.grid = reshaping_grid(launch.bytes / launch.unit());
-      stage.launch(stage.kernels->indexed, launch,
-                   1 + launch.positions() * lists / tuning::kernel_indices_per_entry);
+      launch.grid = reshaping_grid(stage, launch.bytes / launch.unit());
+      const kernel_indexed ready = uploads ? with_indices_uploaded(stage, launch) : launch;
+      stage.launch(stage.kernels->indexed, ready,
+                   1 + ready.positions() * ready.listed_sides() / tuning::kernel_indices_per_entry);
     }
+  }
+
+  /// Has the driver upload a launch's listed indices to the stage's scratch. It has read them by
+  /// the time that this returns.
+  static kernel_indexed with_indices_uploaded(const device_stage& stage, kernel_indexed launch) {
+    const std::size_t skipped = launch.first_position() * sizeof(std::uint32_t);
+    const std::size_t bytes = launch.positions() * sizeof(std::uint32_t);
+    std::byte* place = stage.scratch;
+    for (table_side* side : {&launch.dst, &launch.src}) {
+      if (side->kind != index_kind::listed) continue;
+      stage.make_room();
+      enqueue_copy({place, static_cast<const std::byte*>(side->indices) + skipped, bytes},
+                   stage.stream);
+      side->indices = pointer_to(address_of(place) - skipped);
+      side->kind = index_kind::uint32;
+      place += bytes;
+    }
+    return launch;
   }
 
   [[nodiscard]] const indexed_side& host_side() const {
@@ -255,7 +280,9 @@ class indexed_shape final : public shape {
   [[nodiscard]] strides packed_to_device() const {
     dimension rows{copy_.count, copy_.width, copy_.width};
     rows.*(is_upload() ? dst_side : src_side) = device_side().table.pitch;
-    return merged({copy_.width, {rows}});
+    strides layout{copy_.width, {rows}};
+    layout.start(device_side_of(facts.way())) = device_side().table.base;
+    return merged(layout);
   }
 
   std::string call_name_;

@@ -4,9 +4,11 @@
 
 #include <cuferry/detail/common/arithmetic.hpp>
 #include <cuferry/detail/common/failure.hpp>
+#include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/device.hpp>
 #include <cuferry/detail/cuda/pointer.hpp>
 #include <cuferry/detail/kernels/indexed_logic.hpp>
+#include <cuferry/detail/os/host_buffer.hpp>
 #include <cuferry/detail/shapes/validate.hpp>
 
 #include <algorithm>
@@ -40,40 +42,50 @@ struct indexed_side {
   void list(const char* call, const void* indices, std::size_t count) {
     table_side given = table;
     given.indices = indices;
-    auto numbers = std::make_shared<std::vector<std::uint32_t>>(count);
+    auto kept = std::make_shared<host_buffer>(count * sizeof(std::uint32_t), cache_line);
+    auto* const numbers = reinterpret_cast<std::uint32_t*>(kept->data());
     bool all_fit = false;
-    if (table.kind == index_kind::any64) all_fit = narrow<std::uint64_t>(indices, *numbers);
-    if (table.kind == index_kind::int32) all_fit = narrow<std::int32_t>(indices, *numbers);
-    if (table.kind == index_kind::uint32) all_fit = narrow<std::uint32_t>(indices, *numbers);
+    if (table.kind == index_kind::any64) all_fit = narrow<std::uint64_t>(indices, numbers, count);
+    if (table.kind == index_kind::int32) all_fit = narrow<std::int32_t>(indices, numbers, count);
+    if (table.kind == index_kind::uint32) all_fit = narrow<std::uint32_t>(indices, numbers, count);
     for (std::size_t i = 0; !all_fit && i < count; ++i) {
       if (given.index_at(i) < table.rows) continue;
       reject(call, text("the %s's index at position %zu is %lld, but its table has %zu rows", name,
                         i, static_cast<long long>(given.index_at(i)), table.rows));
     }
-    table.indices = numbers->data();
+    table.indices = numbers;
     table.kind = index_kind::listed;
-    listed = std::move(numbers);
+    listed = std::move(kept);
     device_indices.reset();
   }
 
   const char* name;  ///< "source" or "destination".
   table_side table;
-  memory_info memory{};                                        ///< Of the whole table.
-  std::shared_ptr<const std::vector<std::uint32_t>> listed{};  ///< It owns listed indices.
+  memory_info memory{};                         ///< Of the whole table.
+  std::shared_ptr<const host_buffer> listed{};  ///< It owns listed indices.
   std::optional<memory_info> device_indices{};  ///< Set while its indices are on a device.
 
  private:
-  /// Tells whether all the indices are within the table. The loop has no exit, so it vectorises.
+  /// Tells whether all the indices are within the table. It works in blocks of a fixed count with
+  /// no exit, which compilers vectorise from `-O2` on.
   template <class Index>
-  bool narrow(const void* indices, std::vector<std::uint32_t>& numbers) const {
+  bool narrow(const void* __restrict indices, std::uint32_t* __restrict numbers,
+              std::size_t count) const {
+    constexpr std::size_t block = 4 * cache_line / sizeof(Index);
     const auto* const given = static_cast<const Index*>(indices);
     const std::uint64_t last = table.rows - 1;
     std::uint64_t signs = 0;
-    for (std::size_t i = 0; i < numbers.size(); ++i) {
+    const auto take = [&](std::size_t i) {
       const auto index = static_cast<std::uint64_t>(given[i]);
       signs |= index | (last - index);
       numbers[i] = static_cast<std::uint32_t>(index);
+    };
+    std::size_t at = 0;
+    for (; count - at >= block; at += block) {
+      prefetch_start(pointer_to(address_of(given + at) + 4 * kib), block * sizeof(Index));
+      for (std::size_t i = 0; i < block; ++i) take(at + i);
     }
+    for (; at < count; ++at) take(at);
     return signs >> 63 == 0;
   }
 };
@@ -81,6 +93,10 @@ struct indexed_side {
 struct indexed_request {
   /// Whether both sides are rows of one table. Any other overlap has been rejected.
   [[nodiscard]] bool is_within_table() const { return dst.table.base == src.table.base; }
+
+  [[nodiscard]] std::size_t listed_sides() const {
+    return (dst.listed ? 1U : 0U) + (src.listed ? 1U : 0U);
+  }
 
   [[nodiscard]] device_set devices() const {
     device_set all;

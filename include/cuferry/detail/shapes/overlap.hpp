@@ -100,16 +100,19 @@ class stride_sums {
 inline constexpr std::size_t most_overlap_steps = std::size_t{1} << 22;
 
 /// Whether a byte belongs to both sides. The answer is never unknown if their strides are equal.
-inline finding sides_overlap(std::uintptr_t dst, std::uintptr_t src, const strides& layout) {
+inline finding sides_overlap(const strides& layout) {
+  // A side has the same bytes whichever way its dimensions run.
+  const std::uintptr_t dst = layout.lowest(dst_side);
+  const std::uintptr_t src = layout.lowest(src_side);
   const std::uintptr_t src_last = src + layout.span(src_side) - 1;
   if (src_last < dst || dst + layout.span(dst_side) - 1 < src) return finding::absent;
   // With the source's indices counted back from its last byte, every term is positive.
   std::vector<stride_sums::term> terms;
   bool equal_strides = true;
   for (const dimension& each : layout.dims) {
-    terms.push_back({each.dst_stride, each.extent - 1});
-    terms.push_back({each.src_stride, each.extent - 1});
-    equal_strides = equal_strides && each.dst_stride == each.src_stride;
+    terms.push_back({length_of(each.dst_stride), each.extent - 1});
+    terms.push_back({length_of(each.src_stride), each.extent - 1});
+    equal_strides = equal_strides && length_of(each.dst_stride) == length_of(each.src_stride);
   }
   return stride_sums(std::move(terms), 2 * (layout.width - 1))
       .look_for(src_last - dst, equal_strides ? SIZE_MAX : most_overlap_steps);

@@ -38,6 +38,8 @@ class pieces_shape final : public shape {
     facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
     facts.needs_kernel =
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && call.may_launch(facts);
+    if (facts.passes_through_cpu() && tuning::X("PIECES", 0))
+      reshape_in_scratch_if_large(sizeof(wide_word));
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -50,7 +52,7 @@ class pieces_shape final : public shape {
 
   [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
     const byte_copy& sample = (*pieces_)[pieces_->size() / 2];
-    const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes);
+    const bool untouched = !is_upload() && needs_populating(sample.dst, sample.bytes, resources);
     chunk_sizes sizes = choose_chunk_sizes(facts.way(), wire_bytes(), untouched, resources);
     if (!pieces_->category().large()) {
       sizes = with_effort(sizes, facts.bytes + pieces_->size() * tuning::piece_cost, resources);
@@ -114,7 +116,7 @@ class pieces_shape final : public shape {
 
   void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
                       std::size_t bytes) const {
-    const std::size_t most = warp_piece(bytes, reshaping_grid(bytes).size() / warp_size);
+    const std::size_t most = warp_piece(bytes, reshaping_grid(stage, bytes).size() / warp_size);
     const std::uintptr_t shift = slot == nullptr ? pieces_->alias_shift() : 0;
     const bool upload = is_upload();
     std::vector<byte_copy> parts;
@@ -122,12 +124,13 @@ class pieces_shape final : public shape {
     const auto launch = [&] {
       stage.launch(stage.kernels->pieces,
                    kernel_pieces{parts.data(), parts.size(), stage.way,
-                                 reshaping_grid(parts.size() * warp_size)},
+                                 reshaping_grid(stage, parts.size() * warp_size)},
                    1 + parts.size() / tuning::kernel_pieces_per_entry);
       parts.clear();
     };
     list_parts(
-        offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
+        offset, slot != nullptr ? stage.for_kernel(slot) : nullptr, bytes,
+        [&](const byte_copy& part) {
           std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : shift));
           const std::byte* const src = pointer_to(address_of(part.src) + (upload ? shift : 0));
           for (std::size_t at = 0; at < part.bytes; at += most) {

@@ -13,8 +13,8 @@
 CUFERRY_DETAIL_BEGIN
 
 /// Whether a download should fault in its destination as it goes.
-inline bool needs_populating(std::byte* dst, std::size_t bytes) {
-  return bytes >= tuning::populate_step && looks_untouched(dst, bytes);
+inline bool needs_populating(std::byte* dst, std::size_t bytes, const cpu_resources& resources) {
+  return !resources.repeats && bytes >= tuning::populate_step && looks_untouched(dst, bytes);
 }
 
 /// Cuts a range into steps, and calls `write(offset, size)` for each. If the range is `untouched`,
@@ -48,7 +48,7 @@ inline host_plan plan_plain_stage(direction way, const std::byte* host, std::siz
             }};
   }
   auto* const dst = const_cast<std::byte*>(host);
-  const bool untouched = needs_populating(dst, bytes);
+  const bool untouched = needs_populating(dst, bytes, resources);
   chunk_sizes sizes = choose_chunk_sizes(way, bytes, untouched, resources);
   if (untouched && bytes >= tuning::min_file_fault_bytes && is_file_page(dst)) {
     sizes.threads = std::min(sizes.threads, tuning::max_file_fault_threads);

@@ -43,8 +43,7 @@ class pointer_cache {
     }
   };
 
-  pointer_cache(const call_context& call, std::size_t pieces)
-      : call_(call), reads_mappings_(pieces >= tuning::min_pieces_for_mappings) {}
+  pointer_cache(const call_context& call, std::size_t pieces) : call_(call), pieces_(pieces) {}
 
   /// Sets `last` to the region of a piece, unless `last` already describes it. `on_host` says that
   /// the caller's `cudaMemcpyKind` puts this side of every piece on the host. One pageable answer
@@ -143,8 +142,9 @@ class pointer_cache {
   }
 
   region learn_pageable(std::uintptr_t address) {
-    if (++pageable_queries_ == tuning::pageable_queries_before_mappings && reads_mappings_) {
-      mappings_ = readable_mappings();
+    if (++pageable_queries_ == tuning::pageable_queries_before_mappings &&
+        pieces_ >= tuning::min_pieces_for_mappings) {
+      mappings_ = readable_mappings(pieces_ * tuning::mapping_bytes_per_piece);
     }
     const auto around =
         std::partition_point(mappings_.begin(), mappings_.end(),
@@ -159,7 +159,7 @@ class pointer_cache {
 
   const call_context& call_;
   device_set devices_;
-  bool reads_mappings_;
+  std::size_t pieces_;
   std::size_t pageable_queries_ = 0;
   std::vector<address_range> mappings_;
   region_set known_;     // The memory that the driver knows.

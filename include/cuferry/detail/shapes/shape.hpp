@@ -24,6 +24,13 @@ struct host_plan {
   std::function<void(caching lines, std::size_t offset, std::byte* slot, std::size_t bytes)> stage;
 };
 
+/// What a shape's kernel would do with device scratch.
+enum class scratch_use {
+  none,
+  wire,  ///< DMA moves the wire between the host and scratch, and the kernel stays on the device.
+  indices,  ///< It reads the host's indices from there.
+};
+
 /// What a transfer carries: a range, a list of pieces, strided or indexed rows, or a conversion.
 /// Only the calling thread uses a shape; the workers get the function in its `host_plan`.
 ///
@@ -52,6 +59,11 @@ class shape {
   /// It holds values that it has read from the device, so a later call must make a new shape.
   bool is_for_one_run = false;
 
+  /// `copy_without_staging` only enqueues the driver's copies, so that a graph can capture it.
+  bool driver_can_copy = true;
+
+  scratch_use wants_scratch = scratch_use::none;
+
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
 
   /// Whether a kernel on the call's stream could be the device stage.
@@ -67,6 +79,11 @@ class shape {
   virtual void move(const device_stage& stage, std::size_t offset, std::byte* slot,
                     std::size_t bytes) const = 0;
 
+  /// Enqueues the DMA of a part of the wire between a pinned host side and `scratch`. It is needed
+  /// only by a shape that isn't staged, and wants scratch for its wire.
+  virtual void move_pinned_side(const device_stage& /*dma*/, std::size_t /*offset*/,
+                                std::byte* /*scratch*/, std::size_t /*bytes*/) const {}
+
   /// Does the whole copy with the driver and the calling thread, on a stream that has drained. The
   /// last of the driver's copies may still be running on return.
   virtual void copy_without_staging(CUstream stream) const = 0;
@@ -78,10 +95,32 @@ class shape {
   [[nodiscard]] bool is_upload() const { return facts.way() == direction::upload; }
 
   /// The grid for a kernel that scatters or converts, and has work for `wanted` threads.
-  [[nodiscard]] launch_grid reshaping_grid(std::size_t wanted) const {
-    return grid_for(
-        wanted, max_reshaping_threads,
-        facts.crosses_link() ? tuning::max_reshaping_blocks : tuning::max_on_device_blocks);
+  [[nodiscard]] launch_grid reshaping_grid(const device_stage& stage, std::size_t wanted) const {
+    unsigned blocks = tuning::max_on_device_blocks;
+    if (facts.crosses_link()) {
+      blocks = stage.has_slots_on_device ? tuning::scratch_blocks : tuning::max_reshaping_blocks;
+    }
+    return grid_for(wanted, max_reshaping_threads, blocks);
+  }
+
+  /// How many bytes of narrow elements a thread of the stage's kernel should take together.
+  [[nodiscard]] std::size_t max_cell_bytes(const device_stage& stage) const {
+    const bool writes_across_link =
+        facts.crosses_link() && !is_upload() && !stage.has_slots_on_device;
+    return writes_across_link ? 0 : tuning::max_cell_bytes;
+  }
+
+  /// Asks for scratch for the wire if that would pay for a kernel whose narrowest element has
+  /// `element_bytes`. Call it once `facts` is complete.
+  void reshape_in_scratch_if_large(std::size_t element_bytes) {
+    const std::size_t least =
+        element_bytes < tuning::min_link_element
+            ? std::min(tuning::min_narrow_scratch_copy * tuning::X("NARROW", 1),
+                       tuning::min_scratch_copy * 100)
+            : tuning::min_scratch_copy;
+    if (facts.needs_kernel && facts.crosses_link() && facts.bytes >= least) {
+      wants_scratch = scratch_use::wire;
+    }
   }
 };
 

@@ -1,143 +1,197 @@
 #pragma once
 
-#include <cuferry/detail/cpu/row_copy.hpp>
 #include <cuferry/detail/cuda/driver_copy.hpp>
+#include <cuferry/detail/shapes/host_copier.hpp>
 #include <cuferry/detail/shapes/plain_stage.hpp>
 #include <cuferry/detail/shapes/shape.hpp>
-#include <cuferry/detail/shapes/strides.hpp>
-#include <cuferry/detail/shapes/validate.hpp>
+#include <cuferry/detail/shapes/strided_part.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
+#include <vector>
 
 CUFERRY_DETAIL_BEGIN
 
-/// Rows at any strides. In a staged copy the rows are packed on the wire, so the host stage deals
-/// only with the host's strides, and the device stage only with the device's.
+/// Rows at any strides, of one strided copy or of several that travel alike. Those lie end to end
+/// on the wire, so one launch or one run of DMA moves them all.
 class strided_shape final : public shape {
  public:
-  /// `dst` and `src` describe each side's span.
-  strided_shape(const call_context& call, const memory_info& dst, const memory_info& src,
-                const strides& layout)
-      : shape(call.facts_of(side_kind(dst), side_kind(src), layout.bytes()),
-              call.is_local(dst) && call.is_local(src), dst.range()),
-        dst_(address_of(dst.data)),
-        src_(address_of(src.data)),
-        reachable_(facts.has(memory_kind::device) && call.kernel_reaches(dst, src)) {
-    whole_ = in_order_of(facts.crosses_link() ? host_side() : dst_side, layout);
-    if (!suits_dma(whole_)) {
-      facts.kernel_saving = dma_overhead(longest_first(whole_).dma_calls(), whole_.rows());
+  strided_shape(const call_context& call, const strided_request& request)
+      : strided_shape(only(strided_part(call, request))) {}
+
+  explicit strided_shape(std::vector<strided_part> parts)
+      : shape(parts.front().facts, parts.front().local, parts.front().dst_span),
+        parts_(std::move(parts)) {
+    for (std::size_t i = 1; i < parts_.size(); ++i) append(parts_[i]);
+    std::size_t device_calls = 0;
+    std::size_t narrowest = sizeof(wide_word);
+    bool dma_suits_host = true;
+    for (const strided_part& part : parts_) {
+      device_calls += (part.is_staged() ? part.device_half : part.for_driver).dma_calls();
+      narrowest = std::min(narrowest, part.whole.width & (0 - part.whole.width));
+      dma_suits_host = dma_suits_host && (part.is_staged() || suits_dma(part.host_half));
     }
-    const bool may_launch = reachable_ && call.may_launch(facts);
-    if (facts.crosses_link() && local && !call.capturing) {
-      // A narrow row takes as long over the link as a wider one. So many narrow rows are packed by
-      // the CPU, even if their memory is pinned.
-      const strides on_link = may_launch ? with_wire_as(device_side(), whole_) : whole_;
-      facts.needs_host =
-          on_link.width < tuning::min_dma_row && on_link.rows() >= tuning::min_packed_rows;
+    if (parts_.front().may_launch && !suits_dma(device_calls, facts.bytes, false)) {
+      facts.needs_kernel = true;
     }
-    const bool stageable = facts.crosses_link() && facts.passes_through_cpu();
-    if (stageable) {
-      const strides wire = wire_order(whole_, host_side(), device_side(), may_launch);
-      host_half_ = with_wire_as(device_side(), wire);
-      device_half_ = with_wire_as(host_side(), wire);
-    }
-    facts.needs_kernel = may_launch && !suits_dma(stageable ? device_half_ : whole_);
-    const bool by_driver = facts.has(memory_kind::device) || !facts.passes_through_cpu();
-    if (by_driver && !facts.needs_kernel) whole_ = longest_first(whole_);
-    facts.driver_calls = whole_.dma_calls();
-    facts.driver_rows = whole_.rows();
+    if (dma_suits_host) reshape_in_scratch_if_large(narrowest);
   }
 
-  [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
+  [[nodiscard]] bool kernel_reaches(const call_context&) const override {
+    return parts_.front().reachable;
+  }
 
   void advise_huge_pages() const override {
-    detail::advise_huge_pages(pointer_to(dst_), whole_.span(dst_side));
+    for (const strided_part& part : parts_) {
+      detail::advise_huge_pages(pointer_to(part.dst_span.start),
+                                part.dst_span.end - part.dst_span.start);
+    }
   }
 
   [[nodiscard]] host_plan plan_host_stage(const cpu_resources& resources) const override {
-    const std::uintptr_t host = is_upload() ? src_ : dst_;
+    const strided_part& first = parts_.front();
+    const bool is_one_dma = parts_.size() == 1 && first.device_half.dims.empty();
     const std::size_t lead =
-        device_half_.dims.empty() ? dma_lead(pointer_to(is_upload() ? dst_ : src_)) : 0;
-    if (host_half_.dims.empty()) {
+        is_one_dma ? dma_lead(pointer_to(first.device_half.lowest(device_side()))) : 0;
+    if (parts_.size() == 1 && first.host_half.dims.empty()) {
       // The kernel copies in the widest unit to which a chunk is aligned. Chunks are cut at
       // multiples of `link_line`, so that no cut forces a narrower unit.
-      const std::size_t grain = device_half_.dims.empty() ? 1 : link_line;
-      return plan_plain_stage(facts.way(), pointer_to(host), facts.bytes, lead, grain, resources);
+      return plan_plain_stage(facts.way(), pointer_to(first.host_half.lowest(host_side())),
+                              facts.bytes, lead, is_one_dma ? 1 : link_line, resources);
     }
-    const chunk_sizes sizes =
-        with_effort(choose_chunk_sizes(facts.way(), facts.bytes, false, resources),
-                    facts.bytes + host_half_.rows() * tuning::row_cost, resources);
-    return {sizes, lead,
-            [layout = host_half_, host, upload = is_upload()](caching lines, std::size_t offset,
-                                                              std::byte* slot, std::size_t bytes) {
-              if (!upload) {
-                copy_on_host(lines, layout, host, address_of(slot) - offset, offset, bytes);
-              } else if (layout.width >= min_line_copy) {
-                copy_on_host(lines, layout, address_of(slot) - offset, host, offset, bytes);
-              } else {
-                produce_lines(lines, slot, bytes, [&](auto at, std::byte* buffer, auto size) {
-                  const std::size_t from = offset + at;
-                  copy_on_host(caching::keep, layout, address_of(buffer) - from, host, from, size);
-                });
-              }
+    auto copiers = std::make_shared<std::vector<host_part>>();
+    std::size_t effort = facts.bytes;
+    for (const strided_part& part : parts_) {
+      copiers->push_back({part.offset, part.facts, host_copier(part.host_half)});
+      effort += part.host_half.rows() * tuning::row_cost;
+    }
+    return {with_effort(choose_chunk_sizes(facts.way(), wire_bytes(), false, resources), effort,
+                        resources),
+            lead, [copiers](caching lines, std::size_t offset, std::byte* slot, std::size_t bytes) {
+              for_each_in(*copiers, offset, bytes, [&](const host_part& part, const stretch& in) {
+                part.copier.stage(part.facts.way(), lines, in.offset, slot + in.at, in.bytes);
+              });
             }};
   }
 
   void move(const device_stage& stage, std::size_t offset, std::byte* slot,
             std::size_t bytes) const override {
-    const bool by_kernel = stage.kernels != nullptr;
-    if (slot != nullptr && device_half_.dims.empty()) {
-      stage(pointer_to((is_upload() ? dst_ : src_) + offset), slot, bytes);
-      return;
-    }
-    std::uintptr_t dst = dst_;
-    std::uintptr_t src = src_;
-    std::uintptr_t& host = is_upload() ? src : dst;
-    if (slot != nullptr) {
-      host = address_of(by_kernel ? device_alias(slot) : slot) - offset;
-    } else if (by_kernel && facts.crosses_link()) {
-      host = address_of(device_alias(pointer_to(host)));
-    }
-    const strides& layout = slot != nullptr ? device_half_ : whole_;
-    if (by_kernel) {
-      kernel_rows rows = lay_out_kernel_rows(dst, src, layout.width, layout.dims, offset, bytes);
-      rows.grid = reshaping_grid(rows.count);
-      stage.launch(stage.kernels->rows, rows);
+    if (slot != nullptr && parts_.size() == 1 && parts_.front().device_half.dims.empty()) {
+      stage(pointer_to(parts_.front().device_half.lowest(device_side()) + offset), slot, bytes);
+    } else if (stage.kernels != nullptr) {
+      move_by_kernel(stage, offset, slot, bytes);
     } else {
-      for_each_block(layout, dst, src, offset, bytes,
-                     [&](const row_copy& block) { stage.copy_rows(block); });
+      move_by_dma(stage, slot != nullptr ? &strided_part::device_half : &strided_part::for_driver,
+                  host_side(), offset, slot, bytes);
     }
+  }
+
+  void move_pinned_side(const device_stage& dma, std::size_t offset, std::byte* scratch,
+                        std::size_t bytes) const override {
+    move_by_dma(dma, &strided_part::host_half, device_side(), offset, scratch, bytes);
   }
 
   void copy_without_staging(CUstream stream) const override {
-    if (!facts.has(memory_kind::device)) {
-      copy_on_host(caching::keep, whole_, dst_, src_, 0, facts.bytes);
-      return;
+    for (const strided_part& part : parts_) {
+      if (facts.has(memory_kind::device)) {
+        for_each_block(part.for_driver, {}, 0, part.facts.bytes,
+                       [&](const row_copy& block) { enqueue_driver_copy(block, stream); });
+      } else {
+        host_copier(part.whole).copy(caching::keep, {}, 0, part.facts.bytes);
+      }
     }
-    for_each_block(longest_first(whole_), dst_, src_, 0, facts.bytes,
-                   [&](const row_copy& block) { enqueue_driver_copy(block, stream); });
   }
 
  private:
-  static void copy_on_host(caching lines, const strides& layout, std::uintptr_t dst,
-                           std::uintptr_t src, std::size_t offset, std::size_t bytes) {
-    for_each_block(layout, dst, src, offset, bytes,
-                   [&](const row_copy& block) { copy_rows(lines, block); });
+  /// What the workers keep of a part.
+  struct host_part {
+    std::size_t offset;
+    copy_facts facts;
+    host_copier copier;
+  };
+
+  /// What a part has of a stretch of the wire.
+  struct stretch {
+    std::size_t offset;  ///< Where it starts in the part.
+    std::size_t at;      ///< Where it starts in the stretch.
+    std::size_t bytes;
+  };
+
+  static std::vector<strided_part> only(strided_part part) {
+    std::vector<strided_part> parts;
+    parts.push_back(std::move(part));
+    return parts;
   }
 
-  [[nodiscard]] stride_of host_side() const { return is_upload() ? src_side : dst_side; }
-  [[nodiscard]] stride_of device_side() const { return is_upload() ? dst_side : src_side; }
+  void append(strided_part& part) {
+    part.offset = round_up(wire_bytes(), sizeof(wide_word));
+    padding += part.offset - wire_bytes();
+    facts.bytes += part.facts.bytes;
+    facts.needs_kernel = facts.needs_kernel || part.facts.needs_kernel;
+    facts.driver_calls += part.facts.driver_calls;
+    facts.driver_rows += part.facts.driver_rows;
+    facts.kernel_saving += std::max(part.facts.kernel_saving, tuning::dma_call_time);
+    dst_span = {std::min(dst_span.start, part.dst_span.start),
+                std::max(dst_span.end, part.dst_span.end)};
+  }
 
-  std::uintptr_t dst_;
-  std::uintptr_t src_;
-  bool reachable_;
-  strides whole_{};
-  // The layouts of the copies between the wire and the host, and between the wire and the device.
-  // They are set only if the copy could be staged.
-  strides host_half_{};
-  strides device_half_{};
+  /// Calls `visit(part, stretch)` for each part that has some of the `bytes` from `offset` on.
+  template <class Part, class Visit>
+  static void for_each_in(const std::vector<Part>& parts, std::size_t offset, std::size_t bytes,
+                          const Visit& visit) {
+    const auto end_of = [](const Part& part) { return part.offset + part.facts.bytes; };
+    auto each = std::partition_point(parts.begin(), parts.end(),
+                                     [&](const Part& part) { return end_of(part) <= offset; });
+    for (; each != parts.end() && each->offset < offset + bytes; ++each) {
+      const std::size_t start = std::max(offset, each->offset);
+      visit(*each, stretch{start - each->offset, start - offset,
+                           std::min(end_of(*each), offset + bytes) - start});
+    }
+  }
+
+  /// Enqueues each part's `layout`. Unless `slot` is null, it holds the `wire` side of those.
+  void move_by_dma(const device_stage& stage, strides strided_part::* layout, stride_of wire,
+                   std::size_t offset, std::byte* slot, std::size_t bytes) const {
+    for_each_in(parts_, offset, bytes, [&](const strided_part& part, const stretch& in) {
+      const side_shift shift =
+          slot != nullptr ? wire_at(wire, slot + in.at, in.offset) : side_shift{};
+      for_each_block(part.*layout, shift, in.offset, in.bytes,
+                     [&](const row_copy& block) { stage.copy_rows(block); });
+    });
+  }
+
+  void move_by_kernel(const device_stage& stage, std::size_t offset, std::byte* slot,
+                      std::size_t bytes) const {
+    std::byte* const wire = slot != nullptr ? stage.for_kernel(slot) : nullptr;
+    kernel_rows rows;
+    const auto launch = [&] {
+      rows.grid = reshaping_grid(stage, rows.list.threads);
+      if (rows.list.size > 0) stage.launch(stage.kernels->rows, rows);
+    };
+    for_each_in(parts_, offset, bytes, [&](const strided_part& part, const stretch& in) {
+      const strides& layout = wire != nullptr ? part.device_half : part.whole;
+      side_shift shift;
+      if (wire != nullptr) {
+        shift = wire_at(host_side(), wire + in.at, in.offset);
+      } else if (facts.crosses_link()) {
+        shift = to_device_alias(layout, host_side());
+      }
+      while (!rows.add(layout.dst + shift.dst, layout.src + shift.src, layout.width, layout.dims,
+                       in.offset, in.bytes, max_cell_bytes(stage))) {
+        launch();
+        rows = {};
+      }
+    });
+    launch();
+  }
+
+  [[nodiscard]] stride_of host_side() const { return host_side_of(facts.way()); }
+  [[nodiscard]] stride_of device_side() const { return device_side_of(facts.way()); }
+
+  std::vector<strided_part> parts_;
 };
 
 CUFERRY_DETAIL_END

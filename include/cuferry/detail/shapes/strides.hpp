@@ -25,6 +25,20 @@ inline constexpr stride_of src_side = &dimension::src_stride;
 struct strides {
   std::size_t width;
   std::vector<dimension> dims;
+  // The address of the wire's first byte on each side.
+  std::uintptr_t dst = 0;
+  std::uintptr_t src = 0;
+
+  [[nodiscard]] std::uintptr_t& start(stride_of side) { return side == dst_side ? dst : src; }
+
+  /// The address of one side's lowest byte.
+  [[nodiscard]] std::uintptr_t lowest(stride_of side) const {
+    std::uintptr_t address = side == dst_side ? dst : src;
+    for (const dimension& each : dims) {
+      if (is_backward(each.*side)) address += (each.extent - 1) * each.*side;
+    }
+    return address;
+  }
 
   [[nodiscard]] std::size_t rows() const {
     std::size_t count = 1;
@@ -34,10 +48,10 @@ struct strides {
 
   [[nodiscard]] std::size_t bytes() const { return rows() * width; }
 
-  /// The number of bytes from one side's first byte to its last, gaps included.
+  /// The number of bytes from one side's lowest byte to its highest, gaps included.
   [[nodiscard]] std::size_t span(stride_of side) const {
     std::size_t length = width;
-    for (const dimension& each : dims) length += (each.extent - 1) * each.*side;
+    for (const dimension& each : dims) length += (each.extent - 1) * length_of(each.*side);
     return length;
   }
 
@@ -52,7 +66,7 @@ struct strides {
 
 /// The same bytes in the same order, in the widest rows and fewest dimensions.
 inline strides merged(const strides& layout) {
-  strides result{layout.width, {}};
+  strides result{layout.width, {}, layout.dst, layout.src};
   for (const dimension& next : layout.dims) {
     if (next.extent == 1) continue;
     const dimension inner =
@@ -68,8 +82,15 @@ inline strides merged(const strides& layout) {
   return result;
 }
 
-/// Reorders the dimensions so that the wire runs through one side's memory from front to back.
+/// Turns and reorders the dimensions, so that the wire runs through one side's memory from front to
+/// back.
 inline strides in_order_of(stride_of side, strides layout) {
+  for (dimension& each : layout.dims) {
+    if (!is_backward(each.*side)) continue;
+    layout.dst += (each.extent - 1) * each.dst_stride;
+    layout.src += (each.extent - 1) * each.src_stride;
+    each = {each.extent, 0 - each.dst_stride, 0 - each.src_stride};
+  }
   // A dimension with a stride of zero repeats the other dimensions, so it must come last.
   // Subtracting one wraps its stride around to the largest value.
   std::sort(layout.dims.begin(), layout.dims.end(),
@@ -77,8 +98,9 @@ inline strides in_order_of(stride_of side, strides layout) {
   return merged(layout);
 }
 
-/// The layout of a copy in which the packed wire takes the place of `side`.
+/// The layout of a copy in which the packed wire takes the place of `side`, at address zero.
 inline strides with_wire_as(stride_of side, strides layout) {
+  layout.start(side) = 0;
   std::size_t packed = layout.width;
   for (dimension& each : layout.dims) {
     each.*side = packed;
@@ -118,18 +140,41 @@ inline strides wire_order(const strides& layout, stride_of host, stride_of devic
   return too_many && with_wire_as(host, long_rows).dma_calls() < calls ? long_rows : in_order;
 }
 
+/// What to add to the addresses of each side. It puts a layout's wire in a slot, or turns the
+/// host's addresses into the device's.
+struct side_shift {
+  std::uintptr_t dst = 0;
+  std::uintptr_t src = 0;
+};
+
+inline side_shift shift_of(stride_of side, std::uintptr_t by) {
+  return side == dst_side ? side_shift{by, 0} : side_shift{0, by};
+}
+
+/// The shift for a layout whose `side` is the wire, if the part from `offset` on is at `slot`.
+inline side_shift wire_at(stride_of side, const std::byte* slot, std::size_t offset) {
+  return shift_of(side, address_of(slot) - offset);
+}
+
+inline stride_of host_side_of(direction way) {
+  return way == direction::upload ? src_side : dst_side;
+}
+
+inline stride_of device_side_of(direction way) {
+  return way == direction::upload ? dst_side : src_side;
+}
+
 /// Cuts the `bytes` from `offset` on the wire into 2D blocks, and calls `visit(row_copy)` for each.
-/// `dst` and `src` are each side's address for offset zero, even if a side is a slot that holds
-/// only a later part of the wire.
+/// `shift` is added to the layout's addresses.
 template <class Visit>
-void for_each_block(const strides& layout, std::uintptr_t dst, std::uintptr_t src,
-                    std::size_t offset, std::size_t bytes, const Visit& visit) {
+void for_each_block(const strides& layout, side_shift shift, std::size_t offset, std::size_t bytes,
+                    const Visit& visit) {
   const dimension first = layout.dims.empty() ? dimension{1, 0, 0} : layout.dims.front();
   for (const std::size_t end = offset + bytes; offset < end;) {
     const std::size_t row = offset / layout.width;
     const std::size_t column = offset % layout.width;
-    std::uintptr_t to = dst + column;
-    std::uintptr_t from = src + column;
+    std::uintptr_t to = layout.dst + shift.dst + column;
+    std::uintptr_t from = layout.src + shift.src + column;
     std::size_t rest = row;
     for (const dimension& each : layout.dims) {
       to += rest % each.extent * each.dst_stride;

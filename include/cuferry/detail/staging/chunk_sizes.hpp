@@ -37,7 +37,8 @@ inline int default_workers(int cpus) {
 struct cpu_resources {
   std::size_t threads;
   bool can_demote;
-  bool awake = false;  ///< The workers are spinning, so that even a small copy can use them all.
+  bool awake = false;    ///< The workers are spinning, so that even a small copy can use them all.
+  bool repeats = false;  ///< The stage runs many times, so page faults in the first don't matter.
 
   /// How many threads are worth waking for as much work as copying `bytes`.
   [[nodiscard]] std::size_t threads_for(std::size_t bytes) const {

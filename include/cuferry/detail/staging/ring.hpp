@@ -77,6 +77,11 @@ struct ring {
         !memory.empty() && memory.front().size() < std::min(wanted, pool.max_lease());
     if (outgrown && drained()) memory.clear();
     grow(memory, pool, wanted, limit);
+    return first_parts(wanted);
+  }
+
+  /// As much of the ring's memory as a job of `wanted` bytes can use.
+  [[nodiscard]] std::vector<ring_part> first_parts(std::size_t wanted) const {
     std::vector<ring_part> parts;
     parts.reserve(memory.size());
     std::size_t left = round_up(wanted, tuning::min_ring);

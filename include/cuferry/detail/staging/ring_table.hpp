@@ -92,6 +92,40 @@ class ring_table {
     return access;
   }
 
+  /// Takes a ring that serves no stream, for a graph to keep until `give_back_from_graph`. Returns
+  /// null if none can be had.
+  ring* take_for_graph(CUstream capturing) {
+    if (can_gate(capturing) != fallback::none || !workers_.start()) return nullptr;
+    if (graph_rings_ >= tuning::max_graph_rings) return nullptr;
+    // The driver counts its streams' ids up from zero, and these count down.
+    ring* const found = join(--last_graph_id_, false);
+    if (found != nullptr) ++graph_rings_;
+    return found;
+  }
+
+  /// Grows a graph's ring toward `wanted` bytes. Its memory never moves. The rings of all graphs
+  /// share half of the staging memory, so later ones get less.
+  void grow_for_graph(ring& kept, std::size_t wanted) {
+    const std::size_t before = size_of(kept.memory);
+    const std::size_t share = pool_.capacity() / 2;
+    const std::size_t room = share - std::min(share, graph_bytes_ - before);
+    try {
+      grow(kept.memory, pool_, wanted, std::min(tuning::max_graph_ring, room / tuning::ring_share));
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the ring stays smaller
+    }
+    graph_bytes_ += size_of(kept.memory) - before;
+  }
+
+  /// All of the ring's jobs must have been released. It makes no CUDA call.
+  void give_back_from_graph(ring& kept) {
+    graph_bytes_ -= size_of(kept.memory);
+    kept.memory.clear();
+    kept.jobs.start_over();
+    kept.last = kept.last_urgent = {};
+    --kept.callers;
+    --graph_rings_;
+  }
+
   [[nodiscard]] fallback why_no_memory() const {
     return pool_.refused() ? fallback::pinning_refused : fallback::pool_exhausted;
   }
@@ -197,6 +231,9 @@ class ring_table {
   lease_pool pool_;
   std::atomic<CUdeviceptr> flags_alias_{0};  // The flags' device address; zero until pinned.
   std::atomic<support> gate_support_{support::unknown};
+  std::atomic<std::size_t> graph_rings_{0};
+  std::atomic<std::size_t> graph_bytes_{0};
+  std::atomic<unsigned long long> last_graph_id_{0};
 
   // Guards the members below and each ring's `stream_id`. It is held across CUDA calls, so workers
   // never take it.

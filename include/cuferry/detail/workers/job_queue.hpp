@@ -55,6 +55,16 @@ class job_queue {
   /// Afterwards no thread writes the flags.
   void detach() { const std::scoped_lock last_holder_has_left(lock_); }
 
+  /// Sets both flags back to `initial_step`. All jobs must have been released, and the stream must
+  /// have no gate of theirs left to pass.
+  void start_over() {
+    const std::scoped_lock lock(lock_);
+    flags_.load()->stream = initial_step;
+    flags_.load()->host = initial_step;
+    last_posted_step_ = initial_step;
+    if (closed_) open_all_gates();
+  }
+
   [[nodiscard]] bool stream_reached(std::uint32_t step) const {
     return steps_between(flags_.load()->stream, step) == 0;
   }
