@@ -128,10 +128,12 @@ void add_load(std::size_t bytes, int cold_rounds) {
       };
     };
     std::vector<double> cold;
+    std::vector<double> second;
     std::vector<double> disk;
     for (int round = 0; round < cold_rounds; ++round) {
       evict(weights.file);
       cold.push_back(ours(1)());
+      second.push_back(ours(1)());
       disk.push_back(direct_read(weights.file, bytes));
     }
     if (cold_rounds > 1) weights.verify(whole);
@@ -146,6 +148,8 @@ void add_load(std::size_t bytes, int cold_rounds) {
     report_rate(state, "uncached", bytes, quantile(cold, 0.5));
     report_rate(state, "disk", bytes, quantile(disk, 0.5));
     state.counters["of_link"] = times[2] * static_cast<double>(bytes >> 30) / times[0];
+    score(state, "second_of_link",
+          times[2] * static_cast<double>(bytes >> 30) / quantile(second, 0.5), at_least(0.5, 0.9));
     score(state, "times_plain", plain / times[0], at_least(4));
     score(state, "tensors_apart", std::max(times[1] / times[0], times[0] / times[1]), at_most(1.1));
     score(state, "uncached_of_disk", quantile(disk, 0.5) / quantile(cold, 0.5), at_least(0.9));

@@ -55,7 +55,8 @@ struct file_options {
   /// CUDA, and throwing from it cancels the call.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress = nullptr;
 
-  /// Whether large synced writes, and large reads of what isn't cached, bypass the page cache.
+  /// Whether large synced writes, and reads of a file that has no room in the page cache, bypass
+  /// that cache.
   bool direct_io = true;
 };
 

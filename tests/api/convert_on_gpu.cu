@@ -15,7 +15,8 @@ void check_on_both_sides(const converter& convert) {
   convert.start(form::blocking, on_host.data(), const_cast<std::byte*>(before.data()), count, {})
       .wait();
 
-  const auto& [to, from, start, reference] = convert;
+  const number_type& to = convert.to;
+  const number_type& from = convert.from;
   CAPTURE(to.size, to.is_signed, to.fraction_bits, from.size, from.is_signed, from.fraction_bits);
   CHECK(first_misconverted(to, on_host.data(), from, before.data(), count) == -1);
   CHECK((contents(dst) == on_host));

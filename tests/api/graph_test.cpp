@@ -109,24 +109,27 @@ TEST_CASE("a graph holds a bounded ring, leaves the workers idle, and gives the 
   CHECK(round_trips(form::async, 6_MiB, cuferry::on(own).with(engine)));
 }
 
-TEST_CASE("with more graphs than rings, all replay right, and streams still get rings") {
+TEST_CASE("graphs replay right up to their limit, one more is refused, and streams still stage") {
   const auto engine = test_engine(64_MiB);
   const round_trip copies(1_MiB);
   const stream own;
+  const auto how = cuferry::on(own).with(engine);
   std::list<graph> graphs;
-  for (int i = 0; i < 70; ++i) {
-    graphs.emplace_back(own.get(), [&] { copies.enqueue(cuferry::on(own).with(engine)); });
+  while (graphs.size() < cuferry::detail::tuning::max_graph_rings) {
+    graphs.emplace_back(own.get(), [&] { copies.enqueue(how); });
   }
+  const graph refused(own.get(), [&] {
+    CHECK_THAT(error_from([&] { copies.enqueue(how); }).what(),
+               ContainsSubstring("one more graph"));
+  });
   std::uint64_t key = 0;
   for (const graph& each : graphs) {
     fill_pattern(copies.there, ++key);
     each.replay();
     REQUIRE(holds_pattern(copies.back, key));
   }
-  const auto fallbacks = engine.stats().fallbacks;
-  CHECK(fallbacks == 2UL * 6);
-  CHECK(round_trips(form::async, 6_MiB, cuferry::on(own).with(engine)));
-  CHECK(engine.stats().fallbacks == fallbacks);
+  CHECK(round_trips(form::async, 6_MiB, how));
+  CHECK(engine.stats().fallbacks == 0);
   graphs.clear();
   CHECK(gets_its_rings_back(engine));
 }

@@ -179,7 +179,9 @@ TEST_CASE_METHOD(odd_disk, "short, interrupted and refused direct calls are cont
   write_as(GENERATE(form::blocking, form::async), path, device);
   evict(path);
   const guarded_buffer back(memory::device, device.size());
-  cuferry::read_file(path, back.data(), back.size());
+  const opened file(path, O_RDONLY);
+  ::fcntl(file.get(), F_SETFL, O_DIRECT);
+  cuferry::read_file(file.get(), back.data(), back.size());
   CHECK(back.holds(1));
   if (stutters) CHECK(calls > 300);
   // How many reads go direct depends on how far the kernel has read ahead.
@@ -197,15 +199,31 @@ TEST_CASE_METHOD(odd_disk,
   CHECK(directory.file_count() == 1);
 }
 
-TEST_CASE_METHOD(odd_disk,
-                 "what is cached is read from the cache, and direct I/O can be turned off") {
-  const buffer device = device_pattern(1, 9_MiB);
+TEST_CASE_METHOD(odd_disk, "a load bypasses the page cache only if the file has no room there") {
+  const buffer device(memory::device, 9_MiB);
   put_file(path, pattern(1, device.size()));
-  cuferry::read_file(path, device.data(), device.size());
-  evict(path);
+  const opened file(path, O_RDONLY);
+  const bool by_path = GENERATE(true, false);
+  const auto direct_calls_of_load = [&](bool is_cached, bool direct_io = true) {
+    if (!is_cached) evict(path);
+    put_pattern(device.data(), device.size(), 2);
+    cuferry::read_file(by_path ? cuferry::file_ref(path) : cuferry::file_ref(file.get()),
+                       device.data(), device.size(), 0, {}, {true, direct_io});
+    CHECK(holds_pattern(contents(device), 1));
+    return direct_calls.exchange(0);
+  };
+  CHECK(direct_calls_of_load(false) == 0);
+
+  fs::resize_file(path, 2048_GiB);
+  CHECK(direct_calls_of_load(true) == 0);
+  CHECK(direct_calls_of_load(false, false) == 0);
+  if (takes_direct_io()) CHECK(direct_calls_of_load(false) > 0);
+}
+
+TEST_CASE_METHOD(odd_disk, "a large save bypasses the page cache, unless that is turned off") {
+  const buffer device = device_pattern(1, 9_MiB);
   cuferry::file_options cached;
   cached.direct_io = false;
-  cuferry::read_file(path, device.data(), device.size(), 0, {}, cached);
   write_as(form::blocking, path, device, {}, cached);
   CHECK(direct_calls == 0);
 

@@ -75,6 +75,19 @@ TEST_CASE("the tightest memory limit counts, in either version") {
   CHECK(cgroup_memory(root.path()) == 1000);
 }
 
+TEST_CASE(
+    "the page cache has room for what is free or inactive, on the machine and in the cgroup") {
+  const fake_root root;
+  root.write("/proc/meminfo",
+             "MemTotal: 900 kB\nMemFree:  100 kB\nActive(file): 7 kB\nInactive(file): 20 kB\n");
+  CHECK(room_in_page_cache(root.path()) == 120 * kib);
+  root.write("/proc/self/cgroup", "0::/\n");
+  root.write("/sys/fs/cgroup/memory.max", "50000\n");
+  root.write("/sys/fs/cgroup/memory.current", "45000\n");
+  root.write("/sys/fs/cgroup/memory.stat", "anon 1\nactive_file 2\ninactive_file 3000\n");
+  CHECK(room_in_page_cache(root.path()) == 8000);
+}
+
 TEST_CASE("ranks on one node split the CPUs") {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   const fake_root root;

@@ -6,14 +6,9 @@
 
 #include <chrono>
 #include <cstddef>
-#include <cstdlib>
 
 CUFERRY_DETAIL_BEGIN
 namespace tuning {
-inline unsigned X(const char* name, unsigned usual) {
-  const char* v = std::getenv(name);
-  return v ? static_cast<unsigned>(std::atoi(v)) : usual;
-}
 
 /// Blocking copies below these sizes are not staged, because the driver finishes them before a
 /// sleeping worker could join in.
@@ -106,7 +101,7 @@ inline constexpr std::size_t indexed_prefetch = 2 * kib;
 
 /// More bytes of the host's indices than this reach a kernel sooner through device scratch than in
 /// its arguments.
-inline const std::size_t max_indices_in_arguments = X("ARGS", 64) * kib;
+inline constexpr std::size_t max_indices_in_arguments = 64 * kib;
 
 /// A download into pages that are already faulted in reaches the link's speed with this many
 /// threads, unless they demote.
@@ -213,22 +208,27 @@ inline constexpr unsigned max_on_device_blocks = 1024;
 inline constexpr std::size_t max_cell_bytes = 16;
 
 /// From these sizes on, a kernel reshapes through device scratch instead of across the link. The
-/// first is for elements of less than `min_link_element` bytes, which cross the link slowly.
+/// first is for elements of less than `min_link_element` bytes, which cross the link slowly. The
+/// second is for staged copies, whose small chunks would each take a launch. The third is for the
+/// rest, which gains only in leaving the SMs to the program.
 inline constexpr std::size_t min_narrow_scratch_copy = 256 * kib;
-inline const std::size_t min_scratch_copy = X("SCRATCH", 4096) * kib;
+inline constexpr std::size_t min_staged_scratch_copy = 1 * mib;
+inline constexpr std::size_t min_scratch_copy = 16 * mib;
 inline constexpr std::size_t min_link_element = 8;
 
 /// An engine has up to this many slabs of device scratch, each of this size.
 inline constexpr std::size_t max_scratch_slabs = 4;
 inline constexpr std::size_t scratch_slab = 16 * mib;
 
-/// The blocks of a kernel that works on scratch. About two fit each SM of a large GPU.
-inline const unsigned scratch_blocks = X("BLOCKS", 256);
+/// The blocks of a kernel that works on scratch. A large GPU runs them all at once.
+inline constexpr unsigned scratch_blocks = 128;
 
 /// Graphs hold at most this many rings, each of up to this size.
-inline constexpr std::size_t max_graph_rings = 64;
-inline const std::size_t max_graph_ring = X("GRING", 16) * mib;
-inline const std::size_t min_graph_chunk = X("GCHUNK", 1024) * kib;
+inline constexpr std::size_t max_graph_rings = 96;
+inline constexpr std::size_t max_graph_ring = 64 * mib;
+
+/// A graph passes its gates more slowly than a stream does, so it starts with larger chunks.
+inline constexpr std::size_t min_graph_chunk = 1 * mib;
 
 /// One warp copies a piece, so longer ones are cut to a size in this range.
 inline constexpr std::size_t min_warp_piece = 4 * kib;

@@ -74,6 +74,7 @@ class open_file {
   [[nodiscard]] int get() const { return buffered_; }
   [[nodiscard]] const struct stat& status() const { return status_; }
   [[nodiscard]] bool is_regular() const { return S_ISREG(status_.st_mode); }
+  [[nodiscard]] bool is_sparse() const { return status_.st_blocks * 512 < status_.st_size; }
   [[nodiscard]] bool is_direct() const { return direct_ >= 0; }
 
   /// The size of a regular file as it is now, whereas `status` is from when it was opened.
@@ -83,10 +84,13 @@ class open_file {
     return static_cast<std::uint64_t>(now.st_size);
   }
 
-  /// Opens a second descriptor for direct I/O. Does nothing if the file came as the caller's
-  /// descriptor, or if the file system refuses.
+  /// Opens a second descriptor for direct I/O, unless the file system refuses.
   void allow_direct() {
-    if (!owned_.is_open() || is_direct() || !is_regular()) return;
+    if (is_direct() || !is_regular()) return;
+    if (!owned_.is_open()) {
+      direct_ = reopened_.reopen(buffered_, access_ | O_DIRECT);
+      return;
+    }
     owned_direct_ = descriptor::open(AT_FDCWD, descriptor::path_of(buffered_), access_ | O_DIRECT);
     direct_ = owned_direct_.get();
   }

@@ -26,9 +26,13 @@ class captured_copy {
     ring_ = graph_ring::of(call.engine, call.options.stream);
     if (ring_)
       parts_ = ring_->reserve(std::min(host_.lead + what.wire_bytes(), host_.sizes.max_ring));
+    // The driver's own capture is no way out, because it reads its source when the graph is
+    // launched and not when the stream gets to the copy.
+    if (!parts_.empty()) return;
+    fail(std::errc::not_enough_memory, call.options.name,
+         "the engine can't stage pageable memory for one more graph; pin the memory, destroy some "
+         "graphs, or use another engine");
   }
-
-  [[nodiscard]] bool has_memory() const { return !parts_.empty(); }
 
   void add_nodes(const device_stage& stage) {
     const std::size_t total = what_.wire_bytes();
@@ -42,7 +46,8 @@ class captured_copy {
     for (std::size_t i = 0; i <= copy.chunks.size(); ++i) {
       const gate_steps steps = gate_before(stage.way, copy.chunks, i, false);
       gate next;
-      if (steps.write) next.write(ring_->flags().stream_flag, step(*steps.write));
+      // The host node has stood in for an upload's first write.
+      if (steps.write > 0U) next.write(ring_->flags().stream_flag, step(*steps.write));
       if (steps.wait) next.wait(ring_->flags().host_flag, step(*steps.wait));
       check(next.enqueue(stage.stream), "adding a gate to a graph");
       if (i == copy.chunks.size()) break;

@@ -101,12 +101,7 @@ class plan_runner {
       const shape& what = *copies.shapes[i];
       if (!what.facts.passes_through_cpu()) continue;
       if (!what.facts.crosses_link() || !what.local) call_.refuse_capture();
-      if (tuning::X("GRAPH", 1) == 0) continue;
-      if (staged[i].emplace(call_, what).has_memory()) continue;
-      staged[i].reset();
-      if (what.driver_can_copy) continue;
-      fail(std::errc::not_enough_memory, call_.options.name,
-           "the engine has no staging memory left for another graph");
+      staged[i].emplace(call_, what);
     }
     for (std::size_t i = 0; i < staged.size(); ++i) {
       const shape& what = *copies.shapes[i];
@@ -114,9 +109,6 @@ class plan_runner {
       if (auto& copy = staged[i]) {
         copy->add_nodes(stage_for(what, chosen));
         count({what.facts.bytes, chosen.via, true});
-      } else if (what.facts.passes_through_cpu()) {
-        what.copy_without_staging(stream_);
-        count({what.facts.bytes, route::dma, false, engine_.rings.why_no_memory()});
       } else {
         enqueue_direct(what, chosen, stage_for(what, chosen));
       }

@@ -146,7 +146,11 @@ class graph_ring {
   /// The body of a copy's host node.
   void start(const replayed_copy& copy) noexcept {
     worker_team& workers = engine_->host->workers;
-    workers.expect(copy.threads);
+    // This thread fills a short upload sooner than a worker could wake.
+    const chunk& last = copy.chunks.back();
+    const bool fills_here = copy.way == direction::upload && last.after == 0 &&
+                            last.offset + last.bytes < tuning::min_staged_upload;
+    workers.expect(fills_here ? 0 : copy.threads);
     const std::scoped_lock lock(mutex_);
     // The last copy has ended, unless two executables of the graph are running at once. The other
     // one has then passed its host node, and needs nothing from this thread to finish.
@@ -157,9 +161,14 @@ class graph_ring {
     ring_->jobs.start_over();
     // A host node can't fail, and the stream is about to wait for this job.
     while (!try_post(copy)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    if (copy.is_whole) return;
-    ring_->jobs.cancel(*running_);
-    running_.reset();
+    if (!copy.is_whole) {
+      ring_->jobs.cancel(*running_);
+      running_.reset();
+    } else if (copy.way == direction::upload) {
+      ring_->jobs.stand_in_for_stream(first_step);
+    }
+    while (fills_here && workers.help(ring_->jobs)) {
+    }
   }
 
   bool try_post(const replayed_copy& copy) try {

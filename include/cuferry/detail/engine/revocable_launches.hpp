@@ -96,7 +96,9 @@ class launch_stream {
   };
 
   [[noreturn]] void revoke(clock::time_point runnable) {
-    publish(board_.revoked, last_.ticket);
+    for (unsigned block = 0; block < last_.blocks; ++block) {
+      publish(board_.revoked[block].ticket, last_.ticket);
+    }
     last_.revoked = true;
     last_.runnable = runnable;
     longest_wait = clock::now() - runnable;

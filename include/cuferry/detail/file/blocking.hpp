@@ -11,6 +11,7 @@
 #include <cuferry/detail/file/layout.hpp>
 #include <cuferry/detail/file/windows.hpp>
 #include <cuferry/detail/file/writer.hpp>
+#include <cuferry/detail/machine/memory_budget.hpp>
 #include <cuferry/file_types.hpp>
 
 #include <algorithm>
@@ -146,13 +147,20 @@ inline void read_entries(const call_options& options, const file_ref& name,
   const std::uint64_t size = file.size();
   if (file.is_regular() && size < layout.end) file.fail_as_short(size, layout.end);
 
-  if (settings.direct_io && layout.bytes >= tuning::min_direct_io) file.allow_direct();
+  // A file that fits stays in the page cache, which makes its next load many times as fast.
+  const bool is_large = layout.bytes >= tuning::min_direct_io;
+  if (settings.direct_io && is_large && size > room_in_page_cache() / 4 * 3) file.allow_direct();
   std::optional<cache_view> cache;
-  if (file.is_direct()) cache.emplace(file.get(), layout.end);
+  // On tmpfs, fetching a hole would fill it.
+  if (file.is_direct() || (is_large && file.is_regular() && !file.is_sparse()))
+    cache.emplace(file.get(), layout.end);
   staged->run(direction::upload, std::max(staged->cpus() - 1, tuning::min_read_threads), settings,
               [&](std::byte* buffer, const window& part) {
-                file.read(buffer, part.offset, part.bytes,
-                          cache && !cache->holds_most_of(part.offset, part.bytes));
+                const bool is_missing = cache && !cache->holds_most_of(part.offset, part.bytes);
+                if (is_missing && !file.is_direct() && part.bytes >= huge_page / 2) {
+                  cache->fetch(part.offset, part.bytes);
+                }
+                file.read(buffer, part.offset, part.bytes, is_missing);
               });
 }
 

@@ -15,7 +15,13 @@ CUFERRY_DETAIL_BEGIN
 struct launch_board {
   static constexpr std::size_t max_blocks = 1024;
 
-  alignas(2 * cache_line) std::uint32_t revoked;  ///< The ticket of a launch that must do nothing.
+  /// The GPU reads a word of the host's for one block at a time, which takes a microsecond. It
+  /// reads words that are this far apart all at once, so each block has its own.
+  struct alignas(32) revocation {
+    std::uint32_t ticket;  ///< That of a launch which must do nothing.
+  };
+
+  revocation revoked[max_blocks];  // NOLINT(modernize-avoid-c-arrays)
   /// A launch's ticket once that block has entered, and one more once it has left.
   alignas(2 * cache_line) std::uint32_t blocks[max_blocks];  // NOLINT(modernize-avoid-c-arrays)
 };
@@ -28,12 +34,11 @@ struct launch_permit {
   std::uint32_t ticket = 0;
 };
 
-/// Writes a word that the other side reads, after all earlier writes and before all later reads.
+/// Writes a word that the other side reads, after all earlier writes.
 inline CUFERRY_HOST_DEVICE void publish(std::uint32_t& word, std::uint32_t value) {
 #ifdef __CUDA_ARCH__
   __threadfence_system();
   *static_cast<volatile std::uint32_t*>(&word) = value;
-  __threadfence_system();
 #else
   __atomic_store_n(&word, value, __ATOMIC_SEQ_CST);
 #endif
@@ -49,8 +54,13 @@ inline CUFERRY_HOST_DEVICE std::uint32_t observe(const std::uint32_t& word) {
 
 /// One thread calls this for its block, if there is a board. Tells whether the block may work.
 inline CUFERRY_HOST_DEVICE bool enter_block(const launch_permit& permit, unsigned block) {
+#ifdef __CUDA_ARCH__
+  *static_cast<volatile std::uint32_t*>(&permit.board->blocks[block]) = permit.ticket;
+  __threadfence_system();
+#else
   publish(permit.board->blocks[block], permit.ticket);
-  return observe(permit.board->revoked) != permit.ticket;
+#endif
+  return observe(permit.board->revoked[block].ticket) != permit.ticket;
 }
 
 /// One thread calls this for its block once all of the block's threads have finished, whether or

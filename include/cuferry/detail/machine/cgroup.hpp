@@ -53,12 +53,15 @@ CUFERRY_COLD inline int cgroup_quota(const std::string& root = "") {
   return static_cast<int>(std::min<long long>(cpus, INT_MAX));
 }
 
+/// The limit that one group sets itself, in bytes. Negative if it has none.
+CUFERRY_COLD inline long long memory_limit_in(const char* directory) {
+  return std::max(read_number(text("%s/memory.max", directory)),
+                  read_number(text("%s/memory.limit_in_bytes", directory)));
+}
+
 /// In bytes. `LLONG_MAX` without a limit.
 CUFERRY_COLD inline long long cgroup_memory(const std::string& root = "") {
-  return tightest_limit(root.c_str(), "memory", [](const char* directory) {
-    return std::max(read_number(text("%s/memory.max", directory)),
-                    read_number(text("%s/memory.limit_in_bytes", directory)));
-  });
+  return tightest_limit(root.c_str(), "memory", memory_limit_in);
 }
 
 CUFERRY_DETAIL_END

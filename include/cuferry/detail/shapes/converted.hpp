@@ -57,8 +57,6 @@ class converted_shape final : public shape {
         reachable_(call.kernel_reaches(dst, src)) {
     choose_converter(call, facts, types, dst.bytes, reachable_);
     facts.bytes = count_ * wire_size();
-    driver_can_copy = false;
-    if (tuning::X("CONVERT", 1)) reshape_in_scratch_if_large(sizeof(wide_word));
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -102,17 +100,12 @@ class converted_shape final : public shape {
         dst_ + first * types_.dst_size, src_ + first * types_.src_size, bytes / wire_size(), 0, {}};
     const std::byte* near = is_upload() ? work.src : work.dst;
     if (facts.crosses_link()) {
-      std::byte* const alias = slot != nullptr ? stage.for_kernel(slot) : device_alias(near);
+      std::byte* const alias = device_alias(slot != nullptr ? slot : near);
       near = is_upload() ? work.src = alias : work.dst = alias;
     }
     work.head = std::min(work.count, (0 - address_of(near)) % link_line / host_size());
     work.grid = reshaping_grid(stage, work.count / 4);
     stage.launch(types_.on_device, work);
-  }
-
-  void move_pinned_side(const device_stage& dma, std::size_t offset, std::byte* scratch,
-                        std::size_t bytes) const override {
-    dma(scratch, host() + offset, bytes);
   }
 
   void copy_without_staging(CUstream stream) const override {

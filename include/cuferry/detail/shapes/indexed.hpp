@@ -50,7 +50,6 @@ class indexed_shape final : public shape {
     facts.needs_host = !facts.needs_kernel && is_scattered && facts.crosses_link() && local &&
                        !call.capturing && !device_side().is_indexed();
     place_indices(call, is_staged);
-    if (is_staged && tuning::X("PIECES", 0)) reshape_in_scratch_if_large(sizeof(wide_word));
     const std::size_t listed_bytes = copy_.count * copy_.listed_sides() * sizeof(std::uint32_t);
     if (facts.needs_kernel && !is_staged && listed_bytes > tuning::max_indices_in_arguments &&
         (facts.blocking || listed_bytes <= tuning::max_buffered_upload)) {
@@ -222,7 +221,7 @@ class indexed_shape final : public shape {
         copy_.dst.table, copy_.src.table, copy_.width, offset, 0, stage.bad_index, {}};
     table_side& host = is_upload() ? launch.src : launch.dst;
     if (slot != nullptr) {
-      host = packed_at(stage.for_kernel(slot), offset);
+      host = packed_at(device_alias(slot), offset);
     } else if (facts.crosses_link()) {
       host.base = address_of(device_alias(pointer_to(host.base)));
     }

@@ -38,8 +38,6 @@ class pieces_shape final : public shape {
     facts.kernel_saving = dma_overhead(pieces_->runs(), 0);
     facts.needs_kernel =
         reachable_ && !suits_dma(pieces_->runs(), facts.bytes, batched_) && call.may_launch(facts);
-    if (facts.passes_through_cpu() && tuning::X("PIECES", 0))
-      reshape_in_scratch_if_large(sizeof(wide_word));
   }
 
   [[nodiscard]] bool kernel_reaches(const call_context&) const override { return reachable_; }
@@ -129,8 +127,7 @@ class pieces_shape final : public shape {
       parts.clear();
     };
     list_parts(
-        offset, slot != nullptr ? stage.for_kernel(slot) : nullptr, bytes,
-        [&](const byte_copy& part) {
+        offset, slot != nullptr ? device_alias(slot) : nullptr, bytes, [&](const byte_copy& part) {
           std::byte* const dst = pointer_to(address_of(part.dst) + (upload ? 0 : shift));
           const std::byte* const src = pointer_to(address_of(part.src) + (upload ? shift : 0));
           for (std::size_t at = 0; at < part.bytes; at += most) {

@@ -59,9 +59,6 @@ class shape {
   /// It holds values that it has read from the device, so a later call must make a new shape.
   bool is_for_one_run = false;
 
-  /// `copy_without_staging` only enqueues the driver's copies, so that a graph can capture it.
-  bool driver_can_copy = true;
-
   scratch_use wants_scratch = scratch_use::none;
 
   [[nodiscard]] std::size_t wire_bytes() const { return facts.bytes + padding; }
@@ -113,11 +110,9 @@ class shape {
   /// Asks for scratch for the wire if that would pay for a kernel whose narrowest element has
   /// `element_bytes`. Call it once `facts` is complete.
   void reshape_in_scratch_if_large(std::size_t element_bytes) {
-    const std::size_t least =
-        element_bytes < tuning::min_link_element
-            ? std::min(tuning::min_narrow_scratch_copy * tuning::X("NARROW", 1),
-                       tuning::min_scratch_copy * 100)
-            : tuning::min_scratch_copy;
+    std::size_t least =
+        facts.passes_through_cpu() ? tuning::min_staged_scratch_copy : tuning::min_scratch_copy;
+    if (element_bytes < tuning::min_link_element) least = tuning::min_narrow_scratch_copy;
     if (facts.needs_kernel && facts.crosses_link() && facts.bytes >= least) {
       wants_scratch = scratch_use::wire;
     }

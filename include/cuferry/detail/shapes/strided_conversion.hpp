@@ -78,7 +78,6 @@ class strided_conversion_shape final : public shape {
         layout_(std::move(layout)),
         count_(layout_.elements.rows()),
         reachable_(call.kernel_reaches(dst, src)) {
-    driver_can_copy = false;
     const bool aligned = layout_.is_aligned_on(dst_side) && layout_.is_aligned_on(src_side);
     choose_converter(call, facts, layout_.types, count_ * layout_.types.dst_size,
                      reachable_ && aligned);

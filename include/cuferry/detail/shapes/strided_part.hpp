@@ -102,8 +102,7 @@ struct strided_part {
     }
     // A narrow row takes as long over the link as a wider one. But a kernel's reads of rows that
     // lie close together cross the link as whole lines.
-    if (may_launch && host == src_side && whole.span(host) <= facts.bytes + facts.bytes / 2 &&
-        tuning::X("DENSE", 1)) {
+    if (may_launch && host == src_side && whole.span(host) <= facts.bytes + facts.bytes / 2) {
       return false;
     }
     const strides on_link = may_launch ? with_wire_as(device_side_of(facts.way()), whole) : whole;

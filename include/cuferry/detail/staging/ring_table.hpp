@@ -110,7 +110,7 @@ class ring_table {
     const std::size_t share = pool_.capacity() / 2;
     const std::size_t room = share - std::min(share, graph_bytes_ - before);
     try {
-      grow(kept.memory, pool_, wanted, std::min(tuning::max_graph_ring, room / tuning::ring_share));
+      grow(kept.memory, pool_, wanted, std::min(tuning::max_graph_ring, room / 2));
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the ring stays smaller
     }
     graph_bytes_ += size_of(kept.memory) - before;
