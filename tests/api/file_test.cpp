@@ -171,10 +171,10 @@ TEST_CASE("progress rises to the total on the caller's thread, and throwing from
   CHECK(directory.file_count() == 1);
 }
 
-TEST_CASE("thousands of small entries keep the gaps between them, and are read back") {
-  constexpr std::size_t count = 3000;
+TEST_CASE("many small entries keep the gaps between them, and are read back") {
+  constexpr std::size_t count = 500;
   constexpr std::size_t size = 100;
-  const std::size_t pitch = GENERATE(150U, 5000U);
+  const std::size_t pitch = GENERATE(150U, 5000U, 70'000U);
   const scratch_directory folder;
   auto expected = pattern(1, count * pitch);
   put_file(folder / "a", expected);
@@ -189,7 +189,11 @@ TEST_CASE("thousands of small entries keep the gaps between them, and are read b
   GENERATE(true, false) ? cuferry::write_file(file.get(), entries)
                         : cuferry::write_file_async(file.get(), entries, {}).wait();
   CHECK((file_contents(folder / "a") == expected));
-  put_pattern(device.data(), device.size(), 3);
-  cuferry::read_file(file.get(), entries);
-  CHECK(holds_pattern(contents(device), 2));
+  for (const int flags : {0, O_DIRECT}) {
+    evict(folder / "a");
+    ::fcntl(file.get(), F_SETFL, flags);
+    put_pattern(device.data(), device.size(), 3);
+    cuferry::read_file(file.get(), entries);
+    CHECK(holds_pattern(contents(device), 2));
+  }
 }

@@ -44,7 +44,7 @@ bool gets_its_rings_back(const cuferry::engine& engine) {
 }  // namespace
 
 TEST_CASE("a graph moves what the memory holds when a replay gets there, on any stream") {
-  const round_trip copies(GENERATE(as<std::size_t>{}, 100, 700_KiB, 5_MiB + 3));
+  const round_trip copies(GENERATE(as<std::size_t>{}, 100, 700_KiB, 1_MiB + 1, 5_MiB + 3));
   const stream own;
   // The engine and the plan are gone before the first replay.
   const graph captured(own.get(), [&, engine = test_engine(8_MiB)] {

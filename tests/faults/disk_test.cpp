@@ -205,10 +205,12 @@ TEST_CASE_METHOD(odd_disk, "a load bypasses the page cache only if the file has 
   const opened file(path, O_RDONLY);
   const bool by_path = GENERATE(true, false);
   const auto direct_calls_of_load = [&](bool is_cached, bool direct_io = true) {
+    cuferry::file_options options;
+    options.direct_io = direct_io;
     if (!is_cached) evict(path);
     put_pattern(device.data(), device.size(), 2);
     cuferry::read_file(by_path ? cuferry::file_ref(path) : cuferry::file_ref(file.get()),
-                       device.data(), device.size(), 0, {}, {true, direct_io});
+                       device.data(), device.size(), 0, {}, options);
     CHECK(holds_pattern(contents(device), 1));
     return direct_calls.exchange(0);
   };

@@ -90,6 +90,11 @@ CUresult context_pop(call&, CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult context_synchronize(call& api) {
+  if (live_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return api.wait(*live_context(), call::ends_of(*live_context()));
+}
+
 CUresult exchange_capture_mode(call&, CUstreamCaptureMode* mode) {
   std::swap(*mode, this_thread().capture_mode);
   return CUDA_SUCCESS;
@@ -429,6 +434,7 @@ void* driver_entry_point(const std::string& name) {
       reliable<context_id>("cuCtxGetId"),
       fallible<context_push>("cuCtxPushCurrent"),
       reliable<context_pop>("cuCtxPopCurrent"),
+      reliable<context_synchronize>("cuCtxSynchronize"),
       reliable<exchange_capture_mode>("cuThreadExchangeStreamCaptureMode"),
       fallible<pointer_attribute>("cuPointerGetAttribute"),
       fallible<pointer_attributes>("cuPointerGetAttributes"),

@@ -11,7 +11,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(cuferry_defaults PRIVATE OpenMP::OpenMP_CXX)
 
 foreach(on IN ITEMS model gpu)
-  foreach(way IN ITEMS return exit exit_from_thread idle static static_from_thread slow many_held)
+  foreach(way IN ITEMS return exit exit_from_thread idle static static_from_thread graph slow
+                       many_held)
     set(runs 10)
     if(way MATCHES "slow|many_held")
       set(runs 1)

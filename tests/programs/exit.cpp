@@ -73,6 +73,26 @@ void copy_into_static_buffer(const cuferry::policy& how, std::chrono::millisecon
   cuferry::copy_async(*device, host, how).detach();
 }
 
+/// The replays are launched, but have not begun when `main` returns.
+void replay_into_static_buffer() {
+  static const auto* const device = new buffer(memory::device, 8_MiB);
+  static const auto* const own = new stream;
+  static std::optional<hold> delayed;
+  static const struct checked_buffer : buffer {
+    using buffer::buffer;
+    ~checked_buffer() {
+      if (!holds_pattern(*this, 1)) std::_Exit(EXIT_FAILURE);
+    }
+  } host(memory::pageable, device->size());
+  put_pattern(device->data(), device->size(), 1);
+  const graph captured(own->get(), [] {
+    cuferry::memcpy_async(host.data() + 100, device->data() + 100, host.size() - 100, *own).wait();
+    cuferry::memcpy_async(host.data(), device->data(), 100, *own).wait();
+  });
+  delayed.emplace(own->get(), 20ms);
+  for (int i = 0; i < 5; ++i) captured.launch(own->get());
+}
+
 /// The stream goes on only after exit has lost its patience, which must be told.
 void copy_behind_slow_stream() {
   static bool told = false;
@@ -117,6 +137,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   } else if (way == "static_from_thread") {
     copy_into_static_buffer({}, 20ms);
     std::thread(leave).join();
+  } else if (way == "graph") {
+    replay_into_static_buffer();
   } else if (way == "many_held") {
     copy_behind_many_held_streams();
   } else if (way == "slow") {

@@ -58,6 +58,10 @@ bool other_calls_arrive(const buffer& host, const buffer& device, const cuferry:
     for (const std::size_t at : {0U, 8U})
       cuferry::memcpy_2d(dst + at, 16, src + at, 16, 8, copied_bytes / 16, how);
   };
+  const auto narrow_rows = [&](std::byte* dst, const std::byte* src) {
+    for (const std::size_t at : {0U, 4U})
+      cuferry::memcpy_2d(dst + at, 8, src + at, 8, 4, copied_bytes / 8, how);
+  };
   const auto small = [&](std::byte* dst, const std::byte* src) {
     for (std::size_t at = 0; at < copied_bytes; at += 128_KiB)
       cuferry::memcpy(dst + at, src + at, 128_KiB, how);
@@ -73,7 +77,8 @@ bool other_calls_arrive(const buffer& host, const buffer& device, const cuferry:
     cuferry::read_file(directory / "saved", loaded, how);
   };
   return round_trip(host, device, batch) && round_trip(host, device, rows) &&
-         round_trip(host, device, small) && round_trip(host, device, file);
+         round_trip(host, device, narrow_rows) && round_trip(host, device, small) &&
+         round_trip(host, device, file);
 }
 
 }  // namespace

@@ -227,6 +227,9 @@ inline constexpr unsigned scratch_blocks = 128;
 inline constexpr std::size_t max_graph_rings = 96;
 inline constexpr std::size_t max_graph_ring = 64 * mib;
 
+/// In a graph, one thread copies up to this much sooner than the workers could wake and pass gates.
+inline constexpr std::size_t max_host_node_copy = 768 * kib;
+
 /// A graph passes its gates more slowly than a stream does, so it starts with larger chunks.
 inline constexpr std::size_t min_graph_chunk = 1 * mib;
 

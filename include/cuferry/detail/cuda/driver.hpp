@@ -86,6 +86,7 @@ struct driver_api {
   CUFERRY_ENTRY(context_id, cuCtxGetId, 12000);
   CUFERRY_ENTRY(context_push, cuCtxPushCurrent, 4000);
   CUFERRY_ENTRY(context_pop, cuCtxPopCurrent, 4000);
+  CUFERRY_ENTRY(context_synchronize, cuCtxSynchronize, 2000);
   CUFERRY_ENTRY(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
   CUFERRY_ENTRY(pointer_attribute, cuPointerGetAttribute, 4000);
   CUFERRY_ENTRY(pointer_attributes, cuPointerGetAttributes, 7000);

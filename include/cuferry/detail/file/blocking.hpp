@@ -36,19 +36,18 @@ class staged_windows {
         layout_(layout),
         ring_(options, layout.devices, layout.bytes, slot_bytes(layout.bytes, max_slot),
               page_size()),
-        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {
-    for (std::size_t next = 0; next < windows_.size(); next = groups_.back().end()) {
-      groups_.emplace_back(windows_, next, ring_.slot_size(), windows_per_task(windows_.size()));
-    }
-  }
+        windows_(plan_windows(layout.entries, ring_.slot_size(), bridged)) {}
 
   /// Calls `move(buffer, window)`, which reads or writes the file, for each window on up to
   /// `threads` threads. An upload reads a window before copying it to the device; a download writes
-  /// it after copying it from the device.
+  /// it after copying it from the device. Call it only once.
   template <class Move>
-  void run(direction way, std::size_t threads, const file_options& settings,
-           const Move& move) const {
+  void run(direction way, std::size_t threads, const file_options& settings, const Move& move) {
     const bool upload = way == direction::upload;
+    for (std::size_t next = 0; next < windows_.size(); next = groups_.back().end()) {
+      groups_.emplace_back(windows_, next, ring_.slot_size(), windows_per_task(windows_.size()),
+                           upload);
+    }
     link_stage link(options_, ring_, [&](std::size_t i, std::vector<segment>& pieces) {
       for_each_window(i, [&](const window& stretch, std::byte* buffer) {
         layout_.list(stretch, buffer, way, false, pieces);

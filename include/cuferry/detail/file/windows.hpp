@@ -61,11 +61,14 @@ inline std::vector<window> plan_windows(const std::vector<file_part>& entries, s
 /// in the file, which direct I/O needs.
 struct window_group {
   /// Takes as many windows from `from` on as fit into `most_bytes`, up to `most`, and at least one.
+  /// With `own_pages`, no two share a page, since a direct read overwrites all of each that it
+  /// touches.
   window_group(const std::vector<window>& windows, std::size_t from, std::size_t most_bytes,
-               std::size_t most = SIZE_MAX)
+               std::size_t most = SIZE_MAX, bool own_pages = false)
       : first(from) {
     for (std::size_t i = first; i < windows.size() && starts.size() < most; ++i) {
-      const std::size_t start = bytes + (windows[i].offset - bytes) % page_size();
+      const std::size_t free = own_pages ? round_up(bytes, page_size()) : bytes;
+      const std::size_t start = free + (windows[i].offset - free) % page_size();
       if (i > first && start + windows[i].bytes > most_bytes) break;
       starts.push_back(start);
       bytes = start + windows[i].bytes;

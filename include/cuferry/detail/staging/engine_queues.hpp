@@ -71,7 +71,10 @@ class engine_queues {
       for (std::size_t i = 0; i < counted_; ++i) goals_[i] = queues_[i]->last_posted_step();
     }
     std::uint64_t left = 0;
-    for (std::size_t i = 0; i < counted_; ++i) left += queues_[i]->host_steps_until(goals_[i]);
+    for (std::size_t i = 0; i < counted_; ++i) {
+      // A graph's queue starts its steps over, and so may end short of its goal.
+      if (queues_[i]->busy()) left += queues_[i]->host_steps_until(goals_[i]);
+    }
     return {left > 0, false, left};
   }
 

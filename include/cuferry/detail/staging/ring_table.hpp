@@ -116,6 +116,16 @@ class ring_table {
     graph_bytes_ += size_of(kept.memory) - before;
   }
 
+  /// Staging memory for one short copy of a graph, within the share of all graphs. It may be empty.
+  lease_pool::lease lend_to_graph(std::size_t bytes) {
+    if (graph_bytes_ + bytes > pool_.capacity() / 2) return {};
+    lease_pool::lease lent = pool_.try_acquire(round_up(bytes, lease_pool::alignment));
+    graph_bytes_ += lent.size();
+    return lent;
+  }
+
+  void give_back_from_graph(lease_pool::lease lent) { graph_bytes_ -= lent.size(); }
+
   /// All of the ring's jobs must have been released. It makes no CUDA call.
   void give_back_from_graph(ring& kept) {
     graph_bytes_ -= size_of(kept.memory);
