@@ -1,0 +1,90 @@
+// cuferry's file calls on raw addresses. The Python layer checks the addresses.
+
+#include "files.hpp"
+
+#include <cuferry/file.hpp>
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <tuple>
+#include <vector>
+
+namespace binding {
+namespace {
+
+namespace nb = nanobind;
+
+/// Each entry is an address, an offset in the file and a number of bytes.
+using entry_list = std::vector<std::tuple<std::uintptr_t, std::uint64_t, std::size_t>>;
+
+// NOLINTBEGIN(performance-no-int-to-ptr)
+cuferry::policy on_stream(std::uintptr_t stream) {
+  return cuferry::on(reinterpret_cast<cudaStream_t>(stream));
+}
+
+std::vector<cuferry::file_entry> file_entries(const entry_list& entries) {
+  std::vector<cuferry::file_entry> result;
+  result.reserve(entries.size());
+  for (const auto& [data, offset, bytes] : entries) {
+    result.push_back({reinterpret_cast<void*>(data), offset, bytes});
+  }
+  return result;
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+/// A progress callback that runs Python's signal handlers, and then `report` unless that is None.
+/// An exception from either cancels the file call, and comes out of it.
+class python_progress {
+ public:
+  explicit python_progress(nb::handle report) : report_(report) {}
+
+  void operator()(std::uint64_t done, std::uint64_t total) {
+    // Taking the GIL can stall the transfer for milliseconds, so most reports are left out. The
+    // last one never is, because it is the last chance to keep a save from replacing the old file.
+    if (done != total && clock::now() < next_) return;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!report_.is_none()) report_(done, total);
+    next_ = clock::now() + interval;
+  }
+
+ private:
+  using clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds interval{100};
+
+  nb::handle report_;  // The caller of the file call keeps it alive.
+  clock::time_point next_ = clock::now() + interval;
+};
+
+void write_file(const std::filesystem::path& path, const entry_list& entries, bool sync,
+                std::uintptr_t stream, nb::handle progress) {
+  cuferry::file_options options;
+  options.sync = sync;
+  options.progress = python_progress(progress);
+  cuferry::write_file(path, file_entries(entries), on_stream(stream), options);
+}
+
+void read_file(int descriptor, const entry_list& entries, std::uintptr_t stream,
+               nb::handle progress) {
+  cuferry::file_options options;
+  options.progress = python_progress(progress);
+  cuferry::read_file(descriptor, file_entries(entries), on_stream(stream), options);
+}
+
+}  // namespace
+
+void define_files(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  module.def("write_file", write_file, nb::arg("path"), nb::arg("entries"), nb::arg("sync"),
+             nb::arg("stream"), nb::arg("progress") = nb::none(), without_gil);
+  module.def("read_file", read_file, nb::arg("descriptor"), nb::arg("entries"), nb::arg("stream"),
+             nb::arg("progress") = nb::none(), without_gil);
+}
+
+}  // namespace binding
