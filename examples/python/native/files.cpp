@@ -2,8 +2,6 @@
 
 #include "files.hpp"
 
-#include <cuferry/file.hpp>
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -13,30 +11,26 @@
 #include <cstdint>
 #include <filesystem>
 #include <tuple>
+#include <utility>
 #include <vector>
+
+#include "common.hpp"
+#include "transfer.hpp"
 
 namespace binding {
 namespace {
 
-namespace nb = nanobind;
-
 /// Each entry is an address, an offset in the file and a number of bytes.
-using entry_list = std::vector<std::tuple<std::uintptr_t, std::uint64_t, std::size_t>>;
-
-// NOLINTBEGIN(performance-no-int-to-ptr)
-cuferry::policy on_stream(std::uintptr_t stream) {
-  return cuferry::on(reinterpret_cast<cudaStream_t>(stream));
-}
+using entry_list = std::vector<std::tuple<address, std::uint64_t, std::size_t>>;
 
 std::vector<cuferry::file_entry> file_entries(const entry_list& entries) {
   std::vector<cuferry::file_entry> result;
   result.reserve(entries.size());
   for (const auto& [data, offset, bytes] : entries) {
-    result.push_back({reinterpret_cast<void*>(data), offset, bytes});
+    result.push_back({pointer(data), offset, bytes});
   }
   return result;
 }
-// NOLINTEND(performance-no-int-to-ptr)
 
 /// A progress callback that runs Python's signal handlers, and then `report` unless that is None.
 /// An exception from either cancels the file call, and comes out of it.
@@ -63,18 +57,34 @@ class python_progress {
 };
 
 void write_file(const std::filesystem::path& path, const entry_list& entries, bool sync,
-                std::uintptr_t stream, nb::handle progress) {
+                address stream, nb::handle progress) {
   cuferry::file_options options;
   options.sync = sync;
   options.progress = python_progress(progress);
-  cuferry::write_file(path, file_entries(entries), on_stream(stream), options);
+  cuferry::write_file(path, file_entries(entries), on(stream), options);
 }
 
-void read_file(int descriptor, const entry_list& entries, std::uintptr_t stream,
-               nb::handle progress) {
+void read_file(int descriptor, const entry_list& entries, address stream, nb::handle progress) {
   cuferry::file_options options;
   options.progress = python_progress(progress);
-  cuferry::read_file(descriptor, file_entries(entries), on_stream(stream), options);
+  cuferry::read_file(descriptor, file_entries(entries), on(stream), options);
+}
+
+nb::object write_file_async(const std::filesystem::path& path, const entry_list& entries, bool sync,
+                            address stream, nb::object keep_alive) {
+  cuferry::file_options options;
+  options.sync = sync;
+  cuferry::transfer started;
+  {
+    const nb::gil_scoped_release without_gil;
+    started = cuferry::write_file_async(path, file_entries(entries), on(stream), options);
+  }
+  return make_transfer(std::move(started), std::move(keep_alive), true);
+}
+
+/// Waits for the process's earlier saves to `path`, as even a load of nothing does.
+void wait_for_saves(const std::filesystem::path& path, address stream) {
+  cuferry::read_file(path, std::vector<cuferry::file_entry>(), on(stream));
 }
 
 }  // namespace
@@ -85,6 +95,8 @@ void define_files(nb::module_& module) {
              nb::arg("stream"), nb::arg("progress") = nb::none(), without_gil);
   module.def("read_file", read_file, nb::arg("descriptor"), nb::arg("entries"), nb::arg("stream"),
              nb::arg("progress") = nb::none(), without_gil);
+  module.def("write_file_async", write_file_async);
+  module.def("wait_for_saves", wait_for_saves, without_gil);
 }
 
 }  // namespace binding

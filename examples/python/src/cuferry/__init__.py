@@ -6,6 +6,7 @@ its tensors' current streams, releases the GIL, and returns when the bytes have 
 
 from ._copies import copy, copy_batch, to_numpy
 from ._engine import prepare
-from ._files import load, save
+from ._load import load, metadata
+from ._save import save, save_async
 
-__all__ = ["copy", "copy_batch", "load", "prepare", "save", "to_numpy"]
+__all__ = ["copy", "copy_batch", "load", "metadata", "prepare", "save", "save_async", "to_numpy"]

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 from ._dtypes import FROM_SAFETENSORS
 from ._json_reader import JsonReader
 from ._stored import Stored, describe, stored_bytes
-from ._ties import record_ties, restore_ties
+from ._ties import TIE_PREFIX, record_ties, restore_ties
+from ._tree import STRUCTURE_KEYS
 from ._view import View
 
 _LENGTH_BYTES = 8
@@ -29,13 +30,8 @@ def build_header(
     views: Mapping[str, View], metadata: Mapping[str, str]
 ) -> tuple[bytes, dict[str, int]]:
     """Returns the header, and the offset in the file of each tensor that is to be written."""
-    if not all(isinstance(text, str) for item in metadata.items() for text in item):
-        raise TypeError("the metadata must map strings to strings")
-    for name, view in views.items():
-        if not isinstance(name, str):
-            raise TypeError(f"the name of {view.name} is not a string")
-        if name == _METADATA:
-            raise ValueError(f"the name {name!r} is reserved")
+    if _METADATA in views:
+        raise ValueError(f"the name {_METADATA!r} is reserved")
     views, metadata = record_ties(views, metadata)
     _require_metadata_in_limit(len(metadata))
     entries = {name: describe(view) for name, view in views.items()}
@@ -58,18 +54,27 @@ def build_header(
     return header, {name: len(header) + fields[name]["data_offsets"][0] for name in views}
 
 
-def read_header(file: BinaryIO) -> dict[str, Stored]:
-    """Returns the entry of each name. Tied names have the same one.
+def read_header(file: BinaryIO, shard: int = 0) -> tuple[dict[str, Stored], dict[str, str]]:
+    """Returns the entry of each name, and the metadata. Tied names have the same entry.
 
     Raises `ValueError` unless the header is sound and its tensors fill the file exactly.
     """
     try:
-        return _parse(file)
+        return _parse(file, shard)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file.name!r} is not a valid safetensors file: {error}") from None
 
 
-def _parse(file: BinaryIO) -> dict[str, Stored]:
+def given_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    """The metadata without the keys in which a file records its ties and its structure."""
+    return {
+        key: text
+        for key, text in metadata.items()
+        if key not in STRUCTURE_KEYS and not key.startswith(TIE_PREFIX)
+    }
+
+
+def _parse(file: BinaryIO, shard: int) -> tuple[dict[str, Stored], dict[str, str]]:
     size = os.fstat(file.fileno()).st_size
     length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
     start = _LENGTH_BYTES + length
@@ -78,7 +83,7 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
     if length > _MAX_LENGTH:
         raise ValueError(f"its header takes {length} bytes, and the limit is {_MAX_LENGTH}")
     try:
-        tensors, metadata = _parse_json(JsonReader(file.read(length).decode()), start)
+        tensors, metadata = _parse_json(JsonReader(file.read(length).decode()), start, shard)
     except (UnicodeDecodeError, json.JSONDecodeError) as error:
         raise ValueError(f"its header is not JSON: {error}") from None
 
@@ -89,10 +94,12 @@ def _parse(file: BinaryIO) -> dict[str, Stored]:
         end += nbytes
     if end != size:
         raise ValueError(f"it has {size} bytes, but its tensors end at {end}")
-    return restore_ties(tensors, metadata)
+    return restore_ties(tensors, metadata), metadata
 
 
-def _parse_json(reader: JsonReader, start: int) -> tuple[dict[str, Stored], dict[str, str]]:
+def _parse_json(
+    reader: JsonReader, start: int, shard: int
+) -> tuple[dict[str, Stored], dict[str, str]]:
     if reader.peek() != "{":
         raise ValueError("its header is not a JSON object")
     tensors: dict[str, Stored] = {}
@@ -101,7 +108,7 @@ def _parse_json(reader: JsonReader, start: int) -> tuple[dict[str, Stored], dict
         if name == _METADATA:
             metadata = _parse_metadata(reader)
         else:
-            tensors[name] = _parse_tensor(reader, name, start)
+            tensors[name] = _parse_tensor(reader, name, start, shard)
     reader.require_end()
     return tensors, metadata
 
@@ -121,7 +128,7 @@ def _parse_metadata(reader: JsonReader) -> dict[str, str]:
     return metadata
 
 
-def _parse_tensor(reader: JsonReader, name: str, start: int) -> Stored:
+def _parse_tensor(reader: JsonReader, name: str, start: int, shard: int) -> Stored:
     try:
         field = reader.short_value(_MAX_DESCRIPTION)
     except json.JSONDecodeError:
@@ -136,7 +143,7 @@ def _parse_tensor(reader: JsonReader, name: str, start: int) -> Stored:
             _require_shape_in_limits(name, shape)
             if end < begin:
                 raise ValueError(f"tensor {name!r} ends before it starts")
-            entry = Stored(type_name, tuple(shape), start + begin, end - begin)
+            entry = Stored(type_name, tuple(shape), start + begin, end - begin, shard)
             # An unknown type's size can't be checked. Only a request for its tensor is refused.
             if type_name in FROM_SAFETENSORS:
                 needed = stored_bytes(f"tensor {name!r}", entry.shape, FROM_SAFETENSORS[type_name])

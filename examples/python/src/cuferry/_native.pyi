@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,27 @@ def copy(
 def copy_batch(
     pieces: Sequence[tuple[int, int, int]], from_host: bool, to_host: bool, stream: int, /
 ) -> None: ...
+
+# A file's entry is (address, offset, nbytes), and `progress` is given (done, total).
 def write_file(
-    path: str | bytes, entries: Sequence[tuple[int, int, int]], sync: bool, stream: int, /
+    path: str,
+    entries: Sequence[tuple[int, int, int]],
+    sync: bool,
+    stream: int,
+    progress: Callable[[int, int], object] | None = None,
 ) -> None: ...
-def read_file(descriptor: int, entries: Sequence[tuple[int, int, int]], stream: int, /) -> None: ...
+def read_file(
+    descriptor: int,
+    entries: Sequence[tuple[int, int, int]],
+    stream: int,
+    progress: Callable[[int, int], object] | None = None,
+) -> None: ...
+def write_file_async(
+    path: str,
+    entries: Sequence[tuple[int, int, int]],
+    sync: bool,
+    stream: int,
+    keep_alive: object,
+    /,
+) -> Transfer: ...
+def wait_for_saves(path: str, stream: int, /) -> None: ...

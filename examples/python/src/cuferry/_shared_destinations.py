@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._checkpoint import Checkpoint
 from ._checks import overlapping_pairs
 from ._stored import Stored
 from ._view import View
@@ -15,9 +16,7 @@ from ._view import View
 _COMPARED_AT_ONCE = 1 << 20  # Bytes.
 
 
-def without_tied(
-    file: BinaryIO, stored: Mapping[str, Stored], views: Mapping[str, View]
-) -> dict[str, View]:
+def without_tied(checkpoint: Checkpoint, views: Mapping[str, View]) -> dict[str, View]:
     """Keeps one name for each tensor. Raises `ValueError` if its names' entries differ."""
     distinct: dict[str, View] = {}
     first_names: dict[object, str] = {}
@@ -25,8 +24,8 @@ def without_tied(
         first = first_names.setdefault(view.layout(), name)
         if first == name:
             distinct[name] = view
-        elif not _have_same_bytes(file, stored[first], stored[name]):
-            raise _conflict(file, views[first], view)
+        elif not _have_same_bytes(checkpoint, checkpoint.entries[first], checkpoint.entries[name]):
+            raise _conflict(checkpoint.path, views[first], view)
     return distinct
 
 
@@ -53,7 +52,7 @@ def overlapping_names(views: Mapping[str, View]) -> list[str]:
     return [name for name, view in views.items() if view.name in found]
 
 
-def require_agreement(file: BinaryIO, pairs: list[tuple[View, View]]) -> None:
+def require_agreement(path: str, pairs: list[tuple[View, View]]) -> None:
     """Raises `ValueError` unless copying each pair in turn would leave every destination right.
 
     The sources are on the host. The copies are tried out there, so no destination is written.
@@ -63,14 +62,14 @@ def require_agreement(file: BinaryIO, pairs: list[tuple[View, View]]) -> None:
     for src, dst in sorted(pairs, key=lambda pair: pair[1].bounds()):
         begin, end = dst.bounds()
         if begin >= high:
-            _try_copies(file, group, low, high)
+            _try_copies(path, group, low, high)
             group, low = [], begin
         group.append((src, dst))
         high = max(high, end)
-    _try_copies(file, group, low, high)
+    _try_copies(path, group, low, high)
 
 
-def _try_copies(file: BinaryIO, pairs: list[tuple[View, View]], low: int, high: int) -> None:
+def _try_copies(path: str, pairs: list[tuple[View, View]], low: int, high: int) -> None:
     """Does the copies in new host memory that stands for the addresses from `low` to `high`."""
     scratch = np.empty(high - low, np.uint8)
     shift = scratch.ctypes.data - low
@@ -88,7 +87,7 @@ def _try_copies(file: BinaryIO, pairs: list[tuple[View, View]], low: int, high: 
         for j, (later_values, later_place) in enumerate(trials[i + 1 :], i + 1):
             later_place[...] = later_values
             if not np.array_equal(place, values):
-                raise _conflict(file, pairs[i][1], pairs[j][1])
+                raise _conflict(path, pairs[i][1], pairs[j][1])
 
 
 def _as_integers(view: View) -> NDArray[Any]:
@@ -96,12 +95,17 @@ def _as_integers(view: View) -> NDArray[Any]:
     return view.raw().view(f"u{view.dtype.itemsize}")
 
 
-def _have_same_bytes(file: BinaryIO, a: Stored, b: Stored) -> bool:
-    if a.offset == b.offset:
+def _have_same_bytes(checkpoint: Checkpoint, a: Stored, b: Stored) -> bool:
+    if a.type_name != b.type_name:
+        return False
+    if a.place() == b.place():
         return True
     for done in range(0, a.nbytes, _COMPARED_AT_ONCE):
         size = min(_COMPARED_AT_ONCE, a.nbytes - done)
-        first, second = (os.pread(file.fileno(), size, each.offset + done) for each in (a, b))
+        first, second = (
+            os.pread(checkpoint.files[each.shard].fileno(), size, each.offset + done)
+            for each in (a, b)
+        )
         if first != second:
             return False
     return True
@@ -112,8 +116,8 @@ def _lies_within(inner: View, outer: View) -> bool:
     return outer_low <= inner_low and inner_high <= outer_high
 
 
-def _conflict(file: BinaryIO, a: View, b: View) -> ValueError:
+def _conflict(path: str, a: View, b: View) -> ValueError:
     return ValueError(
-        f"{a.name} and {b.name} overlap in memory, but {file.name!r} has different values for "
+        f"{a.name} and {b.name} overlap in memory, but {path!r} has different values for "
         "them; give each memory of its own, or leave one out"
     )

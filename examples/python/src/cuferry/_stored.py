@@ -17,6 +17,11 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     offset: int  # From the start of the file.
     nbytes: int
+    shard: int = 0  # Which of a checkpoint's files has it.
+
+    def place(self) -> tuple[int, int]:
+        """A key that sorts entries as they lie in a checkpoint's files."""
+        return self.shard, self.offset
 
 
 def describe(view: View) -> Stored:

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from ._stored import Stored
 from ._view import View
 
-_KEY_PREFIX = "cuferry.tied:"
+TIE_PREFIX = "cuferry.tied:"
 _VALUE = re.compile(r"([0-9]{1,9}):(.*)", re.DOTALL)
 
 
@@ -22,8 +22,7 @@ def record_ties(
     views: Mapping[str, View], metadata: Mapping[str, str]
 ) -> tuple[dict[str, View], dict[str, str]]:
     """Returns the views that need an entry, and the metadata with keys for the other names."""
-    # Metadata that was taken from another file may hold that file's ties.
-    recorded = {key: value for key, value in metadata.items() if not key.startswith(_KEY_PREFIX)}
+    recorded = dict(metadata)
     distinct: dict[str, View] = {}
     first_names: dict[object, str] = {}
     for position, (name, view) in enumerate(views.items()):
@@ -33,7 +32,7 @@ def record_ties(
         if first == name:
             distinct[name] = view
         else:
-            recorded[_KEY_PREFIX + name] = f"{position}:{first}"
+            recorded[TIE_PREFIX + name] = f"{position}:{first}"
     return distinct, recorded
 
 
@@ -41,12 +40,12 @@ def restore_ties(entries: dict[str, Stored], metadata: Mapping[str, str]) -> dic
     """Returns the entries under all of their names, in the order in which they were saved."""
     ties: list[tuple[int, str, Stored]] = []
     for key, value in metadata.items():
-        if not key.startswith(_KEY_PREFIX):
+        if not key.startswith(TIE_PREFIX):
             continue
         parts = _VALUE.fullmatch(value)
         if parts is None:
             raise ValueError(f"the value of {key!r} in its metadata is not a position and a name")
-        name = key.removeprefix(_KEY_PREFIX)
+        name = key.removeprefix(TIE_PREFIX)
         # Another program may have added or removed tensors, and kept the metadata.
         if name not in entries and parts[2] in entries:
             ties.append((int(parts[1]), name, entries[parts[2]]))
