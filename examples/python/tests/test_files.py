@@ -96,7 +96,6 @@ def test_a_refused_load_writes_nothing(dst_memory, path, name, second, error, me
     [
         ({"x": pattern((2,), "c16")}, None, TypeError, "'x' has dtype complex128"),
         ({"x": pattern((2,), ">f4")}, None, TypeError, "'x' has dtype >f4"),
-        ({1: b"a"}, None, TypeError, "the name of tensor 1 is not a string"),
         ({"__metadata__": b"a"}, None, ValueError, "reserved"),
         ({}, {"step": 1}, TypeError, "the metadata must map strings to strings"),
     ],

@@ -1,0 +1,300 @@
+"""Times loading, saving and staging a model on one GPU, and prints each figure beside its target."""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import mmap
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+
+import cuferry
+import cuferry.torch
+
+State = dict[str, Any]
+Seconds = dict[str, float]
+
+
+@dataclass
+class Row:
+    """A time of cuferry's, and the time that it is compared with. Their ratio is its speed."""
+
+    name: str
+    seconds: float
+    against: str
+    other_seconds: float
+    must: float | None
+    aim: float | None = None
+
+    def is_met(self) -> bool:
+        return self.must is None or self.other_seconds / self.seconds >= self.must
+
+    def __str__(self) -> str:
+        line = (
+            f"  {self.name:<32}{self.seconds * 1e3:8.1f} ms {self.other_seconds / self.seconds:7.2f}"
+            f" x the speed of {self.against} ({self.other_seconds * 1e3:.1f} ms)"
+        )
+        if self.must is not None:
+            line += f", must be {self.must:.3g}: {'met' if self.is_met() else 'MISSED'}"
+        return line if self.aim is None else f"{line}, aim {self.aim:g}"
+
+
+def new_model(layers: int) -> State:
+    """The weights of a language model, which are the same in every process."""
+    width, inner = 2304, 6912
+    layer = [(width, width)] * 4 + [(inner, width)] * 3 + [(width,)] * 2
+    shapes = [(96_000, width), *layer * layers, (width,)]
+    torch.manual_seed(0)
+    return {
+        f"weight.{i}": torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+        for i, shape in enumerate(shapes)
+    }
+
+
+def timed(run: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    result = run(*arguments)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def require_same(actual: State, expected: State) -> None:
+    if not all(torch.equal(actual[name].cuda(), tensor) for name, tensor in expected.items()):
+        raise RuntimeError("a contender gave wrong bytes")
+
+
+def link_seconds(model: State) -> Seconds:
+    """The time that the model's bytes take each way, to or from pinned memory."""
+    host = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
+    device = torch.empty_like(host, device="cuda")
+    scale = sum(tensor.nbytes for tensor in model.values()) / host.nbytes
+    return {
+        "the link up": scale * min(timed(device.copy_, host)[0] for _ in range(5)),
+        "the link down": scale * min(timed(host.copy_, device)[0] for _ in range(5)),
+    }
+
+
+def time_saves(path: Path, model: State, rounds: int) -> Seconds:
+    """How much longer some steps of training take if they start with a `save_async`."""
+    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device="cuda")
+
+    def train(saves: bool) -> Any:
+        saving = cuferry.save_async(path, model) if saves else None
+        for _ in range(4):
+            for tensor in model.values():
+                tensor.neg_()
+            for _ in range(50):
+                matrix @ matrix
+            torch.cuda.synchronize()
+        return saving
+
+    alone = statistics.median(timed(train, False)[0] for _ in range(5))
+    lost = []
+    for _ in range(1 + (rounds + 1) // 2):
+        seconds, saving = timed(train, True)
+        saving.wait()
+        lost.append(max(seconds - alone, 1e-6))
+    return {
+        "lost to the first save_async": lost[0],
+        "lost to a later save_async": statistics.median(lost[1:]),
+    }
+
+
+def read_directly(path: Path) -> None:
+    """Reads a file as fast as its disk allows, past the page cache."""
+    threads, chunk = 16, 4 << 20
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
+
+    def read_share(first: int) -> None:
+        with mmap.mmap(-1, chunk) as buffer:
+            for offset in range(first * chunk, path.stat().st_size, threads * chunk):
+                os.preadv(descriptor, [buffer], offset)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(read_share, range(threads)))
+    os.close(descriptor)
+
+
+def load_by_cuferry(path: Path) -> Any:
+    return cuferry.load(path, device="cuda")
+
+
+def load_by_instanttensor(path: Path) -> State:
+    import instanttensor
+
+    backend = instanttensor.Backend.MMAP  # It is the fastest for a cached file.
+    with instanttensor.safe_open(str(path), framework="pt", device=0, backend=backend) as file:
+        return dict(file.tensors())
+
+
+def time_loads(path: Path, model: State, rounds: int) -> Seconds:
+    """Loads the file that `time_saves` left. PyTorch has no cached GPU memory at each start."""
+
+    def time_load(load: Callable[[Path], State]) -> float:
+        torch.cuda.empty_cache()
+        seconds, loaded = timed(load, path)
+        require_same(loaded, model)
+        return seconds
+
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    seconds = {
+        "the disk": timed(read_directly, path)[0],
+        "first load, uncached": time_load(load_by_cuferry),
+    }
+    # No program restarts sooner, and the first load may still be filling the page cache.
+    time.sleep(2)
+    seconds["second load"] = time_load(load_by_cuferry)
+
+    with open(path, "rb", buffering=0) as file:
+        buffer = bytearray(16 << 20)
+        while file.readinto(buffer):
+            pass
+    loads: dict[str, Callable[[Path], State]] = {"cached load": load_by_cuferry}
+    if importlib.util.find_spec("instanttensor"):
+        loads["InstantTensor"] = load_by_instanttensor
+    turns = [{name: time_load(load) for name, load in loads.items()} for _ in range(1 + rounds)]
+    seconds |= {name: statistics.median(turn[name] for turn in turns[1:]) for name in loads}
+    return seconds | link_seconds(model)
+
+
+class DiscardingWriter(dcp.FileSystemWriter):  # type: ignore[misc]
+    """Spares the wait for the disk, which starts only once `async_save` has returned."""
+
+    def write_data(self, plan: Any, planner: Any) -> Any:
+        written = torch.futures.Future()
+        written.set_result([])
+        return written
+
+    def finish(self, metadata: Any, results: Any) -> None:
+        """Writes no metadata either."""
+
+
+def time_staging(path: Path, model: State, rounds: int) -> Seconds:
+    """How long the first `async_save` blocks, with cuferry's stager and with the default one."""
+    warnings.filterwarnings("ignore", "torch.distributed is disabled")
+
+    def blocked(state: State, stager: object) -> float:
+        writer = DiscardingWriter(path.with_name("staged"))
+        start = time.perf_counter()
+        saving = dcp.async_save(state, storage_writer=writer, async_stager=stager, no_dist=True)
+        seconds = time.perf_counter() - start
+        saving.result()
+        return seconds
+
+    def default_stager() -> Any:
+        """What `async_save` makes if it is given no stager, and the writer doesn't stage."""
+        return dcp.staging.DefaultStager(dcp.staging.StagingOptions(False, False, False, False))
+
+    # PyTorch's own start counts for neither.
+    blocked({"warm-up": torch.ones(1, device="cuda")}, default_stager())
+    seconds = {
+        "first async_save with Stager": blocked(model, cuferry.torch.Stager()),
+        "PyTorch's async_save": blocked(model, default_stager()),
+    }
+    require_same(cuferry.torch.Stager().stage(model), model)
+    return seconds
+
+
+def run_part(
+    part: Callable[[Path, State, int], Seconds], path: Path, arguments: argparse.Namespace
+) -> Seconds:
+    model = new_model(arguments.layers)
+    if arguments.prepare:
+        cuferry.prepare(0)
+    torch.cuda.synchronize()
+    return part(path, model, arguments.rounds)
+
+
+def measure(path: Path, arguments: argparse.Namespace) -> Seconds:
+    seconds: Seconds = {}
+    for part in (time_saves, time_loads, time_staging):
+        # A process of its own makes each part's first call a real first. This one never starts
+        # CUDA, so it can fork, which spares importing PyTorch again.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            seconds |= child.submit(run_part, part, path, arguments).result()
+    return seconds
+
+
+def rows_of(seconds: Seconds, idle: bool) -> Iterator[Row]:
+    def row(name: str, against: str, applies: bool, must: float, aim: float | None = None) -> Row:
+        targets = (must, aim) if applies else (None, None)
+        return Row(name, seconds[name], against, seconds[against], *targets)
+
+    yield row("cached load", "the link up", idle, 0.88, 0.97)
+    if "InstantTensor" in seconds:
+        yield row("cached load", "InstantTensor", idle, 1)
+    yield row("first load, uncached", "the disk", True, 0.9, 1)
+    yield row("second load", "the link up", True, 0.5, 0.9)
+    yield row("lost to the first save_async", "PyTorch's async_save", idle, 10)
+    yield row("lost to a later save_async", "the link down", idle, 1 / 1.33, 2)
+    yield row("first async_save with Stager", "PyTorch's async_save", True, 10)
+
+
+@contextlib.contextmanager
+def spinning_processes(count: int) -> Iterator[None]:
+    # Each one ends by itself if this process is killed.
+    program = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    with contextlib.ExitStack() as running:
+        for _ in range(count):
+            spinner = running.enter_context(subprocess.Popen([sys.executable, "-c", program]))
+            running.callback(spinner.kill)
+        yield
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    cpus = len(os.sched_getaffinity(0))
+    parser.add_argument(
+        "--busy",
+        type=int,
+        nargs="+",
+        default=[0, cpus],
+        metavar="N",
+        help="run once beside each number of spinning processes (0, and one for each CPU)",
+    )
+    parser.add_argument("--check", action="store_true", help="fail if a target is missed")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--folder", type=Path, help="on a disk (default: the temporary one)")
+    parser.add_argument("--layers", type=int, default=26, help="26 make 236 tensors and 4 GB")
+    parser.add_argument("--prepare", action="store_true", help="call cuferry.prepare, untimed")
+    parser.add_argument("--rounds", type=int, default=3, help="timed loads of a cached file (3)")
+    arguments = parser.parse_args()
+    if arguments.layers < 1 or arguments.rounds < 1:
+        parser.error("--layers and --rounds must be positive")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    results: dict[int, list[Row]] = {}
+    for busy in arguments.busy:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, spinning_processes(busy):
+            path = Path(folder, "model.safetensors")
+            results[busy] = list(rows_of(measure(path, arguments), idle=busy == 0))
+            print(f"{path.stat().st_size / 1e9:.2f} GB, beside {busy} spinning processes")
+        print(*results[busy], sep="\n", flush=True)
+    if arguments.json:
+        record = {busy: list(map(asdict, rows)) for busy, rows in results.items()}
+        arguments.json.write_text(json.dumps(record, indent=2) + "\n")
+    all_met = all(row.is_met() for rows in results.values() for row in rows)
+    return 1 if arguments.check and not all_met else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
