@@ -72,3 +72,17 @@ def test_a_save_that_fails_unwatched_is_reported(path):
     assert ended.returncode == 1
     assert "File too large" in ended.stderr
     assert path.read_bytes() == b"old"
+
+
+def test_cupy_s_arrays_are_read_in_the_order_of_its_current_stream(gpu, path):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        array = cupy.zeros(1 << 20, "B")
+        cuferry.save_async(path, {"x": array}).wait()
+        cuda_runtime.delay(stream.ptr, 0.5)
+        cuda_runtime.memset_async(array.data.ptr, 1, array.nbytes, stream.ptr)
+        saving = cuferry.save_async(path, {"x": array})
+        assert not stream.done
+        cuda_runtime.memset_async(array.data.ptr, 2, array.nbytes, stream.ptr)
+        saving.wait()
+    assert (cuferry.load(path)["x"] == 1).all()

@@ -11,7 +11,7 @@ import pytest
 torch = pytest.importorskip("torch")
 dcp = pytest.importorskip("torch.distributed.checkpoint")
 
-from cuferry.torch import Stager  # noqa: E402
+from cuferry.torch import Stager
 
 
 def test_the_staged_state_is_a_host_copy_that_later_changes_leave_alone(device):

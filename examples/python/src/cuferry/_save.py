@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,13 @@ from ._view import View
 
 # Contiguous views, each with its offset in the file.
 _Placed = list[tuple[View, int]]
+
+
+class _FrameworkGpu(NamedTuple):
+    """A framework and a GPU, which together have one current stream."""
+
+    framework: str  # The name of its module.
+    device: int
 
 
 def save(
@@ -79,13 +86,15 @@ def save_async(
     """Starts a `save`, and returns a `Transfer` that is done when the file is safe.
 
     The file gets the values that the tensors have at this point of the current stream, and the
-    program may go on to change them. PyTorch's tensors on one GPU are read in the order of its
-    current stream, and all others are copied before the call returns. A save finishes even if its
+    program may go on to change them. PyTorch's or CuPy's tensors on one GPU are read in the order
+    of that stream, and all others are copied before the call returns. A save finishes even if its
     handle is dropped or the interpreter exits.
     """
     path = checked_path(path)
     named, metadata = _contents(tensors, metadata)
-    device, in_stream_order = _on_first_gpu(named)
+    gpus = {name: gpu for name, tensor in named.items() if (gpu := _gpu_of(tensor))}
+    gpu = next(iter(gpus.values()), None)
+    in_stream_order = {name for name in gpus if gpus[name] == gpu}
     # Only `call` is waited for, since waiting for the other would drain the current stream.
     with Call() as ordered, Call() as call:
         views = {
@@ -103,24 +112,14 @@ def save_async(
             elif view.is_contiguous():
                 placed.append((view, offset))
             else:
+                # PyTorch packs it on the GPU, since packing it on the host would have to wait.
                 placed.append((ordered.source(named[name].detach().contiguous(), name), offset))
         placed += _private_copies(call, others)
 
-        with contextlib.ExitStack() as context:
-            if device is None:
-                device = device_for(views.values())
-                stream = call.streams.on(device)
-            else:
-                # The handle of the default stream is the same on every GPU.
-                context.enter_context(sys.modules["torch"].cuda.device(device))
-                stream = sys.modules["torch"].cuda.current_stream(device).cuda_stream
-            # A tensor can be given other memory meanwhile, so its present storage is held too.
-            storages = [named[name].untyped_storage() for name in in_stream_order]
-            note_save(device)
-            with naming(path):
-                return _native.write_file_async(
-                    path, _entries(placed), sync, stream, (placed, storages)
-                )
+        device = device_for(views.values()) if gpu is None else gpu.device
+        note_save(device)
+        with naming(path), _stream_of(gpu, call, device) as stream:
+            return _native.write_file_async(path, _entries(placed), sync, stream, placed)
 
 
 def _contents(
@@ -136,15 +135,29 @@ def _contents(
     return named, defaults | given_metadata(metadata or {}) | structure
 
 
-def _on_first_gpu(named: Mapping[str, Any]) -> tuple[int | None, set[str]]:
-    """The first GPU that has one of the PyTorch tensors, and the names of all that it has."""
-    devices = {
-        name: tensor.get_device()
-        for name, tensor in named.items()
-        if is_torch_tensor(tensor) and tensor.is_cuda
-    }
-    first = next(iter(devices.values()), None)
-    return first, {name for name, device in devices.items() if device == first}
+def _gpu_of(tensor: Any) -> _FrameworkGpu | None:
+    """Where a tensor is, if a save can read it in the order of its framework's current stream."""
+    if is_torch_tensor(tensor):
+        return _FrameworkGpu("torch", tensor.get_device()) if tensor.is_cuda else None
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(tensor, cupy.ndarray) and tensor.flags.c_contiguous:
+        return _FrameworkGpu("cupy", tensor.device.id)
+    return None
+
+
+@contextlib.contextmanager
+def _stream_of(gpu: _FrameworkGpu | None, call: Call, device: int) -> Iterator[int]:
+    """Gives the framework's current stream, or one of the call's own if there is no framework."""
+    if gpu is None:
+        yield call.streams.on(device)
+        return
+    cuda = sys.modules[gpu.framework].cuda
+    if gpu.framework == "torch":
+        with cuda.device(device):
+            yield cuda.current_stream().cuda_stream
+    else:
+        with cuda.Device(device):
+            yield cuda.get_current_stream().ptr
 
 
 def _as_in_file(call: Call, view: View) -> View:
