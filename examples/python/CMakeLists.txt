@@ -8,7 +8,11 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(CUDAToolkit REQUIRED)
 
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(cuferry_root "${PROJECT_SOURCE_DIR}/../..")
+# An sdist brings the C++ library with it, in the folder that pyproject.toml names.
+set(cuferry_root "${PROJECT_SOURCE_DIR}/library")
+if(NOT EXISTS "${cuferry_root}")
+  set(cuferry_root "${PROJECT_SOURCE_DIR}/../..")
+endif()
 # A wheel's data folder stands for the environment's prefix, so cuferry-run lands on the path.
 if(SKBUILD AND NOT CUFERRY_PYTHON_MODEL)
   set(CUFERRY_BUILD_RUN ON)
@@ -30,13 +34,29 @@ else()
   enable_language(CUDA)
 endif()
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp)
-target_link_libraries(_native PRIVATE cuferry::compiled)
+include(cmake/dlpack.cmake)
+
+nanobind_add_module(
+  _native NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/call.cpp
+  native/checks.cpp
+  native/conversions.cu
+  native/copies.cpp
+  native/dlpack.cpp
+  native/files.cpp
+  native/module.cpp
+  native/move.cpp
+  native/tensor.cpp
+  native/transfer.cpp)
+target_link_libraries(_native PRIVATE cuferry::compiled dlpack_header)
 
 if(CUFERRY_PYTHON_MODEL)
   # The module exports the model's runtime calls, and the tests make their device memory with them.
   target_link_libraries(_native PRIVATE cuferry_development cuferry_model)
   set_target_properties(_native PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  set_source_files_properties(
+    native/conversions.cu PROPERTIES LANGUAGE CXX
+                                     INCLUDE_DIRECTORIES "${cuferry_root}/tests/model/include")
 else()
   target_sources(_native PRIVATE native/kernels.cu)
   set_target_properties(_native PROPERTIES CUDA_VISIBILITY_PRESET hidden)

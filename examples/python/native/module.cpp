@@ -1,49 +1,28 @@
-// cuferry's calls on raw addresses. The Python layer checks them, and keeps their memory alive.
+// The module's entry point, and its calls on engines, streams and host memory.
 
-#include <cuferry/cuferry.hpp>
+#include <cuferry/detail/cuda/pointer.hpp>
 
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/optional.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <filesystem>
 #include <future>
 #include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
-#include <tuple>
-#include <utility>
-#include <vector>
 
+#include "call.hpp"
+#include "common.hpp"
+#include "copies.hpp"
 #include "dlpack.hpp"
+#include "files.hpp"
+#include "transfer.hpp"
 
 namespace binding {
 namespace {
-
-namespace nb = nanobind;
-
-using address = std::uintptr_t;
-using sizes = std::vector<std::size_t>;
-using piece_list = std::vector<std::tuple<address, address, std::size_t>>;
-using entry_list = std::vector<std::tuple<address, std::uint64_t, std::size_t>>;
-
-void* pointer(address value) {
-  return reinterpret_cast<void*>(value);  // NOLINT(performance-no-int-to-ptr)
-}
-
-cuferry::policy on(address stream) {
-  return cuferry::on(static_cast<cudaStream_t>(pointer(stream)));
-}
-
-void check(cudaError_t status, const std::string& action) {
-  if (status == cudaSuccess) return;
-  throw cuferry::error(status, cuferry::cuda_category(), "cuferry: " + action);
-}
 
 int current_device() {
   int device = 0;
@@ -72,49 +51,41 @@ void wait(address stream) {
   cuferry::memcpy(&to, &from, 1, on(stream));
 }
 
-void copy(address src, const std::vector<std::ptrdiff_t>& src_strides, address dst,
-          const std::vector<std::ptrdiff_t>& dst_strides, const sizes& extents, address stream) {
-  std::vector<cuferry_dimension> dimensions;
-  dimensions.reserve(extents.size());
-  for (std::size_t r = 0; r < extents.size(); ++r) {
-    dimensions.push_back({extents[r], dst_strides.at(r), src_strides.at(r)});
-  }
-  // A framework would load a kernel of its own for such a copy.
-  cuferry_options options = on(stream).load_kernels().options();
-  options.call_name = "copy";
-  cuferry::throw_on_error(cuferry_copy_strided(pointer(dst), pointer(src), 1, dimensions.data(),
-                                               dimensions.size(), &options, nullptr));
+/// The GPU that should copy the memory at `data`, or nothing if that is the host's.
+std::optional<int> device_at(address data) {
+  // Unlike cudaPointerGetAttributes, this starts no context for a thread that has none.
+  const cuferry::detail::allocation found = cuferry::detail::allocation_at(pointer(data));
+  if (found.kind == cuferry::detail::memory_kind::managed) return current_device();
+  return found.device >= 0 ? std::optional(found.device) : std::nullopt;
 }
 
-void copy_batch(const piece_list& pieces, bool from_host, bool to_host, address stream) {
-  std::vector<cuferry::segment> segments;
-  segments.reserve(pieces.size());
-  for (const auto& [src, dst, bytes] : pieces) {
-    segments.push_back({pointer(dst), pointer(src), bytes});
-  }
-  cudaMemcpyKind kind = cudaMemcpyDefault;
-  if (from_host != to_host) kind = from_host ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
-  cuferry::memcpy_batch(segments, on(stream), kind);
+void configure(int workers, std::optional<std::size_t> staging_bytes,
+               std::optional<std::size_t> stream_staging_bytes, std::size_t file_buffer_bytes,
+               bool low_latency) {
+  cuferry::config settings;
+  settings.workers = workers;
+  settings.staging_bytes = staging_bytes.value_or(settings.staging_bytes);
+  settings.stream_staging_bytes = stream_staging_bytes.value_or(settings.stream_staging_bytes);
+  settings.file_buffer_bytes = file_buffer_bytes;
+  settings.low_latency = low_latency;
+  cuferry::set_default_config(settings);
 }
 
-std::vector<cuferry::file_entry> file_entries(const entry_list& entries) {
-  std::vector<cuferry::file_entry> result;
-  result.reserve(entries.size());
-  for (const auto& [data, offset, bytes] : entries) {
-    result.push_back({pointer(data), offset, bytes});
-  }
-  return result;
-}
-
-void write_file(const std::filesystem::path& path, const entry_list& entries, bool sync,
-                address stream) {
-  cuferry::file_options options;
-  options.sync = sync;
-  cuferry::write_file(path, file_entries(entries), on(stream), options);
-}
-
-void read_file(int descriptor, const entry_list& entries, address stream) {
-  cuferry::read_file(descriptor, file_entries(entries), on(stream));
+nb::dict stats(int device) {
+  const cuferry::statistics totals = [device] {
+    const nb::gil_scoped_release without_gil;
+    return cuferry::default_engine(device).stats();
+  }();
+  nb::dict named;
+  named["staged_copies"] = totals.staged_copies;
+  named["staged_bytes"] = totals.staged_bytes;
+  named["direct_copies"] = totals.direct_copies;
+  named["direct_bytes"] = totals.direct_bytes;
+  named["kernel_copies"] = totals.kernel_copies;
+  named["fallbacks"] = totals.fallbacks;
+  named["pinned_bytes"] = totals.pinned_bytes;
+  named["workers"] = totals.workers;
+  return named;
 }
 
 nb::ndarray<nb::numpy, std::uint8_t> allocate(std::size_t bytes) {
@@ -149,29 +120,29 @@ void translate(const std::exception_ptr& thrown, void*) {
 void define(nb::module_& module) {
   cuferry::enable_kernels();
   nb::register_exception_translator(translate);
+  // A transfer that still runs at exit keeps its objects on purpose.
+  nb::set_leak_warnings(false);
 
-  nb::class_<tensor_info>(module, "TensorInfo")
-      .def(nb::init<const nb::capsule&>())
-      .def_ro("address", &tensor_info::address)
-      .def_ro("code", &tensor_info::code)
-      .def_ro("bits", &tensor_info::bits)
-      .def_ro("lanes", &tensor_info::lanes)
-      .def_ro("shape", &tensor_info::shape)
-      .def_ro("strides", &tensor_info::strides)
-      .def_ro("versioned", &tensor_info::versioned)
-      .def_ro("read_only", &tensor_info::read_only);
+  define_call(module);
+  define_copies(module);
+  define_dlpack(module);
+  define_files(module);
+  define_transfer(module);
+  module.attr("version") =
+      nb::str("{}.{}.{}")
+          .format(CUFERRY_VERSION_MAJOR, CUFERRY_VERSION_MINOR, CUFERRY_VERSION_PATCH);
   module.def("allocate", allocate);
+  module.def("configure", configure, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+             nb::arg());
+  module.def("stats", stats);
 
   // Any CUDA call can wait for another thread's, so none of them holds the GIL.
   const nb::call_guard<nb::gil_scoped_release> without_gil;
   module.def("current_device", current_device, without_gil);
+  module.def("device_at", device_at, without_gil);
   module.def("prepare", prepare, without_gil);
   module.def("create_stream", create_stream, without_gil);
   module.def("wait", wait, without_gil);
-  module.def("copy", copy, without_gil);
-  module.def("copy_batch", copy_batch, without_gil);
-  module.def("write_file", write_file, without_gil);
-  module.def("read_file", read_file, without_gil);
 }
 
 }  // namespace

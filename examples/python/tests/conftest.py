@@ -4,6 +4,8 @@ import cuda_runtime
 import pytest
 from tensors import DeviceMemory, HostMemory
 
+from cuferry import _native
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
@@ -46,3 +48,11 @@ def dst_memory(request, cuda):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.safetensors"
+
+
+@pytest.fixture
+def stream(cuda):
+    """A new non-blocking stream of the first device. Its work ends with the test."""
+    made = _native.create_stream(0)
+    yield made
+    cuda_runtime.synchronize(made)

@@ -63,3 +63,7 @@ def delay(stream, seconds=0.2):
     """Keeps a stream busy. The callback is libc's, so that it needs no GIL."""
     microseconds = c_void_p(int(seconds * 1e6))
     _call("cudaLaunchHostFunc", c_void_p(stream), ctypes.CDLL(None).usleep, microseconds)
+
+
+def synchronize(stream):
+    _call("cudaStreamSynchronize", c_void_p(stream))

@@ -94,6 +94,21 @@ class DeviceTensor:
         return _new_capsule(ctypes.addressof(self.managed), b"dltensor_versioned", None)
 
 
+class CudaArray:
+    """A view of `DeviceMemory` that has only `__cuda_array_interface__`, as Numba's arrays do."""
+
+    def __init__(self, memory, layout, stream):
+        self.memory = memory
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "data": (memory.address + layout.ctypes.data - memory.initial.ctypes.data, False),
+            "shape": layout.shape,
+            "typestr": layout.dtype.str,
+            "strides": None if layout.flags.c_contiguous else layout.strides,
+            "stream": stream,
+        }
+
+
 class DeviceMemory:
     """An allocation that starts out as a copy of `values`."""
 
@@ -108,6 +123,10 @@ class DeviceMemory:
     def tensor(self, view=lambda whole: whole):
         """The part that `view` would pick from a NumPy array."""
         return DeviceTensor(self, view(self.initial))
+
+    def array(self, stream=None, view=lambda whole: whole):
+        """The same, for a framework whose current stream is `stream`."""
+        return CudaArray(self, view(self.initial), stream)
 
     def read(self):
         values = np.empty_like(self.initial)

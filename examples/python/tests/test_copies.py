@@ -164,3 +164,16 @@ def test_tensors_may_be_on_different_devices(two_devices, view):
     arrays = cuferry.to_numpy([src.tensor(view), dst.tensor()])
     assert_same(arrays[0], view(src.initial))
     assert_same(arrays[1], expected_after(src, view, dst, LAYOUTS["box"]))
+
+
+@pytest.mark.parametrize("view", [np.transpose, np.flip], ids=["transposed", "reversed"])
+def test_sides_that_share_a_layout_are_one_piece(src_memory, dst_memory, view):
+    src, dst = src_memory(pattern((5, 7), seed=1)), dst_memory(pattern((5, 7), seed=2))
+    cuferry.copy(src.tensor(view), dst.tensor(view))
+    assert_same(dst.read(), src.initial)
+
+
+def test_an_image_goes_into_planes_with_its_channels_reversed(cuda):
+    image, planes = pattern((108, 192, 3), "B"), DeviceMemory(np.zeros((3, 108, 192), "B"))
+    cuferry.copy(image[..., ::-1].transpose(2, 0, 1), planes.tensor())
+    assert_same(planes.read(), image[..., ::-1].transpose(2, 0, 1))

@@ -1,5 +1,7 @@
 """CuPy's arrays."""
 
+from types import SimpleNamespace
+
 import cuda_runtime
 import numpy as np
 import pytest
@@ -55,3 +57,26 @@ def test_calls_follow_the_current_stream(cupy, nbytes, side_stream):
         cuda_runtime.memset_async(array.data.ptr, 9, nbytes, stream.ptr)
         cuferry.copy(values, array)
         assert_same(array.get(), values)
+
+
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_async_copies_are_ordered_in_the_current_stream(cupy, side_stream):
+    cuferry.prepare(0)
+    result = np.zeros(4 << 20, "B")
+    with cupy.cuda.Stream(non_blocking=True) if side_stream else cupy.cuda.Stream.null as stream:
+        array = cupy.zeros(result.shape, "B")
+        cuda_runtime.delay(stream.ptr, 0.5)
+        cuda_runtime.memset_async(array.data.ptr, 7, array.nbytes, stream.ptr)
+        transfer = cuferry.copy_async(array, result)
+        cuda_runtime.memset_async(array.data.ptr, 9, array.nbytes, stream.ptr)
+        assert not transfer.done()
+        transfer.wait()
+        stream.synchronize()
+    assert (result == 7).all()
+
+
+def test_the_cuda_array_interface_alone_is_enough(cupy):
+    values = pattern((30, 40))
+    array = cupy.asarray(values)[::-1, 1::2]
+    bare = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__)
+    assert_same(cuferry.to_numpy(bare), values[::-1, 1::2])

@@ -161,3 +161,9 @@ def test_prepare_takes_only_a_gpu_that_exists(cuda):
         cuferry.prepare(-1)
     with pytest.raises(RuntimeError, match="looking for device 99"):
         cuferry.prepare(99)
+
+
+@pytest.mark.parametrize("pair", [np.zeros((2, 3)), (b"a",), None])
+def test_a_batch_takes_only_pairs(pair):
+    with pytest.raises(TypeError, match="pair 1 is not a tuple or list of a source and a dest"):
+        cuferry.copy_batch([(b"a", bytearray(1)), pair])

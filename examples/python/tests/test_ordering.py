@@ -49,35 +49,53 @@ def test_files_follow_pending_work(tmp_path):
     assert (memory.read() == 7).all()
 
 
-@pytest.mark.parametrize("name", ["wait", "copy", "copy_batch", "write_file", "read_file"])
-def test_other_threads_run_during_a_native_call(name, tmp_path):
-    # A public call waits for the stream first, which would hide a later step that kept the GIL.
-    host, device = pattern((64,), "B"), DeviceMemory(pattern((64,), "B"))
-    (tmp_path / "in").write_bytes(bytes(64))
-    stream = _native.create_stream(0)
+def lets_other_threads_run(slow_call):
     ticks, done = [], threading.Event()
 
     def tick():
         while not done.wait(0.005):
             ticks.append(time.monotonic())
 
-    with open(tmp_path / "in", "rb") as file, ThreadPoolExecutor() as pool:
-        arguments = {
-            "wait": (),
-            "copy": (host.ctypes.data, [2], device.address, [2], [32]),
-            "copy_batch": ([(host.ctypes.data, device.address, 64)], True, False),
-            "write_file": (str(tmp_path / "out"), [(device.address, 0, 64)], False),
-            "read_file": (file.fileno(), [(device.address, 0, 64)]),
-        }[name]
+    with ThreadPoolExecutor() as pool:
         pool.submit(tick)
         try:
-            cuda_runtime.delay(stream, 0.3)
             start = time.monotonic()
-            getattr(_native, name)(*arguments, stream)
+            slow_call()
             end = time.monotonic()
         finally:
             done.set()
-    assert any(start + 0.05 < each < end - 0.05 for each in ticks)
+    return any(start + 0.05 < each < end - 0.05 for each in ticks)
+
+
+@pytest.mark.parametrize("name", ["wait", "write_file", "read_file"])
+def test_other_threads_run_during_a_native_call(name, tmp_path):
+    # A public call waits for the stream first, which would hide a later step that kept the GIL.
+    device = DeviceMemory(pattern((64,), "B"))
+    (tmp_path / "in").write_bytes(bytes(64))
+    stream = _native.create_stream(0)
+    with open(tmp_path / "in", "rb") as file:
+        arguments = {
+            "wait": (),
+            "write_file": (str(tmp_path / "out"), [(device.address, 0, 64)], False),
+            "read_file": (file.fileno(), [(device.address, 0, 64)]),
+        }[name]
+        cuda_runtime.delay(stream, 0.3)
+        assert lets_other_threads_run(lambda: getattr(_native, name)(*arguments, stream))
+
+
+WAITING_CALLS = {
+    "copy": lambda memory: cuferry.copy(memory.tensor(), np.empty(64, "B")),
+    "strided": lambda memory: cuferry.copy(memory.tensor(), np.empty(64, "B")[::-1]),
+    "to_numpy": lambda memory: cuferry.to_numpy(memory.tensor()),
+    "wait": lambda memory: cuferry.copy_async(memory.tensor(), np.empty(64, "B")).wait(),
+}
+
+
+@pytest.mark.parametrize("call", WAITING_CALLS.values(), ids=WAITING_CALLS)
+def test_other_threads_run_while_a_copy_waits(call):
+    memory = DeviceMemory(pattern((64,), "B"))
+    memory.fill_late(7)
+    assert lets_other_threads_run(lambda: call(memory))
 
 
 def test_threads_copy_side_by_side():

@@ -1,11 +1,14 @@
 """PyTorch's tensors."""
 
+import subprocess
+import sys
+import weakref
 from types import SimpleNamespace
 
 import cuda_runtime
 import numpy as np
 import pytest
-from tensors import BF16, DTYPES, assert_same, pattern
+from tensors import BF16, DTYPES, DeviceMemory, assert_same, pattern
 
 import cuferry
 
@@ -252,3 +255,70 @@ def test_a_tensor_with_no_strided_memory_is_named():
         cuferry.to_numpy({"sparse": torch.eye(2).to_sparse()})
     with pytest.raises((BufferError, ValueError), match="tensor 'meta'"):
         cuferry.to_numpy({"meta": torch.empty(2, device="meta")})
+
+
+def test_a_subclass_with_memory_of_its_own_is_a_tensor(device):
+    class Tagged(torch.Tensor):
+        pass
+
+    src, dst = torch.arange(4.0).as_subclass(Tagged), torch.zeros(4, device=device)
+    cuferry.copy(src, dst.as_subclass(Tagged))
+    assert dst.tolist() == [0, 1, 2, 3]
+
+
+WITHOUT_EXCHANGE_TABLE = """
+import sys, torch, cuferry
+
+del torch.Tensor.__dlpack_c_exchange_api__
+src, dst = torch.arange(4.0, requires_grad=True), torch.zeros(4, device=sys.argv[1])
+cuferry.copy_async(src, dst).wait()
+print(cuferry.to_numpy(dst).tolist(), dst._version)
+"""
+
+
+def test_pytorch_needs_no_exchange_table(device):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("every other test runs without the table")
+    command = [sys.executable, "-c", WITHOUT_EXCHANGE_TABLE, device]
+    assert subprocess.check_output(command, text=True, timeout=120) == "[0.0, 1.0, 2.0, 3.0] 1\n"
+
+
+@pytest.mark.parametrize("nbytes", [8, 4 << 20])
+@pytest.mark.parametrize("side_stream", [False, True])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_async_copies_are_ordered_in_the_current_stream(gpu, nbytes, side_stream, pinned):
+    cuferry.prepare(0)
+    stream = torch.cuda.Stream() if side_stream else torch.cuda.default_stream()
+    src, dst = (torch.full((nbytes,), 3, dtype=torch.uint8, pin_memory=pinned) for _ in range(2))
+    with torch.cuda.stream(stream):
+        tensor = torch.ones(nbytes, dtype=torch.uint8, device="cuda").add_(1)
+        cuda_runtime.delay(stream.cuda_stream, 0.5)
+        tensor.fill_(9)
+        cuferry.copy_async(src, tensor)
+        tensor.add_(1)
+        transfer = cuferry.copy_async(tensor, dst)
+        tensor.fill_(0)
+        assert not transfer.done()
+        transfer.wait()
+    assert (dst == 4).all()
+
+
+def test_a_transfer_holds_memory_that_its_tensor_has_given_up(stream):
+    src, dst = torch.arange(1 << 20, dtype=torch.int32), DeviceMemory(np.zeros(1 << 20, "i4"))
+    storage = weakref.ref(src.untyped_storage())
+    cuferry.prepare(0)
+    cuda_runtime.delay(stream, 0.5)
+    transfer = cuferry.copy_async(src, dst.array(stream))
+    src.data = torch.zeros(1, dtype=torch.int32)
+    assert storage() is not None
+    transfer.wait()
+    assert storage() is None
+    assert_same(dst.read(), np.arange(1 << 20, dtype="i4"))
+
+
+@pytest.mark.parametrize("indices_on_host", [False, True])
+def test_rows_are_picked_by_a_tensor(device, indices_on_host):
+    table, batch = torch.randn(100, 16), torch.zeros(3, 16, device=device)
+    indices = torch.tensor([99, 0, 7], device="cpu" if indices_on_host else device)
+    cuferry.copy(cuferry.rows(table, indices), batch)
+    assert torch.equal(batch.cpu(), table[[99, 0, 7]])

@@ -1,4 +1,4 @@
-"""What must hold before any byte moves."""
+"""The exact tests of shapes and overlap. `native/checks.cpp` spares most copies from them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -17,20 +17,6 @@ def require_match(name: str, shape: tuple[int, ...], dtype: DType, dst: View) ->
         raise ValueError(f"{name} has shape {shape}, but {dst.name} has shape {dst.shape}")
     if dtype != dst.dtype:
         raise TypeError(f"{name} has dtype {dtype}, but {dst.name} has dtype {dst.dtype}")
-
-
-def require_distinct_elements(dst: View) -> None:
-    """Raises unless each stride steps over all that the smaller ones reach."""
-    if dst.nbytes == 0:
-        return
-    reach = dst.dtype.itemsize
-    for stride, extent in sorted(zip(map(abs, dst.strides), dst.shape, strict=True)):
-        if extent > 1 and stride < reach:
-            raise ValueError(
-                f"the elements of {dst.name} may overlap each other: "
-                f"it has shape {dst.shape} and byte strides {dst.strides}"
-            )
-        reach += (extent - 1) * stride
 
 
 def require_apart(sources: Iterable[View], destinations: Iterable[View]) -> None:

@@ -1,9 +1,8 @@
-"""Borrows a tensor's memory through DLPack."""
+"""Borrows a tensor's memory through `__dlpack__`."""
 
 from typing import Any
 
 from . import _native
-from ._dtypes import FROM_DLPACK
 from ._view import View
 
 # Values of DLDeviceType.
@@ -26,7 +25,7 @@ def cuda_device_of(tensor: Any, name: str) -> int | None:
 
 
 def borrow_dlpack(
-    tensor: Any, name: str, write: bool, device: int | None, stream: int | None, *, mutable: bool
+    tensor: Any, name: str, write: bool, stream: int | None, *, mutable: bool
 ) -> View:
     """Has `stream` follow the tensor's pending work.
 
@@ -34,29 +33,17 @@ def borrow_dlpack(
     that way. So such a tensor is written only if its framework is known to be `mutable`.
     """
     try:
-        capsule = _export(tensor, stream)
-        info = _native.TensorInfo(capsule)
+        view, versioned = _native.read_capsule(tensor, _export(tensor, stream), name)
     except Exception as error:
         error.add_note(f"while exporting {name}")
         raise
-    dtype = FROM_DLPACK.get((info.code, info.bits, info.lanes))
-    if dtype is None:
-        raise TypeError(
-            f"{name} has an unsupported dtype: "
-            f"DLPack's code {info.code}, with {info.lanes} x {info.bits} bits"
-        )
-    if write and info.read_only:
-        raise ValueError(f"{name} is read-only")
-    writable = not info.read_only and (info.versioned or mutable)
-    if write and not writable:
-        raise ValueError(
-            f"{name} is read-only: {type(tensor).__name__} exports a DLPack older than 1.0, "
-            "which can't grant writes"
-        )
-    shape, strides = tuple(info.shape), tuple(info.strides)
-    view = View(name, (tensor, capsule), info.address, device, dtype, shape, strides, writable)
-    if view.address == 0 and view.nbytes != 0:
-        raise BufferError(f"{name} has no memory of its own")
+    if not versioned:
+        view.writable = mutable
+        if write and not mutable:
+            raise ValueError(
+                f"{name} is read-only: {type(tensor).__name__} exports a DLPack older than 1.0, "
+                "which can't grant writes"
+            )
     return view
 
 

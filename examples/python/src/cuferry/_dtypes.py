@@ -51,6 +51,15 @@ FROM_SAFETENSORS: dict[str, DType] = {
 }
 TO_SAFETENSORS: dict[DType, str] = {dtype: name for name, dtype in FROM_SAFETENSORS.items()}
 
+# The C API's number for each type that it can convert or take as indices, as in <cuferry/types.h>.
+_INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+NUMBER_TYPES: dict[DType, int] = {
+    np.dtype(scalar): number
+    for number, scalar in enumerate(
+        [*_INTEGERS, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
+    )
+}
+
 
 def bits_of(dtype: DType) -> int:
     """The bits that one element takes in a file."""

@@ -15,6 +15,10 @@ class Streams:
     def __init__(self) -> None:
         self._held: dict[int, int] = {}
 
+    def __del__(self) -> None:
+        # An asynchronous call holds this object until its transfer has ended.
+        self.release()
+
     def on(self, device: int) -> int:
         if device not in self._held:
             try:
@@ -38,3 +42,4 @@ class Streams:
         with contextlib.suppress(RuntimeError, OSError):
             self.wait()
             self.release()
+        self._held.clear()

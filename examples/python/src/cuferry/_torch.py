@@ -1,12 +1,11 @@
-"""What PyTorch's tensors need beyond DLPack."""
+"""What PyTorch's tensors need beyond DLPack. The native module calls most of these."""
 
 import sys
 from typing import Any
 
-from ._dlpack import borrow_dlpack, cuda_device_of
-from ._view import View
+import numpy as np
 
-_NO_ORDERING = -1  # As DLPack's stream.
+from ._view import View
 
 
 def is_torch_tensor(tensor: object) -> bool:
@@ -14,59 +13,59 @@ def is_torch_tensor(tensor: object) -> bool:
     return torch is not None and isinstance(tensor, torch.Tensor)
 
 
-class TorchTensors:
-    """One call's tensors from PyTorch.
+def resolved(tensor: Any, name: str, write: bool) -> Any:
+    """A tensor with the same values, which are those in its memory."""
+    plain_dispatch = sys.modules["torch"].Tensor.__torch_dispatch__
+    # Sharded, masked and fake tensors compute their values, or hold them in other tensors.
+    if type(tensor).__torch_dispatch__ is not plain_dispatch:
+        raise BufferError(f"{name} is a {type(tensor).__name__}, which has no memory of its own")
+    # These bits change the values but not the memory, and DLPack would drop them.
+    if not tensor.is_conj() and not tensor.is_neg():
+        return tensor
+    if write:
+        raise ValueError(f"{name} is a conjugated or negated view; pass its base instead")
+    return tensor.detach().resolve_conj().resolve_neg()
 
-    DLPack would order each device tensor with an event of its own, and a pinned one not at all,
-    although a `non_blocking` copy may be using it. So this waits for each current stream, once.
+
+def tensor_behind(owner: object) -> object:
+    """The PyTorch tensor whose memory an array or a memoryview shows, or None."""
+    if isinstance(owner, View):
+        owner = owner.owner
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return owner if is_torch_tensor(owner) else None
+
+
+def wait_for_pinned(host_tensors: list[Any], followed: int) -> None:
+    """Waits for the `non_blocking` copies that may be using any of the tensors.
+
+    The caller follows the current stream of GPU number `followed` anyway, unless that is negative.
     """
-
-    def __init__(self) -> None:
-        self._devices: set[int] = set()
-        self._has_pinned = False
-        self._destinations: list[object] = []
-
-    def borrow(self, tensor: Any, name: str, write: bool) -> View:
-        torch = sys.modules["torch"]
-        if write:
-            self._destinations.append(tensor)
-        if tensor.requires_grad:
-            tensor = tensor.detach()
-        # These bits change the values but not the memory, and DLPack would drop the second.
-        if tensor.is_conj() or tensor.is_neg():
-            if write:
-                raise ValueError(f"{name} is a conjugated or negated view; pass its base instead")
-            tensor = tensor.resolve_conj().resolve_neg()
-        # PyTorch's `__dlpack_device__` would ask CUDA whether a host tensor is pinned.
-        device = None if tensor.is_cpu else cuda_device_of(tensor, name)
-        if device is None:
-            view = borrow_dlpack(tensor, name, write, None, None, mutable=True)
-            self.follow_if_pinned(tensor)
-            return view
-        self._devices.add(device)
-        with torch.cuda.device(device):
-            return borrow_dlpack(tensor, name, write, device, _NO_ORDERING, mutable=True)
-
-    def follow_if_pinned(self, host_tensor: Any) -> None:
-        """Makes `wait` cover the `non_blocking` copies that may be using a host tensor."""
-        # No copy is pending before PyTorch starts CUDA, or in a child forked afterwards. In such a
-        # child, asking whether the tensor is pinned can fail.
-        if not self._has_pinned and sys.modules["torch"].cuda.is_initialized():
-            self._has_pinned = host_tensor.is_pinned()
-
-    def wait(self) -> None:
-        if self._has_pinned:
-            self._devices.update(_devices_in_use())
-        for device in self._devices:
-            sys.modules["torch"].cuda.current_stream(device).synchronize()
-
-    def mark_written(self) -> None:
-        """Lets autograd notice if a backward pass needed the old values."""
-        for tensor in self._destinations:
-            sys.modules["torch"].autograd.graph.increment_version(tensor)
-
-
-def _devices_in_use() -> list[int]:
-    """The GPUs that have a context. Waiting for a stream of any other would start one there."""
     torch = sys.modules["torch"]
-    return list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+    # No copy is pending before PyTorch starts CUDA, or in a child forked afterwards. In such a
+    # child, asking whether a tensor is pinned can fail.
+    if not torch.cuda.is_initialized():
+        return
+    # For one tensor, asking CUDA about it is quicker than asking about each GPU.
+    if len(host_tensors) == 1 and not host_tensors[0].is_pinned():
+        return
+    # Waiting for a stream of a GPU that has no context would start one there.
+    others = [
+        device
+        for device in range(torch.cuda.device_count())
+        if device != followed and torch._C._cuda_hasPrimaryContext(device)
+    ]
+    if others and any(tensor.is_pinned() for tensor in host_tensors):
+        for device in others:
+            torch.cuda.current_stream(device).synchronize()
+
+
+def mark_written(tensors: list[Any]) -> None:
+    """Lets autograd notice if a backward pass needed the old values."""
+    increment_version = sys.modules["torch"].autograd.graph.increment_version
+    try:
+        increment_version(tensors)
+    except TypeError:
+        # Before version 2.5, PyTorch takes one tensor at a time.
+        for tensor in tensors:
+            increment_version(tensor)

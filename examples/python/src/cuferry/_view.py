@@ -1,8 +1,8 @@
 """Where a tensor's elements lie, whichever framework owns them."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -63,16 +63,6 @@ class View:
             else:
                 high += (extent - 1) * stride
         return low, high
-
-    def backward_axes(self) -> list[int]:
-        return [i for i, stride in enumerate(self.strides) if stride < 0 and self.shape[i] > 1]
-
-    def flipped(self, axes: Sequence[int]) -> "View":
-        address, strides = self.address, list(self.strides)
-        for axis in axes:
-            address += (self.shape[axis] - 1) * strides[axis]
-            strides[axis] = -strides[axis]
-        return replace(self, address=address, strides=tuple(strides))
 
     def raw(self) -> NDArray[np.void]:
         """The elements as opaque items. For device memory, only the geometry may be used."""
