@@ -1,4 +1,4 @@
-"""Times loading, saving and staging a model on one GPU, and prints each figure beside its target."""
+"""Times loading, saving and staging a model on one GPU, beside the target for each figure."""
 
 import argparse
 import contextlib
@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,9 @@ class Row:
         return self.must is None or self.other_seconds / self.seconds >= self.must
 
     def __str__(self) -> str:
+        speed = self.other_seconds / self.seconds
         line = (
-            f"  {self.name:<32}{self.seconds * 1e3:8.1f} ms {self.other_seconds / self.seconds:7.2f}"
+            f"  {self.name:<32}{self.seconds * 1e3:8.1f} ms {speed:7.2f}"
             f" x the speed of {self.against} ({self.other_seconds * 1e3:.1f} ms)"
         )
         if self.must is not None:
@@ -105,7 +107,7 @@ def time_saves(path: Path, model: State, rounds: int) -> Seconds:
 
     alone = statistics.median(timed(train, False)[0] for _ in range(5))
     lost = []
-    for _ in range(1 + (rounds + 1) // 2):
+    for _ in range(1 + rounds):
         seconds, saving = timed(train, True)
         saving.wait()
         lost.append(max(seconds - alone, 1e-6))
@@ -161,14 +163,14 @@ def time_loads(path: Path, model: State, rounds: int) -> Seconds:
     time.sleep(2)
     seconds["second load"] = time_load(load_by_cuferry)
 
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb") as file:
         buffer = bytearray(16 << 20)
         while file.readinto(buffer):
             pass
     loads: dict[str, Callable[[Path], State]] = {"cached load": load_by_cuferry}
     if importlib.util.find_spec("instanttensor"):
         loads["InstantTensor"] = load_by_instanttensor
-    turns = [{name: time_load(load) for name, load in loads.items()} for _ in range(1 + rounds)]
+    turns = [{name: time_load(load) for name, load in loads.items()} for _ in range(1 + 2 * rounds)]
     seconds |= {name: statistics.median(turn[name] for turn in turns[1:]) for name in loads}
     return seconds | link_seconds(model)
 
@@ -185,7 +187,7 @@ class DiscardingWriter(dcp.FileSystemWriter):  # type: ignore[misc]
         """Writes no metadata either."""
 
 
-def time_staging(path: Path, model: State, rounds: int) -> Seconds:
+def time_staging(path: Path, model: State, blocking: bool) -> Seconds:
     """How long the first `async_save` blocks, with cuferry's stager and with the default one."""
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
@@ -194,7 +196,7 @@ def time_staging(path: Path, model: State, rounds: int) -> Seconds:
         start = time.perf_counter()
         saving = dcp.async_save(state, storage_writer=writer, async_stager=stager, no_dist=True)
         seconds = time.perf_counter() - start
-        saving.result()
+        getattr(saving, "upload_completion", saving).result()
         return seconds
 
     def default_stager() -> Any:
@@ -203,27 +205,33 @@ def time_staging(path: Path, model: State, rounds: int) -> Seconds:
 
     # PyTorch's own start counts for neither.
     blocked({"warm-up": torch.ones(1, device="cuda")}, default_stager())
-    seconds = {
-        "first async_save with Stager": blocked(model, cuferry.torch.Stager()),
-        "PyTorch's async_save": blocked(model, default_stager()),
-    }
-    require_same(cuferry.torch.Stager().stage(model), model)
+    stager = cuferry.torch.Stager(blocking=blocking)
+    seconds = {f"first Stager({blocking=})": blocked(model, stager)}
+    staged = stager.stage(model)
+    require_same(staged if isinstance(staged, dict) else staged.result(), model)
+    if blocking:
+        seconds["PyTorch's async_save"] = blocked(model, default_stager())
     return seconds
 
 
 def run_part(
-    part: Callable[[Path, State, int], Seconds], path: Path, arguments: argparse.Namespace
+    part: Callable[[Path, State], Seconds], path: Path, arguments: argparse.Namespace
 ) -> Seconds:
     model = new_model(arguments.layers)
     if arguments.prepare:
         cuferry.prepare(0)
     torch.cuda.synchronize()
-    return part(path, model, arguments.rounds)
+    return part(path, model)
 
 
 def measure(path: Path, arguments: argparse.Namespace) -> Seconds:
     seconds: Seconds = {}
-    for part in (time_saves, time_loads, time_staging):
+    for part in (
+        partial(time_saves, rounds=arguments.rounds),
+        partial(time_loads, rounds=arguments.rounds),
+        partial(time_staging, blocking=True),
+        partial(time_staging, blocking=False),
+    ):
         # A process of its own makes each part's first call a real first. This one never starts
         # CUDA, so it can fork, which spares importing PyTorch again.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
@@ -243,7 +251,8 @@ def rows_of(seconds: Seconds, idle: bool) -> Iterator[Row]:
     yield row("second load", "the link up", True, 0.5, 0.9)
     yield row("lost to the first save_async", "PyTorch's async_save", idle, 10)
     yield row("lost to a later save_async", "the link down", idle, 1 / 1.33, 2)
-    yield row("first async_save with Stager", "PyTorch's async_save", True, 10)
+    for blocking in (True, False):
+        yield row(f"first Stager({blocking=})", "PyTorch's async_save", True, 10)
 
 
 @contextlib.contextmanager
@@ -273,7 +282,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--folder", type=Path, help="on a disk (default: the temporary one)")
     parser.add_argument("--layers", type=int, default=26, help="26 make 236 tensors and 4 GB")
     parser.add_argument("--prepare", action="store_true", help="call cuferry.prepare, untimed")
-    parser.add_argument("--rounds", type=int, default=3, help="timed loads of a cached file (3)")
+    parser.add_argument("--rounds", type=int, default=2, help="later saves, and half the loads (2)")
     arguments = parser.parse_args()
     if arguments.layers < 1 or arguments.rounds < 1:
         parser.error("--layers and --rounds must be positive")

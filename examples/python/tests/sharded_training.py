@@ -45,9 +45,10 @@ def main(folder, device):
     moments = {name: optimizer.state[parameter] for name, parameter in model.named_parameters()}
     state = {"model": model.state_dict(), "optimizer": moments}
     expected = [part.clone() for part in local_parts(state)]
+    stager = cuferry.torch.Stager(blocking=False)
     saving = dcp.async_save(state, checkpoint_id=f"{folder}/1", async_stager=stager)
     step()
-    saving.result()
+    saving.upload_completion.result()
     assert not all(map(torch.equal, local_parts(state), expected))
     dcp.load(state, checkpoint_id=f"{folder}/1")
     assert all(map(torch.equal, local_parts(state), expected))

@@ -1,6 +1,10 @@
 """Saving and loading the state of PyTorch's training."""
 
+import os
+import signal
 import threading
+import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -14,6 +18,12 @@ torch = pytest.importorskip("torch")
 
 # About a third of a second on a GPU of 2 GHz.
 BUSY_CYCLES = 600_000_000
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    request.getfixturevalue("gpu" if request.param == "cuda" else "cuda")
+    return request.param
 
 
 class Training:
@@ -125,6 +135,27 @@ def test_a_failure_of_the_background_read_is_raised(device, path, many_tensors, 
     with pytest.raises(OSError, match=path.name):
         cuferry.load(path, device=device)
     assert not any(thread.name.startswith("cuferry-load") for thread in threading.enumerate())
+
+
+def test_ctrl_c_stops_the_background_read(device, path, many_tensors, monkeypatch):
+    cancelled = []
+
+    def endless_read(descriptor, entries, stream, progress):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        try:
+            for _ in range(1000):
+                progress(0, 1)
+                time.sleep(0.01)
+        except CancelledError:
+            cancelled.append(os.fstat(descriptor).st_size)
+            raise
+
+    monkeypatch.setattr(cuferry._native, "read_file", endless_read)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        cuferry.load(path, device=device)
+    signal.signal(signal.SIGINT, previous)
+    assert cancelled == [path.stat().st_size]
 
 
 def test_existing_tensors_are_converted_only_on_request(device, path, many_tensors):

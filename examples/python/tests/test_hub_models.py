@@ -25,6 +25,12 @@ MODELS = {
 }
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    request.getfixturevalue("gpu" if request.param == "cuda" else "cuda")
+    return request.param
+
+
 @pytest.fixture(scope="module", params=MODELS)
 def hub_model(request):
     """The model's folder in the Hub's cache, and the model as transformers loads it."""

@@ -14,6 +14,12 @@ dcp = pytest.importorskip("torch.distributed.checkpoint")
 from cuferry.torch import Stager
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    request.getfixturevalue("gpu" if request.param == "cuda" else "cuda")
+    return request.param
+
+
 def test_the_staged_state_is_a_host_copy_that_later_changes_leave_alone(device):
     weight = torch.nn.Parameter(torch.randn(300, 70, device=device))
     state = {
@@ -38,6 +44,21 @@ def test_the_staged_state_is_a_host_copy_that_later_changes_leave_alone(device):
     assert staged["rest"][2] == {"lr": [0.1]}
     assert staged["sampler"].getvalue() == b"position"
     assert not later["model"]["weight"].any()
+
+
+def test_a_stager_that_does_not_block_copies_in_the_order_of_the_stream(gpu):
+    state = {"weight": torch.zeros(4 << 20, device="cuda"), "step": torch.zeros(())}
+    # The first use of a kernel, and cuferry's start, may wait for the GPU.
+    Stager(blocking=False).stage(state).result()
+    state["weight"].add_(0)
+    torch.cuda._sleep(600_000_000)
+    state["weight"].add_(1)
+    future = Stager(blocking=False).stage(state)
+    assert not future.done()
+    for tensor in state.values():
+        tensor.add_(1)
+    assert (future.result()["weight"] == 1).all()
+    assert future.result()["step"] == 0
 
 
 def test_a_subclass_is_left_to_pytorch(device):

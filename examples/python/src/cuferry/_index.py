@@ -1,4 +1,4 @@
-"""Models as the Hugging Face Hub has them: a folder, and an index that names each tensor's shard."""
+"""Models as the Hub has them: a folder, and an index that names each tensor's shard."""
 
 import errno
 import json

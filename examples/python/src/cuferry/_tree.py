@@ -35,7 +35,7 @@ _MAPPING_TYPES: dict[str, type[dict[Any, Any]]] = {
     "ordered_dict": OrderedDict,
     "counter": Counter,  # MultiStepLR keeps its milestones in one.
 }
-_MAPPING_TAGS = {kind: tag for tag, kind in _MAPPING_TYPES.items()}
+_MAPPING_TAGS: dict[type, str] = {kind: tag for tag, kind in _MAPPING_TYPES.items()}
 _KEY_TYPES = (str, int, float, bool, type(None))
 
 # The keys and indices that lead from the root of a tree to a value.

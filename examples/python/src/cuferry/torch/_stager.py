@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 
-from .._copies import copy_batch
+from .._native import Transfer, copy_batch, copy_batch_async
 from .._view import empty
 
 _ALIGNMENT = 64  # Bytes. PyTorch's own host tensors have it.
@@ -19,6 +20,8 @@ class Stager:
         future = dcp.async_save(state, checkpoint_id=folder, async_stager=cuferry.torch.Stager())
 
     `async_save` returns its usual future once the copy is complete, so training may go on at once.
+    With `blocking=False` it returns an `AsyncSaveResponse` without waiting for the GPU. The copy is
+    then in the order of the current stream, so training on that stream may still go on at once.
     Each call has memory of its own, so a save may start while an earlier one is being written.
 
     It implements PyTorch's `AsyncStager` protocol without deriving from it, because importing
@@ -27,29 +30,50 @@ class Stager:
 
     _synchronize_after_execute = False
 
+    def __init__(self, *, blocking: bool = True) -> None:
+        self._blocking = blocking
+
     @property
     def should_synchronize_after_execute(self) -> bool:
         return self._synchronize_after_execute
 
-    def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
-        """Returns a deep copy, whose tensors are on the host. A DTensor keeps its placements."""
+    def stage(self, state_dict: dict[str, Any]) -> dict[str, Any] | Future[dict[str, Any]]:
+        """Makes a deep copy, whose tensors are on the host. A DTensor keeps its placements."""
         tensors = {id(tensor): tensor for tensor in _tensors_in(state_dict, set())}
         local = {key: _local_part(tensor) for key, tensor in tensors.items()}
         plain = {key: tensor for key, tensor in local.items() if _is_plain(tensor)}
         on_host = dict(zip(plain, _empty_on_host(list(plain.values())), strict=True))
-        copy_batch([(plain[key], on_host[key]) for key in plain])
 
         staged = {key: _with_local_part(tensors[key], on_host[key]) for key in plain}
         if others := {key: tensor for key, tensor in tensors.items() if key not in plain}:
             staged |= _staged_by_pytorch(others)
         # `deepcopy` takes what its second argument has under an object's id as that object's copy.
-        return copy.deepcopy(state_dict, staged)
+        result = copy.deepcopy(state_dict, staged)
+
+        pairs = [(plain[key], on_host[key]) for key in plain]
+        if self._blocking:
+            copy_batch(pairs)
+            return result
+        # No stream orders the program's changes to host tensors, so those are copied now.
+        copy_batch([pair for pair in pairs if pair[0].is_cpu])
+        return _future_of(result, copy_batch_async([pair for pair in pairs if pair[0].is_cuda]))
 
     def synchronize_staging(self) -> None:
-        """There is never anything to wait for, since `stage` returns a complete copy."""
+        """There is nothing to wait for, since `stage` returns a complete copy or its future."""
 
     def close(self) -> None:
         """There is nothing to free, since each staged state dict owns its memory."""
+
+
+def _future_of(staged: dict[str, Any], transfer: Transfer) -> Future[dict[str, Any]]:
+    def once_copied() -> dict[str, Any]:
+        transfer.wait()
+        return staged
+
+    waiter = ThreadPoolExecutor(1, "cuferry-stager")
+    future = waiter.submit(once_copied)
+    waiter.shutdown(wait=False)
+    return future
 
 
 def _tensors_in(value: object, seen: set[int]) -> Iterator[Any]:
