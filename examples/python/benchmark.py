@@ -1,12 +1,10 @@
 """Times cuferry beside PyTorch, CuPy, JAX and safetensors, on one GPU and in one run."""
 
 import argparse
-import contextlib
 import ctypes
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -24,6 +22,7 @@ import safetensors.torch
 import torch
 
 import cuferry
+from benchmark_files import spinning_processes
 
 TENSORS = 256
 COLUMNS = 4096
@@ -61,14 +60,6 @@ def as_state(tensor: Any) -> dict[str, Any]:
 def copied(src: Any, dst: Any) -> Any:
     cuferry.copy(src, dst)
     return dst
-
-
-def by_torch(src: Any, dst: Any) -> Any:
-    return dst.copy_(src)
-
-
-def in_a_loop(copy: Callable[[Any, Any], Any], pairs: list[tuple[Any, Any]]) -> Contender:
-    return Contender(lambda _: [copy(src, dst) for src, dst in pairs])
 
 
 def jax_to_host(on_device: Any) -> Contender:
@@ -149,17 +140,6 @@ def state_cases(device: Any, host: Any) -> Iterator[Case]:
             "PyTorch": Contender(lambda _: [dst.copy_(src) for src, dst in pairs]),
         },
     )
-
-
-def call_cases(device: Any, host: Any, kib: int) -> Iterator[Case]:
-    """Many small tensors, with a call for each."""
-    count = min(TENSORS, device.nbytes // (kib << 10))
-    expected = device.flatten()[: count * (kib << 10) // device.element_size()]
-    for way, source, target in (("up", host, "cuda"), ("down", device, "cpu")):
-        sources = source.flatten()[: expected.numel()].chunk(count)
-        pairs = [(each, torch.zeros_like(each, device=target)) for each in sources]
-        contenders = {"cuferry": in_a_loop(copied, pairs), "PyTorch": in_a_loop(by_torch, pairs)}
-        yield Case(f"{count} calls of {kib} KiB {way}, to used memory", expected, contenders)
 
 
 def file_cases(device: Any, folder: Path) -> Iterator[Case]:
@@ -254,17 +234,6 @@ def report(case: Case, rates: dict[str, float]) -> bool:
     return met
 
 
-@contextlib.contextmanager
-def spinning_processes(count: int) -> Iterator[None]:
-    # Each one ends by itself if this process is killed.
-    program = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
-    with contextlib.ExitStack() as running:
-        for _ in range(count):
-            spinner = running.enter_context(subprocess.Popen([sys.executable, "-c", program]))
-            running.callback(spinner.kill)
-        yield
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--busy", type=int, default=0, metavar="N", help="spinning processes (0)")
@@ -301,7 +270,6 @@ def main() -> int:
         for cases in (
             tensor_cases(device, host),
             state_cases(device, host),
-            *(call_cases(device, host, kib) for kib in (4, 256, 2048)),
             file_cases(device, Path(folder)),
         ):
             for case in cases:

@@ -11,12 +11,13 @@ function(cuferry_check_dlpack result folder)
 endfunction()
 
 execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import sys; print(*filter(None, sys.path), sys.prefix, sep=';', end='')"
   OUTPUT_VARIABLE python_path COMMAND_ERROR_IS_FATAL ANY)
 find_path(
   CUFERRY_DLPACK_DIR dlpack.h
   HINTS ${python_path}
-  PATH_SUFFIXES tvm_ffi/include/dlpack torch/include/ATen dlpack
+  PATH_SUFFIXES tvm_ffi/include/dlpack torch/include/ATen include/ATen include/dlpack dlpack
   VALIDATOR cuferry_check_dlpack
   DOC "The folder that holds dlpack.h, in version 1.3 or later")
 

@@ -189,7 +189,7 @@ void call::wait_for_pinned() {
 }
 
 void call::mark_written() {
-  if (torch_destinations_.size() != 0) increment_versions(torch_destinations_);
+  if (nb::len(torch_destinations_) != 0) increment_versions(torch_destinations_);
 }
 
 nb::handle call::streams() {

@@ -62,7 +62,8 @@ bool have_one_shape(const side& src, const side& dst) {
 template <class Function>
 void for_each_use(const std::vector<copy_pair>& pairs, Function function) {
   for (const copy_pair& pair : pairs) {
-    const auto& [src, dst] = pair;
+    const side& src = pair.src;
+    const side& dst = pair.dst;
     // The library checks that no row of such a table is both read and written.
     const bool within_one_table = src.indices && dst.indices && src.elements.bytes() != 0 &&
                                   dst.elements.bytes() != 0 &&

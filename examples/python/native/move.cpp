@@ -106,7 +106,7 @@ class mover {
     }
   }
 
-  std::vector<cuferry::transfer> run() const {
+  [[nodiscard]] std::vector<cuferry::transfer> run() const {
     if (batches_.empty() && shaped_.empty()) return {};
     const nb::gil_scoped_release without_gil;
     // If a later call throws, destroying these waits until they have let go of their memory.

@@ -59,7 +59,7 @@ class _ManagedTensor(ctypes.Structure):
     )
 
 
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
 
@@ -91,7 +91,7 @@ class DeviceTensor:
 
     def __dlpack__(self, *, stream=None, max_version=None):
         self.memory.order_before(stream)
-        return _new_capsule(ctypes.addressof(self.managed), b"dltensor_versioned", None)
+        return new_capsule(ctypes.addressof(self.managed), b"dltensor_versioned", None)
 
 
 class CudaArray:

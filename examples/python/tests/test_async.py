@@ -1,5 +1,6 @@
 """Asynchronous copies, and their transfers."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -20,7 +21,9 @@ import cuferry
 
 @pytest.fixture(autouse=True)
 def warm_engine(cuda):
-    """A first call may wait for the whole device."""
+    """A first call may wait for the whole device, and so does freeing an earlier test's memory."""
+    time.sleep(0.15)
+    gc.collect()
     cuferry.prepare(0)
 
 
@@ -187,6 +190,7 @@ def test_a_program_may_exit_while_a_copy_runs(tmp_path, ending):
         capture_output=True,
         text=True,
         timeout=60,
+        check=False,
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert (np.fromfile(tmp_path / "f", "B") == 7).all()

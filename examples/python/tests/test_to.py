@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 import pytest
-from tensors import BF16, DeviceMemory, assert_same
+from tensors import BF16, DeviceMemory, HostMemory, assert_same
 
 import cuferry
 from cuferry import _native, _to
@@ -43,15 +43,9 @@ def test_a_tensor_goes_there_and_back_as_in_pytorch(device, layout, side, dtype)
     expected = tensor.to(device, dtype, copy=True)
     there = cuferry.to(tensor, device, dtype)
     torch.testing.assert_close(there, expected, rtol=0, atol=0, check_stride=True)
-    back = cuferry.to(layout(tensor.to(device)) if side == 4 and tensor.ndim else there, "cpu")
-    expected = layout(tensor) if side == 4 and tensor.ndim else expected.cpu()
-    torch.testing.assert_close(back, expected, rtol=0, atol=0)
-
-
-def test_a_download_converts_and_keeps_the_layout(device):
-    tensor = torch.randn(8, 3, 300, 300, device=device).to(memory_format=torch.channels_last)
-    moved = cuferry.to(tensor, "cpu", torch.float16)
-    torch.testing.assert_close(moved, tensor.cpu().half(), rtol=0, atol=0, check_stride=True)
+    tensor = layout(100 * torch.randn(6, 3, side, side, device=device))
+    back, expected = cuferry.to(tensor, "cpu", dtype), tensor.to("cpu", dtype, copy=True)
+    torch.testing.assert_close(back, expected, rtol=0, atol=0, check_stride=True)
 
 
 Point = namedtuple("Point", "x y")
@@ -150,12 +144,23 @@ def test_bad_arguments_are_named():
         cuferry.to(torch.ones(2), "meta")
 
 
-@pytest.mark.parametrize("narrow", ["f2", BF16], ids=str)
-@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[::-1].T], ids=["flat", "strided"])
-def test_the_library_converts_on_the_way_up_and_down(cuda, narrow, view):
-    values = np.random.default_rng(0).normal(size=(50, 50)).astype("f4")
-    device, back = DeviceMemory(np.zeros((50, 50), narrow)), np.zeros((50, 50))
-    _native.convert_batch([(view(values), device.tensor())])
-    assert_same(device.read(), view(values).astype(narrow))
-    _native.convert_batch([(device.tensor(), view(back))])
-    assert_same(back, values.astype(narrow).astype("f8"))
+VIEWS = {
+    "flat": lambda a: a,
+    "reversed": lambda a: a[::-1].T,
+    "sliced": lambda a: a[1::2, 3:],
+    "expanded": lambda a: np.broadcast_to(a[:, :1], a.shape),
+    "scalar": lambda a: a[3, 4, ...],
+}
+
+
+@pytest.mark.parametrize("types", [("f4", "f2"), ("f4", BF16), (BF16, "f8")], ids=str)
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize(
+    ("src_memory", "dst_memory"), [(HostMemory, DeviceMemory), (DeviceMemory, HostMemory)]
+)
+def test_the_library_converts_on_the_way(cuda, src_memory, dst_memory, types, view):
+    src = src_memory(np.random.default_rng(0).normal(size=(50, 50)).astype(types[0]))
+    expected = view(src.initial).astype(types[1], order="C")
+    dst = dst_memory(np.zeros_like(expected))
+    _native.convert_batch([(src.tensor(view), dst.tensor())])
+    assert_same(dst.read(), expected)

@@ -29,9 +29,7 @@ def offload_activations(
     `min_bytes`, stay where they are.
     """
     if window_bytes < 0 or min_bytes < 0:
-        raise ValueError(
-            f"window_bytes and min_bytes must not be negative, but are {window_bytes} and {min_bytes}"
-        )
+        raise ValueError(f"sizes must not be negative, but got {window_bytes=} and {min_bytes=}")
     queues: dict[Any, _Queue] = {}
 
     def pack(tensor: Any) -> "_Kept | _Offloaded":
