@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Self
 
 from ._call import Call
@@ -64,6 +64,9 @@ class _BackgroundReader:
         self._progress = progress  # Only the calling thread uses it, so the user's callback does.
         self._thread = ThreadPoolExecutor(1, "cuferry-load")
         self._cancelled = threading.Event()
+        # A read holds this lock. Its future can't tell as much, since Ctrl-C can come after the
+        # read has started and before `submit` has returned the future.
+        self._reading = threading.Lock()
         self._running: Future[int] | None = None
 
     def __enter__(self) -> Self:
@@ -73,8 +76,9 @@ class _BackgroundReader:
         self._cancelled.set()
         # The read uses the files and the tensors, so not even a second Ctrl-C may leave it behind.
         try:
-            wait([self._running] if self._running else [])
-        except KeyboardInterrupt:
+            with self._reading:
+                pass
+        except BaseException:
             self.__exit__()
             raise
         self._thread.shutdown()
@@ -94,7 +98,9 @@ class _BackgroundReader:
 
     def _read(self, placed: _Placed, stream: int) -> int:
         nbytes = sum(entry.nbytes for entry, _ in placed)
-        self._checkpoint.read(placed, stream, Progress(self._stop_if_cancelled, nbytes))
+        with self._reading:
+            self._stop_if_cancelled()
+            self._checkpoint.read(placed, stream, Progress(self._stop_if_cancelled, nbytes))
         return nbytes
 
     def _stop_if_cancelled(self, *_: int) -> None:
