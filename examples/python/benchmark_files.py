@@ -159,8 +159,6 @@ def time_loads(path: Path, model: State, rounds: int) -> Seconds:
         "the disk": timed(read_directly, path)[0],
         "first load, uncached": time_load(load_by_cuferry),
     }
-    # No program restarts sooner, and the first load may still be filling the page cache.
-    time.sleep(2)
     seconds["second load"] = time_load(load_by_cuferry)
 
     with open(path, "rb") as file:

@@ -1,10 +1,6 @@
 """Saving and loading the state of PyTorch's training."""
 
-import os
-import signal
 import threading
-import time
-from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -99,7 +95,6 @@ def test_narrow_types_load_where_pytorch_has_them(device, path):
 @pytest.fixture
 def many_tensors(path, monkeypatch):
     """Saves a file that takes several reads, and several rounds of conversion."""
-    monkeypatch.setattr(_new_tensors, "_MIN_BACKGROUND_BYTES", 100_000)
     monkeypatch.setattr(_conversion, "_SCRATCH_BYTES", 100_000)
     tensors = {f"w{i}": torch.randn(100, 100 + i) for i in range(40)}
     tensors |= {"count": torch.arange(5), "half": torch.randn(7).bfloat16()}
@@ -124,7 +119,9 @@ def test_a_load_in_several_parts_converts_only_floats(device, path, many_tensors
     assert {thread for *_, thread in reports} == {threading.current_thread()}
 
 
-def test_a_failure_of_the_background_read_is_raised(device, path, many_tensors, monkeypatch):
+def test_a_file_that_is_cut_after_its_header_was_read_raises(
+    device, path, many_tensors, monkeypatch
+):
     real = _new_tensors.stream_after_torch
 
     def after_truncating(*arguments):
@@ -134,28 +131,6 @@ def test_a_failure_of_the_background_read_is_raised(device, path, many_tensors, 
     monkeypatch.setattr(_new_tensors, "stream_after_torch", after_truncating)
     with pytest.raises(OSError, match=path.name):
         cuferry.load(path, device=device)
-    assert not any(thread.name.startswith("cuferry-load") for thread in threading.enumerate())
-
-
-def test_ctrl_c_stops_the_background_read(device, path, many_tensors, monkeypatch):
-    cancelled = []
-
-    def endless_read(descriptor, entries, stream, progress):
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        try:
-            for _ in range(1000):
-                progress(0, 1)
-                time.sleep(0.01)
-        except CancelledError:
-            cancelled.append(os.fstat(descriptor).st_size)
-            raise
-
-    monkeypatch.setattr(cuferry._native, "read_file", endless_read)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        cuferry.load(path, device=device)
-    signal.signal(signal.SIGINT, previous)
-    assert cancelled == [path.stat().st_size]
 
 
 def test_existing_tensors_are_converted_only_on_request(device, path, many_tensors):

@@ -1,7 +1,6 @@
 """What a load reads from: one safetensors file, or all the shards of an index."""
 
 import contextlib
-import fcntl
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -45,16 +44,13 @@ class Checkpoint:
         return f"{name!r} in {self.files[self.entries[name].shard].name!r}"
 
     def read(self, placed: Iterable[tuple[Stored, int]], stream: int, progress: Progress) -> None:
-        """Reads each entry to its address. Plain reads of the files may fail afterwards."""
+        """Reads each entry to its address."""
         by_shard: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         for entry, address in placed:
             if entry.nbytes:
                 by_shard[entry.shard].append((address, entry.offset, entry.nbytes))
         for shard, entries in by_shard.items():
             file = self.files[shard]
-            # This lets cuferry read what isn't cached by direct I/O, where the file system has it.
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
             with naming(file.name):
                 _native.read_file(file.fileno(), entries, stream, progress.next_part())
 

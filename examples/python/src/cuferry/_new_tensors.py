@@ -1,22 +1,14 @@
-"""Loads a checkpoint into new PyTorch tensors, and allocates them while the data moves."""
+"""Loads a checkpoint into new PyTorch tensors."""
 
+import contextlib
 import sys
-import threading
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any
 
 from ._call import Call
 from ._checkpoint import Checkpoint
 from ._conversion import is_converted, read_converted, type_name_of
 from ._progress import Progress, Report
-from ._stored import Stored
 from ._torch_files import stream_after_torch, torch_layout
-
-# Each native read leaves the link idle while it starts and ends, so smaller ones don't pay.
-_MIN_BACKGROUND_BYTES = 256 << 20
-
-# Entries, each with the address that it is read to.
-_Placed = list[tuple[Stored, int]]
 
 
 def load_new(
@@ -31,78 +23,30 @@ def load_new(
     in_order = sorted(names.values(), key=lambda name: entries[name].place())
     layouts = {name: torch_layout(checkpoint, name) for name in in_order}
     progress = Progress(report, sum(entries[name].nbytes for name in in_order))
+    converted = {name for name in in_order if is_converted(entries[name], type_name)}
+    plain = [name for name in in_order if name not in converted]
 
-    tensors, to_convert = {}, []
-    # The tensors are allocated on this thread, whose current stream and memory pool they belong to.
-    with Call() as call, _BackgroundReader(checkpoint, progress) as reader:
-        unread: _Placed = []
-        unread_bytes = 0
-        for name, (shape, stored_dtype) in layouts.items():
-            entry = entries[name]
-            if is_converted(entry, type_name):
-                tensors[name] = torch.empty(shape, dtype=dtype, device=device)
-                to_convert.append((name, tensors[name]))
-                continue
-            if unread_bytes >= _MIN_BACKGROUND_BYTES and reader.is_idle():
-                reader.start(unread, stream_after_torch(device, call.streams))
-                unread, unread_bytes = [], 0
-            tensors[name] = torch.empty(shape, dtype=stored_dtype, device=device)
-            unread.append((entry, tensors[name].data_ptr()))
-            unread_bytes += entry.nbytes
-        stream = stream_after_torch(device, call.streams)
-        reader.finish()
-        checkpoint.read(unread, stream, progress)
+    _reserve(sum(entries[name].nbytes for name in plain), device)
+    tensors = {
+        name: torch.empty(shape, dtype=dtype if name in converted else stored_dtype, device=device)
+        for name, (shape, stored_dtype) in layouts.items()
+    }
+    with Call() as call:
+        placed = [(entries[name], tensors[name].data_ptr()) for name in plain]
+        checkpoint.read(placed, stream_after_torch(device, call.streams), progress)
+        to_convert = [(name, tensors[name]) for name in in_order if name in converted]
         read_converted(checkpoint, to_convert, call.streams, progress)
     return {name: tensors[names[id(entry)]] for name, entry in entries.items()}
 
 
-class _BackgroundReader:
-    """Runs one read at a time on another thread. Leaving the `with` block stops that read."""
+def _reserve(nbytes: int, device: Any) -> None:
+    """Has PyTorch's allocator take this much GPU memory at once, and keep it for the tensors.
 
-    def __init__(self, checkpoint: Checkpoint, progress: Progress) -> None:
-        self._checkpoint = checkpoint
-        self._progress = progress  # Only the calling thread uses it, so the user's callback does.
-        self._thread = ThreadPoolExecutor(1, "cuferry-load")
-        self._cancelled = threading.Event()
-        # A read holds this lock. Its future can't tell as much, since Ctrl-C can come after the
-        # read has started and before `submit` has returned the future.
-        self._reading = threading.Lock()
-        self._running: Future[int] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cancelled.set()
-        # The read uses the files and the tensors, so not even a second Ctrl-C may leave it behind.
-        try:
-            with self._reading:
-                pass
-        except BaseException:
-            self.__exit__()
-            raise
-        self._thread.shutdown()
-
-    def is_idle(self) -> bool:
-        return self._running is None or self._running.done()
-
-    def start(self, placed: _Placed, stream: int) -> None:
-        self.finish()
-        self._running = self._thread.submit(self._read, placed, stream)
-
-    def finish(self) -> None:
-        """Waits for the running read, and raises what it raised."""
-        if self._running is not None:
-            self._progress.advance(self._running.result())
-            self._running = None
-
-    def _read(self, placed: _Placed, stream: int) -> int:
-        nbytes = sum(entry.nbytes for entry, _ in placed)
-        with self._reading:
-            self._stop_if_cancelled()
-            self._checkpoint.read(placed, stream, Progress(self._stop_if_cancelled, nbytes))
-        return nbytes
-
-    def _stop_if_cancelled(self, *_: int) -> None:
-        if self._cancelled.is_set():
-            raise CancelledError
+    One allocation for each tensor would take a fifth of the load's time. Making those while the
+    data moves gains little, because each holds up the copies' own calls to the driver.
+    """
+    torch = sys.modules["torch"]
+    if torch.device(device).type == "cuda":
+        # The tensors may still fit one by one.
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            torch.empty(nbytes, dtype=torch.uint8, device=device)
