@@ -212,7 +212,8 @@ TEST_CASE("interleaved bytes become planar floats and come back, and only bytes 
   const cuda::std::mdspan<float, extents, cuda::std::layout_left> planes(
       reinterpret_cast<float*>(device.data()), pixels, 3);
   const auto engine = test_engine();
-  cuferry::convert(interleaved(image), planes, cuferry::policy().with(engine));
+  // A blocking call would have the CPU convert while other programs hold the SMs.
+  cuferry::convert_async(interleaved(image), planes, cuferry::policy().with(engine)).wait();
   cuferry::convert_async(planes, interleaved(back), cuferry::policy().with(engine)).wait();
 
   std::vector<float> expected(image.size());

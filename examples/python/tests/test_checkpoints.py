@@ -94,7 +94,7 @@ def test_narrow_types_load_where_pytorch_has_them(device, path):
 
 @pytest.fixture
 def many_tensors(path, monkeypatch):
-    """Saves a file that takes several reads, and several rounds of conversion."""
+    """Saves a file that takes several rounds of conversion."""
     monkeypatch.setattr(_conversion, "_SCRATCH_BYTES", 100_000)
     tensors = {f"w{i}": torch.randn(100, 100 + i) for i in range(40)}
     tensors |= {"count": torch.arange(5), "half": torch.randn(7).bfloat16()}
