@@ -102,7 +102,7 @@ class borrower {
 
   void wait() {
     for (const tensor& each : one_for_each_stream_) {
-      const nb::gil_scoped_release without_gil;
+      const released_gil without_gil;
       wait_for_earlier_work(each);
     }
     call_.wait_for_pinned();

@@ -10,6 +10,8 @@
 #include <string>
 #include <utility>
 
+#include "gil.hpp"
+
 namespace binding {
 
 namespace nb = nanobind;
@@ -48,7 +50,7 @@ class imported {
 
   template <class... Arguments>
   nb::object operator()(Arguments&&... arguments) {
-    return get()(std::forward<Arguments>(arguments)...);
+    return or_sleep_at_exit([&] { return get()(std::forward<Arguments>(arguments)...); });
   }
 
  private:

@@ -36,15 +36,16 @@ std::vector<cuferry::file_entry> file_entries(const entry_list& entries) {
 /// An exception from either cancels the file call, and comes out of it.
 class python_progress {
  public:
-  explicit python_progress(nb::handle report) : report_(report) {}
+  python_progress(nb::handle report, const released_gil& gil) : report_(report), gil_(&gil) {}
 
   void operator()(std::uint64_t done, std::uint64_t total) {
     // Taking the GIL can stall the transfer for milliseconds, so most reports are left out. The
     // last one never is, because it is the last chance to keep a save from replacing the old file.
     if (done != total && clock::now() < next_) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!report_.is_none()) report_(done, total);
+    gil_->interrupt([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!report_.is_none()) report_(done, total);
+    });
     next_ = clock::now() + interval;
   }
 
@@ -53,20 +54,23 @@ class python_progress {
   static constexpr std::chrono::milliseconds interval{100};
 
   nb::handle report_;  // The caller of the file call keeps it alive.
+  const released_gil* gil_;
   clock::time_point next_ = clock::now() + interval;
 };
 
 void write_file(const std::filesystem::path& path, const entry_list& entries, bool sync,
                 address stream, nb::handle progress) {
+  const released_gil without_gil;
   cuferry::file_options options;
   options.sync = sync;
-  options.progress = python_progress(progress);
+  options.progress = python_progress(progress, without_gil);
   cuferry::write_file(path, file_entries(entries), on(stream), options);
 }
 
 void read_file(int descriptor, const entry_list& entries, address stream, nb::handle progress) {
+  const released_gil without_gil;
   cuferry::file_options options;
-  options.progress = python_progress(progress);
+  options.progress = python_progress(progress, without_gil);
   cuferry::read_file(descriptor, file_entries(entries), on(stream), options);
 }
 
@@ -76,7 +80,7 @@ nb::object write_file_async(const std::filesystem::path& path, const entry_list&
   options.sync = sync;
   cuferry::transfer started;
   {
-    const nb::gil_scoped_release without_gil;
+    const released_gil without_gil;
     started = cuferry::write_file_async(path, file_entries(entries), on(stream), options);
   }
   return make_transfer(std::move(started), std::move(keep_alive), true);
@@ -90,13 +94,12 @@ void wait_for_saves(const std::filesystem::path& path, address stream) {
 }  // namespace
 
 void define_files(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
   module.def("write_file", write_file, nb::arg("path"), nb::arg("entries"), nb::arg("sync"),
-             nb::arg("stream"), nb::arg("progress") = nb::none(), without_gil);
+             nb::arg("stream"), nb::arg("progress") = nb::none());
   module.def("read_file", read_file, nb::arg("descriptor"), nb::arg("entries"), nb::arg("stream"),
-             nb::arg("progress") = nb::none(), without_gil);
+             nb::arg("progress") = nb::none());
   module.def("write_file_async", write_file_async);
-  module.def("wait_for_saves", wait_for_saves, without_gil);
+  module.def("wait_for_saves", wait_for_saves, nb::call_guard<released_gil>());
 }
 
 }  // namespace binding

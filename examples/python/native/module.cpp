@@ -73,7 +73,7 @@ void configure(int workers, std::optional<std::size_t> staging_bytes,
 
 nb::dict stats(int device) {
   const cuferry::statistics totals = [device] {
-    const nb::gil_scoped_release without_gil;
+    const released_gil without_gil;
     return cuferry::default_engine(device).stats();
   }();
   nb::dict named;
@@ -137,7 +137,7 @@ void define(nb::module_& module) {
   module.def("stats", stats);
 
   // Any CUDA call can wait for another thread's, so none of them holds the GIL.
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  const nb::call_guard<released_gil> without_gil;
   module.def("current_device", current_device, without_gil);
   module.def("device_at", device_at, without_gil);
   module.def("prepare", prepare, without_gil);

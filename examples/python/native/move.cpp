@@ -108,7 +108,7 @@ class mover {
 
   [[nodiscard]] std::vector<cuferry::transfer> run() const {
     if (batches_.empty() && shaped_.empty()) return {};
-    const nb::gil_scoped_release without_gil;
+    const released_gil without_gil;
     // If a later call throws, destroying these waits until they have let go of their memory.
     std::vector<cuferry::transfer> started;
     const auto submit = [&](const cuferry::policy& how, bool is_async, auto... arguments) {

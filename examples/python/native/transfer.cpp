@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <exception>
 #include <memory>
 #include <thread>
@@ -47,7 +48,7 @@ class python_transfer {
   void wait() {
     while (!parts_->empty()) {
       if (in_use_) {
-        const nb::gil_scoped_release without_gil;
+        const released_gil without_gil;
         std::this_thread::sleep_for(1ms);
       } else {
         wait_for_last_part();
@@ -55,15 +56,19 @@ class python_transfer {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
     end();
-    if (failure_) std::rethrow_exception(failure_);
+    if (!failure_) return;
+    ++times_raised_;
+    std::rethrow_exception(failure_);
   }
+
+  [[nodiscard]] std::size_t times_raised() const { return times_raised_; }
 
  private:
   void wait_for_last_part() {
     bool part_ended = true;
     in_use_ = true;
     try {
-      const nb::gil_scoped_release without_gil;
+      const released_gil without_gil;
       part_ended = parts_->back().wait_for(signal_interval);
     } catch (const cuferry::error&) {
       failure_ = std::current_exception();
@@ -81,6 +86,7 @@ class python_transfer {
   std::unique_ptr<std::vector<cuferry::transfer>> parts_;
   nb::object keep_alive_;
   std::exception_ptr failure_;
+  std::size_t times_raised_ = 0;
   bool ended_ = false;
   bool in_use_ = false;  ///< Whether a thread is waiting for a part, without the GIL.
 };
@@ -107,7 +113,8 @@ void define_transfer(nb::module_& module) {
                               "until it ends, and dropping it neither waits nor cancels.")
       .def("wait", &python_transfer::wait,
            "Waits until the transfer has ended, and raises if it failed.")
-      .def("done", &python_transfer::done, "Whether `wait` would return or raise at once.");
+      .def("done", &python_transfer::done, "Whether `wait` would return or raise at once.")
+      .def_prop_ro("_times_raised", &python_transfer::times_raised);
 }
 
 }  // namespace binding

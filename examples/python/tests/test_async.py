@@ -181,16 +181,50 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
-def test_a_program_may_exit_while_a_copy_runs(tmp_path, ending):
+def run_program(program, argument):
     search_path = [str(Path(__file__).parent), str(Path(cuferry.__file__).parents[1])]
-    result = subprocess.run(
-        [sys.executable, "-W", "ignore", "-c", EXITING + ending, tmp_path / "f"],
+    return subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", program, argument],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
         capture_output=True,
         text=True,
         timeout=60,
         check=False,
     )
+
+
+@pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+def test_a_program_may_exit_while_a_copy_runs(tmp_path, ending):
+    result = run_program(EXITING + ending, tmp_path / "f")
     assert (result.returncode, result.stderr) == (0, "")
     assert (np.fromfile(tmp_path / "f", "B") == 7).all()
+
+
+DAEMON = """
+import sys, threading
+import cuda_runtime, cuferry
+import numpy as np
+from tensors import DeviceMemory
+
+memory, stream = DeviceMemory(np.zeros(1 << 20, "B")), cuferry._native.create_stream(0)
+host, device, started = np.zeros(1 << 20, "B"), memory.array(stream), threading.Event()
+
+def repeat():
+    while True:
+        {}
+        started.set()
+
+threading.Thread(target=repeat, daemon=True).start()
+started.wait()
+"""
+DAEMON_CALLS = {
+    "copy": "cuferry.copy(host, device)",
+    "wait": "cuferry.copy_async(host, device).wait()",
+    "save": "cuferry.save(sys.argv[1], {'x': host}, sync=False)",
+}
+
+
+@pytest.mark.parametrize("call", DAEMON_CALLS.values(), ids=DAEMON_CALLS)
+def test_a_program_may_exit_while_a_daemon_thread_is_in_a_call(tmp_path, call):
+    result = run_program(DAEMON.format(call), tmp_path / "f")
+    assert result.returncode == 0, result.stderr

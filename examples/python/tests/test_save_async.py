@@ -1,7 +1,9 @@
 """Saves that run while the program goes on."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import cuda_runtime
 import numpy as np
@@ -72,6 +74,59 @@ def test_a_save_that_fails_unwatched_is_reported(path):
     assert ended.returncode == 1
     assert "File too large" in ended.stderr
     assert path.read_bytes() == b"old"
+
+
+LATE_FAILURE = """
+import contextlib, multiprocessing, pathlib, shutil, sys, time
+import cuda_runtime, cuferry
+
+def delayed(path, entries, sync, stream, keep_alive, real=cuferry._native.write_file_async):
+    cuda_runtime.delay(stream, 1)
+    return real(path, entries, sync, stream, keep_alive)
+
+def train(folder, ending):
+    global saving
+    folder.mkdir()
+    # A first call may wait for the whole device.
+    cuferry.save_async(folder / "first", {"x": bytes(8)}).wait()
+    cuferry._native.write_file_async = delayed
+    saving = cuferry.save_async(folder / "last", {"x": bytes(8)})
+    shutil.rmtree(folder)
+    if ending == "dropped":
+        del saving
+    elif ending == "waited":
+        time.sleep(1.3)
+        with contextlib.suppress(OSError):
+            saving.wait()
+
+arguments = pathlib.Path(sys.argv[1]), sys.argv[2]
+if sys.argv[3] == "main":
+    train(*arguments)
+else:
+    child = multiprocessing.get_context("fork").Process(target=train, args=arguments)
+    child.start()
+    child.join()
+    sys.exit(child.exitcode)
+"""
+
+
+@pytest.mark.parametrize("process", ["main", "forked"])
+@pytest.mark.parametrize("ending", ["kept", "dropped", "waited"])
+def test_a_save_that_fails_later_sets_the_status_unless_it_is_waited_for(tmp_path, ending, process):
+    search_path = [str(Path(__file__).parent), str(Path(cuferry.__file__).parents[1])]
+    ended = subprocess.run(
+        [sys.executable, "-c", LATE_FAILURE, tmp_path / "gone", ending, process],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+    assert "Traceback" not in ended.stderr
+    if ending == "waited":
+        assert ended.returncode == 0
+    else:
+        assert (ended.returncode, ended.stderr.count("No such file")) == (1, 1)
 
 
 def test_cupy_s_arrays_are_read_in_the_order_of_its_current_stream(gpu, path):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 
+from ._lost_saves import report_if_failed, skips_exit_handlers
 from ._native import Transfer
 
 _POLL_SECONDS = 0.05
@@ -29,7 +30,7 @@ class _Pending:
     def add(self, transfer: Transfer, is_save: bool) -> None:
         # A fast loop would otherwise pile up memory between two polls.
         _drop_ended(self._copies, 2)
-        if transfer.done():
+        if not is_save and transfer.done():
             return
         (self._saves if is_save else self._copies).append(transfer)
         if not self._start_watching():
@@ -53,14 +54,21 @@ class _Pending:
         while True:
             time.sleep(_POLL_SECONDS)
             idle_polls = 0 if self._copies or self._saves else idle_polls + 1
-            for transfers in (self._copies, self._saves):
-                _drop_ended(transfers, len(transfers))
+            _drop_ended(self._copies, len(self._copies))
+            self._drop_ended_saves()
             with self._lock:
                 exiting = not threading.main_thread().is_alive()
                 idle = idle_polls >= _IDLE_POLLS and not self._copies
                 if not self._saves and (exiting or idle):
                     self._watched = False
                     return
+
+    def _drop_ended_saves(self) -> None:
+        for save in self._saves.copy():
+            if save.done():
+                self._saves.remove(save)
+                if skips_exit_handlers():
+                    report_if_failed(save)
 
 
 def _drop_ended(transfers: deque[Transfer], count: int) -> None:
