@@ -73,6 +73,19 @@ def test_gradients_are_exact_on_a_side_stream(gpu):
         torch.testing.assert_close(gradients("cuda", offloading()), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("inplace", [False, True])
+def test_rrelu_s_noise_is_not_read_before_it_is_filled(device, inplace):
+    def gradient(context):
+        torch.manual_seed(0)
+        x = torch.randn(1000, device=device, requires_grad=True)
+        with context:
+            loss, _ = chain(torch.nn.RReLU(inplace=inplace)(2 * x), 5)
+        loss.backward()
+        return x.grad
+
+    assert torch.equal(gradient(offloading()), gradient(contextlib.nullcontext()))
+
+
 def chain(x, length):
     """Returns the result, and weak references to the memory of the tensors that autograd saves."""
     storages = []

@@ -110,6 +110,25 @@ def test_a_state_dict_keeps_its_ties_and_its_metadata(device):
     assert moved._metadata == state._metadata
 
 
+def test_a_conversion_that_pytorch_does_keeps_a_state_dict_s_ties():
+    moved = cuferry.to(new_model().state_dict(), "cpu", torch.bfloat16)
+    assert moved["0.weight"].dtype == torch.bfloat16
+    assert moved["0.weight"].data_ptr() == moved["2.weight"].data_ptr()
+
+
+def test_a_parameter_beside_its_module_stays_that_module_s(device):
+    model = new_model()
+    weight, _ = cuferry.to([model[0].weight, model], device)
+    assert weight is model[0].weight and weight.device.type == device
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_host(device):
+    given = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(3)], enforce_sorted=False)
+    (moved,) = cuferry.to([given], device)
+    assert type(moved) is type(given) and moved.batch_sizes is given.batch_sizes
+    torch.testing.assert_close(tuple(moved), tuple(given.to(device)))
+
+
 def test_leaves_stay_leaves_and_other_tensors_stay_in_their_graph(device):
     leaf, parameter = torch.ones(3, requires_grad=True), torch.nn.Parameter(torch.ones(3))
     moved_leaf, moved_parameter, product = cuferry.to([leaf, parameter, 2 * leaf], device)

@@ -51,20 +51,27 @@ class _Move:
         # A source and its destination for each layout. A state dict has an object for each name of
         # a tied weight, so the objects' identity would not show the tie.
         self._pairs: dict[Hashable, tuple[Any, Any]] = {}
-        # Both are by a tensor's id. Holding the tensor keeps another one from getting that id.
-        self._destinations: dict[int, tuple[Any, Any]] = {}
+        # The same for what PyTorch moves or converts, which it does when the result is needed.
+        self._moved_by_torch: dict[Hashable, Any] = {}
+        # All are by a tensor's id. Holding the tensor keeps another one from getting that id.
+        self._layouts: dict[int, tuple[Any, Hashable]] = {}
+        self._module_parameters: dict[int, Any] = {}
         self._results: dict[int, tuple[Any, Any]] = {}
 
     def add(self, leaf: Any) -> Any:
         """Allocates the destinations for a tensor or a module, and returns that as it is."""
+        nn = sys.modules["torch"].nn
         for tensor in _tensors_of(leaf):
-            dtype = self._dtype_for(tensor)
-            if not _crosses_link(tensor, self._device) or not _is_supported(tensor, dtype):
+            if isinstance(leaf, nn.Module) and isinstance(tensor, nn.Parameter):
+                self._module_parameters[id(tensor)] = tensor
+            if not _is_plain(tensor):
                 continue
             layout = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-            if layout not in self._pairs:
+            self._layouts[id(tensor)] = tensor, layout
+            dtype = self._dtype_for(tensor)
+            in_batch = _crosses_link(tensor, self._device) and _can_move(tensor.dtype, dtype)
+            if in_batch and layout not in self._pairs:
                 self._pairs[layout] = tensor, _empty_like(tensor, self._device, dtype)
-            self._destinations[id(tensor)] = tensor, self._pairs[layout][1]
         return leaf
 
     def run(self) -> None:
@@ -73,18 +80,29 @@ class _Move:
     def result(self, leaf: Any) -> Any:
         if isinstance(leaf, sys.modules["torch"].nn.Module):
             # `Module.to` does the same. Modules override this to move what else they hold.
-            return leaf._apply(self.result)
-        if id(leaf) not in self._results:
-            self._results[id(leaf)] = leaf, self._moved(leaf)
-        return self._results[id(leaf)][1]
+            return leaf._apply(self._moved_once)
+        if _is_packed_sequence(leaf):
+            return leaf._replace(**{name: self.result(each) for name, each in _movable(leaf)})
+        # Its module moves it in place. A new parameter would get none of that module's gradients.
+        return leaf if id(leaf) in self._module_parameters else self._moved_once(leaf)
+
+    def _moved_once(self, tensor: Any) -> Any:
+        if id(tensor) not in self._results:
+            self._results[id(tensor)] = tensor, self._moved(tensor)
+        return self._results[id(tensor)][1]
 
     def _moved(self, tensor: Any) -> Any:
         torch = sys.modules["torch"]
         dtype = self._dtype_for(tensor)
-        if id(tensor) in self._destinations:
-            data = self._destinations[id(tensor)][1].detach()
+        _, layout = self._layouts.get(id(tensor), (None, None))
+        if layout in self._pairs:
+            data = self._pairs[layout][1].detach()
         elif (tensor.device, tensor.dtype) == (self._device, dtype):
             return tensor
+        elif layout is not None:
+            if layout not in self._moved_by_torch:
+                self._moved_by_torch[layout] = tensor.detach().to(self._device, dtype)
+            data = self._moved_by_torch[layout].detach()
         elif not tensor.is_leaf or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             return tensor.to(self._device, dtype)
         else:
@@ -101,12 +119,27 @@ class _Move:
 
 def _is_leaf(value: object) -> bool:
     torch = sys.modules["torch"]
-    return isinstance(value, (torch.Tensor, torch.nn.Module))
+    return isinstance(value, (torch.Tensor, torch.nn.Module)) or _is_packed_sequence(value)
+
+
+def _is_packed_sequence(value: object) -> bool:
+    return isinstance(value, tuple) and isinstance(
+        value, sys.modules["torch"].nn.utils.rnn.PackedSequence
+    )
+
+
+def _movable(packed_sequence: Any) -> list[tuple[str, Any]]:
+    """Its tensors by field, without the batch sizes, which must stay on the host."""
+    fields = packed_sequence._asdict().items()
+    return [(name, each) for name, each in fields if name != "batch_sizes" and each is not None]
 
 
 def _tensors_of(leaf: Any) -> Iterator[Any]:
     if isinstance(leaf, sys.modules["torch"].Tensor):
         yield leaf
+        return
+    if _is_packed_sequence(leaf):
+        yield from (each for _, each in _movable(leaf))
         return
     for module in leaf.modules():
         for tensor in (*module._parameters.values(), *module._buffers.values()):
@@ -120,16 +153,15 @@ def _crosses_link(tensor: Any, device: Any) -> bool:
     return bool(tensor.is_cpu if device.type == "cuda" else tensor.is_cuda)
 
 
-def _is_supported(tensor: Any, dtype: Any) -> bool:
-    """Whether a copy of the tensor's memory does all that `Tensor.to` would."""
+def _is_plain(tensor: Any) -> bool:
+    """Whether a tensor is no more than the elements in its memory."""
     torch = sys.modules["torch"]
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.is_leaf
         and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
         and tensor.numel() > 0
-        and _can_move(tensor.dtype, dtype)
     )
 
 

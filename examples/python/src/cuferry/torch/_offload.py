@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -34,6 +35,10 @@ def offload_activations(
 
     def pack(tensor: Any) -> "_Kept | _Offloaded":
         if not _is_on_gpu(tensor) or not _is_worth_moving(tensor, min_bytes):
+            return _Kept(tensor)
+        # RReLU saves its noise before filling it, and leaves the version alone.
+        caller = sys._getframe().f_back
+        if caller is not None and caller.f_code.co_name == "rrelu":
             return _Kept(tensor)
         if tensor.device not in queues:
             queues[tensor.device] = _Queue(_Link(tensor.device), window_bytes)
