@@ -8,7 +8,7 @@ from handmade_files import field, file_of
 from tensors import DTYPES, assert_same, pattern
 
 import cuferry
-from cuferry import _conversion, _new_tensors
+from cuferry import _change_watch, _conversion, _new_tensors
 
 torch = pytest.importorskip("torch")
 
@@ -65,6 +65,82 @@ def test_a_fresh_optimizer_resumes_bit_for_bit(device, path, save, options):
     )
     for name, tensor in first.model.state_dict().items():
         assert_same(bits_of(second.model.state_dict()[name]), bits_of(tensor))
+
+
+OPTIMIZERS = ["ASGD", "Adadelta", "Adafactor", "Adagrad", "Adamax", "LBFGS", "NAdam", "RAdam"]
+OPTIMIZERS += ["RMSprop", "Rprop", "SGD"]
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_each_optimizer_resumes_with_a_chain_of_schedulers(cuda, path, kind):
+    def start(seed):
+        torch.manual_seed(seed)
+        model, schedule = torch.nn.Linear(4, 3), torch.optim.lr_scheduler
+        optimizer = getattr(torch.optim, kind)(model.parameters(), lr=0.01)
+        phases = [schedule.LinearLR(optimizer), schedule.CosineAnnealingLR(optimizer, 9)]
+        return model, optimizer, schedule.SequentialLR(optimizer, phases, [4])
+
+    def run(model, optimizer, scheduler):
+        def loss():
+            optimizer.zero_grad()
+            value = model(torch.arange(8.0).view(2, 4)).sin().sum()
+            value.backward()
+            return value
+
+        for _ in range(3):
+            optimizer.step(loss)
+            scheduler.step()
+
+    first, second = start(1), start(2)
+    run(*first)
+    cuferry.save(path, [part.state_dict() for part in first], sync=False)
+    for part, state in zip(second, cuferry.load(path, device="cpu"), strict=True):
+        part.load_state_dict(state)
+    run(*first)
+    run(*second)
+    assert torch.equal(first[0].weight, second[0].weight)
+
+
+@pytest.mark.parametrize("save", [cuferry.save, cuferry.save_async])
+def test_a_fused_optimizer_resumes_with_channels_last(device, path, save):
+    values = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last)
+    weights = [torch.nn.Parameter(values.clone()) for _ in range(2)]
+    first, second = (torch.optim.AdamW([weight], fused=True) for weight in weights)
+    for weight in weights:
+        weight.grad = values.clone()
+    first.step()
+    weights[1].detach().copy_(weights[0].detach())
+    save(path, first.state_dict(), sync=False)
+    second.load_state_dict(cuferry.load(path, device=device))
+    first.step()
+    second.step()
+    assert torch.equal(weights[0], weights[1])
+
+
+def test_a_tree_s_tensors_keep_the_order_of_their_axes_and_their_ties(device, path):
+    permuted = torch.randn(2, 3, 4, device=device).permute(1, 2, 0)
+    cuferry.save(path, [permuted, permuted, permuted[::2]], sync=False)
+    first, tied, sliced = cuferry.load(path, device=device)
+    torch.testing.assert_close(first, permuted, rtol=0, atol=0, check_stride=True)
+    assert tied is first and torch.equal(sliced, permuted[::2])
+    assert_same(cuferry.load(path)[0], permuted.contiguous().cpu().numpy())
+
+
+def test_a_state_dict_in_a_tree_keeps_its_modules_versions(cuda, path):
+    state = torch.nn.Sequential(torch.nn.BatchNorm1d(2)).state_dict()
+    cuferry.save(path, {"model": state}, sync=False)
+    assert cuferry.load(path, device="cpu")["model"]._metadata == state._metadata
+    for unstorable in (len, torch.ones(1)):
+        state._metadata["0"]["extra"] = unstorable
+        cuferry.save(path, {"model": state}, sync=False)
+        assert list(cuferry.load(path)["model"]) == list(state)
+
+
+def test_a_parameter_dict_counts_as_a_mapping(cuda, path):
+    saved, filled = (torch.nn.ParameterDict({"w": torch.randn(3)}) for _ in range(2))
+    cuferry.save(path, saved, sync=False)
+    cuferry.load(path, filled)
+    assert torch.equal(filled["w"], saved["w"])
 
 
 def test_new_tensors_have_the_file_s_dtypes_and_ties(device, path):
@@ -185,6 +261,46 @@ def test_one_changed_element_fails_a_blocking_save(device, path):
     with pytest.raises(RuntimeError, match="tensor 'x' was changed"):
         cuferry.save(path, {"x": tensor}, progress=lambda *_: tensor[0].add_(1))
     assert not path.exists()
+
+
+@pytest.fixture(params=["cpu", "cpu_as_gpu", "cuda"])
+def watched_device(request, monkeypatch):
+    request.getfixturevalue("gpu" if request.param == "cuda" else "cuda")
+    if request.param == "cpu_as_gpu":
+        monkeypatch.setattr(_change_watch, "_is_on_gpu", lambda _: True)
+        return "cpu"
+    return request.param
+
+
+WATCHED = {
+    "whole": lambda t: t,
+    "small": lambda t: t[:1, :2],
+    "odd_offset": lambda t: t.view(-1)[1:-2],
+    "gaps": lambda t: t.T[::3, 1:],
+    "odd_storage": lambda t: torch.from_dlpack(t.view(-1)[1:]),
+}
+
+
+@pytest.mark.parametrize("view", WATCHED.values(), ids=WATCHED)
+@pytest.mark.parametrize("place", [0, 0.3, 1], ids=["first", "inner", "last"])
+def test_a_write_that_bypasses_the_version_fails_a_blocking_save(watched_device, path, view, place):
+    tensor = view(torch.zeros(300, 64, dtype=torch.bfloat16, device=watched_device))
+    tree = {"other": torch.ones(5000, device=watched_device), "x": tensor}
+    cuferry.save(path, tree, sync=False)
+    index = tuple(int(place * (extent - 1)) for extent in tensor.shape)
+    with pytest.raises(RuntimeError, match="tensor 'x' was changed"):
+        cuferry.save(path, tree, progress=lambda *_: tensor.data[index].fill_(1))
+
+
+def test_freeing_a_storage_fails_a_blocking_save(watched_device, path):
+    tensor = torch.zeros(5000, device=watched_device)
+
+    def free_at_the_end(done, total):
+        if done == total:
+            tensor.untyped_storage().resize_(0)
+
+    with pytest.raises(RuntimeError, match="tensor 'x' was changed"):
+        cuferry.save(path, {"x": tensor}, progress=free_at_the_end)
 
 
 def test_tensors_of_inference_mode_are_saved_and_filled(device, path):

@@ -142,6 +142,8 @@ BAD_STRUCTURES = {
     "very_deep": ("[" * 100_000, "is not valid"),
     "lost_tensor": ('{"tensor":"y"}', "needs a tensor 'y'"),
     "added_tensor": ("[]", "no place for the file's tensor 'x'"),
+    "order": ('{"tensor":"x","order":[1,0]}', "order of the axes"),
+    "order_type": ('{"tensor":"x","order":[0.0]}', "malformed kind"),
     "kind": ('{"pickle":""}', "kind 'pickle'"),
     "pair": ('{"dict":[1]}', "not a key and a value"),
     "key": ('{"dict":[[[],1]]}', "a key of a dict"),

@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 from ._checkpoint import Checkpoint, open_checkpoint
 from ._fill import fill
 from ._header import given_metadata
-from ._new_tensors import load_new
+from ._new_tensors import build_tree, load_new
 from ._paths import FilePath, checked_path
 from ._progress import Report, reporting
 from ._stored import dtype_of
@@ -82,10 +82,10 @@ def load(
         if structure is not None:
             structure.require_valid()
         if target is None:
-            loaded = _load_arrays(checkpoint, report)
-        else:
-            loaded = load_new(checkpoint, target, dtype, report)
-        return loaded if structure is None else structure.build(loaded.__getitem__)
+            arrays = _load_arrays(checkpoint, report)
+            return arrays if structure is None else structure.build(lambda name, _: arrays[name])
+        loaded = load_new(checkpoint, target, dtype, report)
+        return loaded if structure is None else build_tree(checkpoint, structure, loaded)
 
 
 def metadata(path: FilePath) -> dict[str, str]:

@@ -9,6 +9,7 @@ from ._checkpoint import Checkpoint
 from ._conversion import is_converted, read_converted, type_name_of
 from ._progress import Progress, Report
 from ._torch_files import stream_after_torch, torch_layout
+from ._tree import Order, Structure
 
 
 def load_new(
@@ -37,6 +38,28 @@ def load_new(
         to_convert = [(name, tensors[name]) for name in in_order if name in converted]
         read_converted(checkpoint, to_convert, call.streams, progress)
     return {name: tensors[names[id(entry)]] for name, entry in entries.items()}
+
+
+def build_tree(checkpoint: Checkpoint, structure: Structure, tensors: dict[str, Any]) -> Any:
+    """Moves the tensors into their tree, each with its axes in memory as they were when saved."""
+    # These are by the id of the entry, so tied names still get one tensor.
+    rearranged: dict[tuple[int, Order], Any] = {}
+
+    def tensor_named(name: str, order: Order) -> Any:
+        # Each tensor that has been rearranged is freed before the next one is.
+        tensor = tensors.pop(name)
+        if not order:
+            return tensor
+        key = id(checkpoint.entries[name]), order
+        if key not in rearranged:
+            inverse = [order.index(axis) for axis in range(len(order))]
+            rearranged[key] = tensor.permute(order).contiguous().permute(inverse).detach()
+        return rearranged[key]
+
+    tree = structure.build(tensor_named)
+    for device in {tensor.device for tensor in rearranged.values() if tensor.is_cuda}:
+        sys.modules["torch"].cuda.current_stream(device).synchronize()
+    return tree
 
 
 def _reserve(nbytes: int, device: Any) -> None:

@@ -59,7 +59,7 @@ def save(
         views = {name: call.source(tensor, f"tensor {name!r}") for name, tensor in named.items()}
         header, offsets = build_header(views, metadata)
         call.wait()
-        watch.take_samples(views)
+        watch.take_checksums()
         placed = [(_as_in_file(call, views[name]), offset) for name, offset in offsets.items()]
         placed.append(_place_header(header))
 
@@ -69,7 +69,7 @@ def save(
                 report(done, total)
             watch.check_versions()
             if done == total:
-                watch.check_samples()
+                watch.check_checksums()
 
         stream = call.streams.on(device_for(views.values()))
         with naming(path):

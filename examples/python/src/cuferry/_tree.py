@@ -2,23 +2,29 @@
 
 Each tensor has an ordinary entry, named by its keys with dots between them. The rest is JSON in the
 metadata. None, booleans, integers, strings, finite floats and lists stand for themselves there, and
-any other value is an object whose one key says what it is:
+any other value is an object whose first key says what it is:
 
     "cuferry.structure.version": "1"
     "cuferry.structure": '{"dict":[["step",7],["betas",{"tuple":[0.9,0.99]}],["w",{"tensor":"w"}]]}'
+
+Two kinds may have a second key. A tensor's "order" lists its axes from the widest stride to the
+narrowest, and a mapping's "_metadata" is that attribute of a module's state dict.
 """
 
+import contextlib
 import json
 import math
 import struct
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from ._dtypes import FROM_SAFETENSORS, TO_SAFETENSORS
+from ._stored import Stored
 from ._torch import is_torch_tensor
 
 _STRUCTURE_KEY = "cuferry.structure"
@@ -40,6 +46,9 @@ _KEY_TYPES = (str, int, float, bool, type(None))
 
 # The keys and indices that lead from the root of a tree to a value.
 Keys = tuple[object, ...]
+# A tensor's axes from the widest stride to the narrowest. It is empty for row-major order.
+Order = tuple[int, ...]
+_TensorNamed = Callable[[str, Order], object]
 
 
 @dataclass(slots=True)
@@ -47,6 +56,7 @@ class _TensorName:
     """Stands for a tensor in a tree whose tensors have not been read."""
 
     name: str
+    order: Order
 
 
 def flatten(tree: object) -> tuple[dict[str, object], dict[str, str]]:
@@ -55,7 +65,6 @@ def flatten(tree: object) -> tuple[dict[str, object], dict[str, str]]:
     A mapping of strings to tensors needs no such metadata.
     """
     if _is_flat(tree):
-        assert isinstance(tree, Mapping)
         return dict(tree), {}
     encoder = _Encoder()
     text = json.dumps(encoder.encode(tree, ()), separators=(",", ":"))
@@ -66,7 +75,6 @@ def flatten(tree: object) -> tuple[dict[str, object], dict[str, str]]:
 def destinations_by_name(tree: object, structure: "Structure | None") -> dict[str, object]:
     """The tensors of a tree that is to be filled, each under the name that the file has for it."""
     if _is_flat(tree):
-        assert isinstance(tree, Mapping)
         return dict(tree)
     names = structure.names_by_keys() if structure else {}
     tensors: dict[str, object] = {}
@@ -86,14 +94,14 @@ def destinations_by_name(tree: object, structure: "Structure | None") -> dict[st
 class Structure:
     """The tree that a file describes. The text is parsed only when the tree is asked for."""
 
-    def __init__(self, path: str, text: str, names: Mapping[str, object]) -> None:
+    def __init__(self, path: str, text: str, entries: Mapping[str, Stored]) -> None:
         self._path = path
         self._text = text
-        self._names = names
+        self._entries = entries
 
     @staticmethod
     def of(
-        path: str, metadata: Mapping[str, str], names: Mapping[str, object]
+        path: str, metadata: Mapping[str, str], entries: Mapping[str, Stored]
     ) -> "Structure | None":
         """Returns None for a flat file. Raises `ValueError` for a version that isn't known."""
         if not any(key in metadata for key in STRUCTURE_KEYS):
@@ -106,7 +114,7 @@ class Structure:
                 f"the structure in {path!r} has version {version}, which is newer than the "
                 f"version {_VERSION} that this cuferry reads; upgrade cuferry"
             )
-        return Structure(path, metadata.get(_STRUCTURE_KEY, ""), names)
+        return Structure(path, metadata.get(_STRUCTURE_KEY, ""), entries)
 
     def require_valid(self) -> None:
         self.build(_TensorName)
@@ -115,15 +123,17 @@ class Structure:
         leaves = _leaves(self.build(_TensorName), (), _Limits())
         return {keys: leaf.name for keys, leaf in leaves if isinstance(leaf, _TensorName)}
 
-    def build(self, tensor_named: Callable[[str], object]) -> Any:
+    def build(self, tensor_named: _TensorNamed) -> Any:
         """Returns a new tree. Raises `ValueError` unless it has each of the file's tensors once."""
-        unused = dict.fromkeys(self._names)
+        unused = dict.fromkeys(self._entries)
 
-        def take(name: str) -> object:
+        def take(name: str, order: Order) -> object:
             if name not in unused:
                 raise ValueError(f"it needs a tensor {name!r}, which the file lacks")
             del unused[name]
-            return tensor_named(name)
+            if order and sorted(order) != list(range(len(self._entries[name].shape))):
+                raise ValueError(f"its order of the axes of {name!r} doesn't fit their number")
+            return tensor_named(name, order)
 
         try:
             _require_characters_in_limit(len(self._text))
@@ -139,13 +149,13 @@ class _Limits:
     """Bounds one walk over a tree, which can be far larger than its objects if they are shared."""
 
     def __init__(self) -> None:
-        self._values = 0
+        self.values = 0
         self._open: dict[int, Keys] = {}
 
     def count(self, values: int, depth: int) -> None:
         """Counts the values of a container that lies inside `depth` others."""
-        self._values += values
-        if self._values > _MAX_VALUES:
+        self.values += values
+        if self.values > _MAX_VALUES:
             raise ValueError(f"the tree has more values than the limit of {_MAX_VALUES}")
         if depth >= _MAX_DEPTH:
             raise ValueError(f"the tree is nested deeper than the limit of {_MAX_DEPTH} levels")
@@ -177,7 +187,8 @@ class _Encoder:
             if value.dtype in TO_SAFETENSORS:
                 return {"numpy_scalar": [TO_SAFETENSORS[value.dtype], value.tobytes().hex()]}
         elif _is_tensor(value):
-            return {"tensor": self._add_tensor(value, keys)}
+            name, order = self._add_tensor(value, keys), _order_of(value)
+            return {"tensor": name, "order": order} if order else {"tensor": name}
         elif isinstance(value, Mapping | list | tuple):
             self._limits.enter(value, keys)
             node = self._encode_container(value, keys)
@@ -202,7 +213,21 @@ class _Encoder:
                     "stored; a key is a string, a number or None"
                 )
             pairs.append((self._encode_plain(key), self.encode(item, (*keys, key))))
-        return {_MAPPING_TAGS.get(type(container), "dict"): pairs}
+        node: dict[str, object] = {_MAPPING_TAGS.get(type(container), "dict"): pairs}
+        # Without their versions, some modules refuse a state dict, and others reset a part of it.
+        if type(container) is OrderedDict and hasattr(container, "_metadata"):
+            # A hook may have put anything there, which is no reason to lose the checkpoint.
+            with contextlib.suppress(TypeError):
+                node["_metadata"] = self._encode_without_tensors(container._metadata, keys)
+        return node
+
+    def _encode_without_tensors(self, value: object, keys: Keys) -> object:
+        encoder = _Encoder()
+        node = encoder.encode(value, (*keys, "_metadata"))
+        if encoder.tensors:
+            raise TypeError("it has a tensor")
+        self._limits.count(encoder._limits.values, len(keys))
+        return node
 
     def _encode_plain(self, value: object) -> object:
         if isinstance(value, str):
@@ -227,14 +252,28 @@ class _Encoder:
         _require_characters_in_limit(self._characters)
 
 
-def _decode(node: object, take: Callable[[str], object], depth: int, limits: _Limits) -> object:
+def _order_of(tensor: Any) -> Order:
+    """A fused optimizer needs its state in the layout of the parameters, such as channels_last."""
+    if not is_torch_tensor(tensor) or tensor.layout is not sys.modules["torch"].strided:
+        return ()
+    # PyTorch can't rearrange pairs of float4 values.
+    if tensor.is_nested or tensor.is_contiguous() or "float4" in str(tensor.dtype):
+        return ()
+    strides = tensor.stride()
+    order = tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+    return order if tensor.permute(order).is_contiguous() else ()
+
+
+def _decode(node: object, take: _TensorNamed, depth: int, limits: _Limits) -> object:
     match node:
         case list(items) | {"tuple": list(items)}:
             limits.count(len(items), depth)
             values = [_decode(item, take, depth + 1, limits) for item in items]
             return values if isinstance(node, list) else tuple(values)
-        case {"tensor": str(name)}:
-            return take(name)
+        case {"tensor": str(name), "order": list(axes)} if all(type(axis) is int for axis in axes):
+            return take(name, tuple(axes))
+        case {"tensor": str(name), **others} if "order" not in others:
+            return take(name, ())
         case {"float": str(digits)}:
             return struct.unpack(">d", bytes.fromhex(digits))[0]
         case {"complex": str(digits)}:
@@ -248,7 +287,7 @@ def _decode(node: object, take: Callable[[str], object], depth: int, limits: _Li
 
 
 def _decode_mapping(
-    node: dict[str, object], take: Callable[[str], object], depth: int, limits: _Limits
+    node: dict[str, object], take: _TensorNamed, depth: int, limits: _Limits
 ) -> object:
     tag, pairs = next(iter(node.items()), ("", None))
     if tag not in _MAPPING_TYPES or not isinstance(pairs, list):
@@ -262,6 +301,8 @@ def _decode_mapping(
         if type(key) not in _KEY_TYPES or key in mapping:
             raise ValueError("a key of a dict is repeated, or is not a string, a number or None")
         mapping[key] = value
+    if "_metadata" in node and isinstance(mapping, OrderedDict):
+        vars(mapping)["_metadata"] = _decode(node["_metadata"], take, depth + 1, limits)
     return mapping
 
 
@@ -275,9 +316,12 @@ def _leaves(tree: object, keys: Keys, limits: _Limits) -> Iterator[tuple[Keys, o
     limits.leave(tree)
 
 
-def _is_flat(tree: object) -> bool:
-    return isinstance(tree, Mapping) and all(
-        isinstance(name, str) and _is_tensor(value) for name, value in tree.items()
+def _is_flat(tree: Any) -> TypeGuard[Mapping[str, object]]:
+    # PyTorch's `ParameterDict` has a mapping's methods, but not its class.
+    return (
+        hasattr(tree, "keys")
+        and hasattr(tree, "items")
+        and all(isinstance(name, str) and _is_tensor(value) for name, value in tree.items())
     )
 
 
