@@ -15,7 +15,13 @@ class HostLink:
     """Stands in for the link where the "GPU" is the host."""
 
     def __init__(self, _):
-        self.host_tensor_like, self.start = torch.empty_like, cuferry.copy_async
+        self.host_tensor_like = torch.empty_like
+
+    def current_stream(self):
+        return None
+
+    def start(self, src, dst, _after):
+        return cuferry.copy_async(src, dst)
 
     def hand_over(self, _):
         pass
@@ -73,13 +79,13 @@ def test_gradients_are_exact_on_a_side_stream(gpu):
         torch.testing.assert_close(gradients("cuda", offloading()), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-def test_rrelu_s_noise_is_not_read_before_it_is_filled(device, inplace):
+@pytest.mark.parametrize("rrelu", [torch.rrelu, torch.rrelu_])
+def test_rrelu_s_noise_is_not_read_before_it_is_filled(device, rrelu):
     def gradient(context):
         torch.manual_seed(0)
         x = torch.randn(1000, device=device, requires_grad=True)
         with context:
-            loss, _ = chain(torch.nn.RReLU(inplace=inplace)(2 * x), 5)
+            loss, _ = chain(rrelu(2 * x, training=True), 5)
         loss.backward()
         return x.grad
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -35,10 +34,6 @@ def offload_activations(
 
     def pack(tensor: Any) -> "_Kept | _Offloaded":
         if not _is_on_gpu(tensor) or not _is_worth_moving(tensor, min_bytes):
-            return _Kept(tensor)
-        # RReLU saves its noise before filling it, and leaves the version alone.
-        caller = sys._getframe().f_back
-        if caller is not None and caller.f_code.co_name == "rrelu":
             return _Kept(tensor)
         if tensor.device not in queues:
             queues[tensor.device] = _Queue(_Link(tensor.device), window_bytes)
@@ -84,16 +79,19 @@ class _Link:
     def host_tensor_like(self, tensor: Any) -> Any:
         return torch.empty_like(tensor, device="cpu", pin_memory=True)
 
-    def start(self, src: Any, dst: Any) -> Transfer:
+    def current_stream(self) -> Any:
+        return torch.cuda.current_stream(self._device)
+
+    def start(self, src: Any, dst: Any, after: Any) -> Transfer:
         # Earlier work makes the source, or may still use the memory that the destination has got.
         stream = _copy_stream(self._device)
-        stream.wait_stream(torch.cuda.current_stream(self._device))
+        stream.wait_stream(after)
         with torch.cuda.stream(stream):
             return copy_async(src, dst)
 
     def hand_over(self, fetched: Any) -> None:
         """Tells the allocator of the consumer's stream, in case it allocated for another one."""
-        fetched.record_stream(torch.cuda.current_stream(self._device))
+        fetched.record_stream(self.current_stream())
 
 
 class _Kept:
@@ -131,7 +129,8 @@ class _Offloaded:
         self._original: _Kept | None = _Kept(tensor)
         self._changed = False
         self._host = queue.link.host_tensor_like(self._original.tensor)
-        self._transfer = queue.link.start(self._original.tensor, self._host)
+        self._producer = queue.link.current_stream()
+        self._transfer: Transfer  # It is there from `start_download` on.
         self._fetched: Any = None
         self._saves = 1
         self._unpacks = 0
@@ -144,6 +143,11 @@ class _Offloaded:
         same = _identity(original.tensor) == _identity(tensor)
         self._saves += same
         return same
+
+    def start_download(self) -> None:
+        if self._original is not None:
+            tensor = self._original.tensor
+            self._transfer = self._queue.link.start(tensor, self._host, self._producer)
 
     def leave_gpu(self) -> None:
         self._transfer.wait()
@@ -158,7 +162,8 @@ class _Offloaded:
             made = torch.empty_strided(
                 host.shape, self._strides, dtype=host.dtype, device=self._device
             )
-            self._transfer, self._fetched = self._queue.link.start(host, made), made
+            link = self._queue.link
+            self._transfer, self._fetched = link.start(host, made, link.current_stream()), made
 
     def unpack(self) -> Any:
         if self._changed:
@@ -188,12 +193,21 @@ class _Queue:
         self.link = link
         self._window_bytes = window_bytes
         self._count = 0
+        self._started = 0  # The downloads of this many have been started.
+        self._operation = -1  # The autograd node that saved the others.
         self._saved: weakref.WeakValueDictionary[int, _Offloaded] = weakref.WeakValueDictionary()
         # The number and the size of each one whose original is still on the GPU, the oldest first.
         self._leaving: deque[tuple[int, int]] = deque()
         self._leaving_bytes = 0
 
     def save(self, tensor: Any) -> _Offloaded:
+        # An operation may save a tensor before it fills it, as RReLU does with its noise. So a
+        # download starts only once a later operation saves something.
+        if (operation := torch.autograd._get_sequence_nr()) != self._operation:
+            for number in range(self._started, self._count):
+                if (earlier := self._saved.get(number)) is not None:
+                    earlier.start_download()
+            self._started, self._operation = self._count, operation
         # One operation's output is often saved again as the next one's input.
         for number in range(self._count - 1, self._count - 5, -1):
             if (earlier := self._saved.get(number)) is not None and earlier.save_again(tensor):
@@ -203,6 +217,8 @@ class _Queue:
         self._leaving_bytes += made.nbytes
         self._count += 1
         while self._leaving_bytes > self._window_bytes and len(self._leaving) > 2:
+            if self._leaving[0][0] >= self._started:
+                break
             number, nbytes = self._leaving.popleft()
             self._leaving_bytes -= nbytes
             if (oldest := self._saved.get(number)) is not None:
