@@ -66,7 +66,9 @@ class captured_copy {
       const gate_steps steps = gate_before(stage.way, copy.chunks, i, false);
       gate next;
       // The host node has stood in for an upload's first write.
-      if (steps.write > 0U) next.write(staging_->flags().stream_flag, step(*steps.write));
+      if (const std::size_t done = steps.write.value_or(0); done > 0) {
+        next.write(staging_->flags().stream_flag, step(done));
+      }
       if (steps.wait) next.wait(staging_->flags().host_flag, step(*steps.wait));
       check(next.enqueue(stage.stream), "adding a gate to a graph");
       if (i == copy.chunks.size()) break;

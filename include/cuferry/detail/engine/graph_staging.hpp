@@ -119,9 +119,13 @@ class graph_staging {
   /// Adds the host node that starts a copy through the ring.
   replayed_copy& begin_copy(CUstream stream, direction way, std::vector<chunk> chunks,
                             host_stage stage, int threads, bool urgent) {
-    std::unique_ptr<replayed_copy> made(
-        new replayed_copy{this, way, std::move(chunks), std::move(stage), threads, urgent});
-    replayed_copy& copy = *copies_.emplace_back(std::move(made));
+    replayed_copy& copy = *copies_.emplace_back(std::make_unique<replayed_copy>());
+    copy.home = this;
+    copy.way = way;
+    copy.chunks = std::move(chunks);
+    copy.stage = std::move(stage);
+    copy.threads = threads;
+    copy.urgent = urgent;
     const auto node = [](void* given) {
       const replayed_copy& own = *static_cast<const replayed_copy*>(given);
       own.home->start(own);
