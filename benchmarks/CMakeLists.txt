@@ -22,7 +22,7 @@ target_link_libraries(shared_node PRIVATE cuferry_development)
 
 add_executable(
   cuferry_benchmarks
-  batches.cpp containers.cu contended.cpp conversions.cu cub_batch.cu disk.cpp files.cpp frames.cpp
+  batches.cpp compression.cpp containers.cu contended.cpp conversions.cu cub_batch.cu disk.cpp files.cpp frames.cpp
   fresh_memory.cpp held_streams.cpp indexed.cu latency.cpp main.cpp memory_kinds.cpp overhead.cpp processes.cpp
   repeated_steps.cu reshaping.cu scheduling.cpp sharing.cpp small_copies.cpp strided.cpp throughput.cpp)
 # The time to compile is measured too.

@@ -112,6 +112,7 @@ void add_indexed_cases();
 void add_reshaping_cases();
 void add_repeated_step_cases();
 void add_conversion_cases();
+void add_compression_cases();
 void add_file_cases();
 void add_container_cases();
 void add_process_cases();

@@ -42,6 +42,7 @@ void add_all_cases() {
   bench::add_reshaping_cases();
   bench::add_repeated_step_cases();
   bench::add_conversion_cases();
+  bench::add_compression_cases();
   bench::add_file_cases();
   bench::add_container_cases();
   bench::add_process_cases();

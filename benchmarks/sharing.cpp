@@ -2,17 +2,13 @@
 
 #include <cuferry/cuferry.hpp>
 
-#include <cublas_v2.h>
-#include <cuda_bf16.h>
 #include <cuda/std/mdspan>
 
-#include <memory>
-#include <random>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "copies.hpp"
+#include "matrix_product.hpp"
 #include "support/pattern.hpp"
 #include "support/streams.hpp"
 #include "traffic.hpp"
@@ -34,47 +30,6 @@ void add_kernel_rate(way towards, bool misaligned) {
     score(state, "of_link", times[1] / times[0], at_least(misaligned ? 0.85 : 0.90, 0.95));
   });
 }
-
-class matrix_product {
- public:
-  matrix_product() {
-    cublasHandle_t created = nullptr;
-    check(cublasCreate(&created));
-    blas_.reset(created);
-    check(cublasSetStream(blas_.get(), own_.get()));
-    std::minstd_rand random(std::random_device{}());
-    std::normal_distribution<float> normal;
-    std::vector<__nv_bfloat16> values(std::size_t{side} * side);
-    for (auto& value : values) value = __float2bfloat16(normal(random));
-    cuferry::memcpy(factor_.data(), values.data(), factor_.size());
-  }
-
-  [[nodiscard]] double seconds_of_loop() const {
-    const float one = 1;
-    const float zero = 0;
-    return seconds_of([&] {
-      for (int i = 0; i < 400; ++i) {
-        check(cublasGemmEx(blas_.get(), CUBLAS_OP_T, CUBLAS_OP_N, side, side, side, &one,
-                           factor_.data(), CUDA_R_16BF, side, factor_.data(), CUDA_R_16BF, side,
-                           &zero, product_.data(), CUDA_R_16BF, side, CUBLAS_COMPUTE_32F,
-                           CUBLAS_GEMM_DEFAULT));
-      }
-      cuda_try(cudaStreamSynchronize(own_.get()));
-    });
-  }
-
- private:
-  static constexpr int side = 4096;
-
-  static void check(cublasStatus_t status) {
-    if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasGetStatusString(status));
-  }
-
-  stream own_;
-  buffer factor_{memory::device, sizeof(__nv_bfloat16) * side * side};
-  buffer product_{memory::device, factor_.size()};
-  std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> blas_{nullptr, cublasDestroy};
-};
 
 void add_compute_beside(memory kind) {
   add_case("matrix_product/" + name_of(kind), 9, [=](benchmark::State& state) {

@@ -26,6 +26,7 @@ constexpr std::array patterns{
     "busy/batch/small/pageable/up/8192x4KiB",
     "busy/pageable/blocking/*/100MB",
     "busy/strided/rows/8B/both_pitched/pageable/up",
+    "compression/bf16_weights/up/1GiB",
     "contended/16_threads/*/16MiB",
     "contended/16_threads/*/256KiB",
     "contended/16_threads/async/*/1MiB",

@@ -25,7 +25,7 @@ endif()
 
 # These show times or need nvcc, which takes a GPU.
 foreach(source IN ITEMS 4_small_copy_passes.cu 6_halo_exchange.cu 8_shared_node.cpp 9_thrust.cu
-                        12_embeddings.cu)
+                        12_embeddings.cu 13_layer_streaming.cu)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE cuferry_development)

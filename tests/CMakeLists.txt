@@ -1,10 +1,10 @@
 cuferry_require(Catch2 3.4 catch2=3.5.4 https://github.com/catchorg/Catch2.git v3.5.4)
 
 # Each name is a file of test cases. Those in api/ run both on the model and on a GPU.
-set(api at_once bad_input batch c_api caller_state capture chunks deadlock engine file file_async file_errors
+set(api at_once bad_input batch c_api caller_state capture chunks compression deadlock engine file file_async file_errors
         file_locks file_order file_replace graph indexed kept_plan kernel large memcpy memory_kinds ordering pinned_memory
         pinned_pool policy pool_bounds random range report reset reshape scheduling scoped_pin soak strided transfer)
-set(faults contention default_streams disk failure libraries machine pool shapes sms timing)
+set(faults compressed_buffer contention default_streams disk failure libraries machine pool shapes sms timing)
 set(unit cpu_budget host_copier job_queue ledger line_copy numa numbers overlap plan route strides system warm_pages
          windows worker_placement)
 foreach(folder IN ITEMS api faults unit)

@@ -139,6 +139,33 @@ CUFERRY_API cuferry_status cuferry_plan_run(cuferry_plan* plan, const cuferry_op
 /// It takes null too. The plan's transfers may still be running.
 CUFERRY_API void cuferry_plan_release(cuferry_plan* plan);
 
+// Compressed buffers: pinned memory that holds a range of device memory, compressed without loss.
+// One buffer is for one thread at a time, and its copies run in the order of their calls.
+
+CUFERRY_API cuferry_status cuferry_compressed_create(cuferry_compressed** made);
+
+/// Replaces the buffer's contents with `bytes` of device memory. `element_bytes` is 1, 2, 4 or 8.
+/// It and `is_float` decide only how well the range shrinks.
+CUFERRY_API cuferry_status cuferry_compressed_store(cuferry_compressed* buffer, const void* src,
+                                                    size_t bytes, size_t element_bytes,
+                                                    int is_float, const cuferry_options* options,
+                                                    cuferry_transfer** started);
+
+/// Writes the buffer's contents to device memory. `bytes` must be the buffer's size.
+CUFERRY_API cuferry_status cuferry_compressed_restore(cuferry_compressed* buffer, void* dst,
+                                                      size_t bytes, const cuferry_options* options,
+                                                      cuferry_transfer** started);
+
+/// The `bytes` of the latest store. Zero for a buffer that is empty or null.
+CUFERRY_API size_t cuferry_compressed_size(const cuferry_compressed* buffer);
+
+/// Waits for the latest store, and gives the size of its compressed form.
+CUFERRY_API cuferry_status cuferry_compressed_stored_bytes(cuferry_compressed* buffer,
+                                                           size_t* bytes);
+
+/// Waits for the buffer's copies, and frees it.
+CUFERRY_API void cuferry_compressed_release(cuferry_compressed* buffer);
+
 // Chunks and files.
 
 /// Calls `sink` on this thread for each chunk of `src` in order, while later ones are on their way.

@@ -4,6 +4,7 @@
 
 #include <cuferry/version.h>
 #include <cuferry/chunks.hpp>
+#include <cuferry/compressed_buffer.hpp>
 #include <cuferry/config.hpp>
 #include <cuferry/copy.hpp>
 #include <cuferry/engine.hpp>

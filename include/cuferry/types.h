@@ -20,6 +20,7 @@ typedef int cuferry_status;
 
 typedef struct cuferry_transfer cuferry_transfer;
 typedef struct cuferry_plan cuferry_plan;
+typedef struct cuferry_compressed cuferry_compressed;
 typedef struct cuferry_engine cuferry_engine;
 typedef struct cuferry_pinned_pool cuferry_pinned_pool;
 typedef struct cuferry_staging_pool cuferry_staging_pool;

@@ -323,6 +323,8 @@ CUresult stream_query(call& api, CUstream stream) { return api.query(stream); }
 CUresult stream_synchronize(call& api, CUstream stream) { return api.synchronize(stream); }
 
 CUresult stream_wait_event(call& api, CUstream stream, CUevent event, unsigned) {
+  // A stream that follows another may be held, so a launch on it must not wait for its kernel.
+  if (CUstream_st* const follower = api.resolve(stream)) follower->is_private = false;
   return api.enqueue(stream, [point = event->point] { point.wait(); });
 }
 

@@ -5,6 +5,7 @@
 #include <cuferry/kernels.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <thread>
 #include <utility>
@@ -174,8 +175,74 @@ cudaError_t launch_indexed(const cuferry::detail::kernel_indexed& given, launch_
   });
 }
 
+namespace tiles = cuferry::detail::tiles;
+
+/// The same for a pointer to `bytes`. A null one stays null.
+template <class T>
+bool translate(T*& pointer, std::size_t bytes) {
+  if (pointer == nullptr) return true;
+  pointer = reinterpret_cast<T*>(reach(reinterpret_cast<const std::byte*>(pointer), bytes));
+  return pointer != nullptr;
+}
+
+bool translate(tiles::stored_window& stored) {
+  for (std::byte*& block : stored.blocks) {
+    if (!translate(block, 1)) return false;
+  }
+  return translate(stored.record, sizeof *stored.record);
+}
+
+/// The most scratch that a window of `plain_bytes` can take.
+std::size_t most_coded(unsigned plain_bytes) {
+  return tiles::window_bytes(plain_bytes, tiles::padded(plain_bytes, tiles::word_bytes));
+}
+
+cudaError_t launch_encode(const cuferry::detail::kernel_encode& given, launch_permit permit,
+                          cudaStream_t stream) {
+  call api;
+  auto work = given;
+  if (!translate(work.coded, most_coded(work.plain_bytes), work.plain, work.plain_bytes) ||
+      !translate(work.state, sizeof *work.state)) {
+    return cudaErrorIllegalAddress;
+  }
+  return launch(api, work.grid, permit, stream, [work](unsigned index) {
+    if (index % tiles::row_size != 0) return;
+    tiles::encoder_workspace space;
+    cuferry::detail::encode_as_warp<tiles::loop_lanes>(work, index / tiles::row_size, space);
+  });
+}
+
+cudaError_t launch_decode(const cuferry::detail::kernel_decode& given, launch_permit permit,
+                          cudaStream_t stream) {
+  call api;
+  auto work = given;
+  if (!translate(work.plain, work.plain_bytes) ||
+      !translate(work.coded, most_coded(work.plain_bytes)) || !translate(work.stored)) {
+    return cudaErrorIllegalAddress;
+  }
+  return launch(api, work.grid, permit, stream, [work](unsigned index) {
+    if (index % tiles::row_size != 0) return;
+    alignas(tiles::word) std::array<std::byte, tiles::tile_bytes> space;
+    cuferry::detail::decode_as_warp<tiles::loop_lanes>(work, index / tiles::row_size, space.data());
+  });
+}
+
+cudaError_t launch_excess(const cuferry::detail::kernel_excess& given, launch_permit permit,
+                          cudaStream_t stream) {
+  using cuferry::detail::kernel_excess;
+  call api;
+  auto work = given;
+  if (!translate(work.coded, most_coded(work.plain_bytes)) || !translate(work.stored) ||
+      !translate(work.states, kernel_excess::state_count * sizeof *work.states)) {
+    return cudaErrorIllegalAddress;
+  }
+  return launch(api, work.grid, permit, stream,
+                [work](unsigned index) { cuferry::detail::move_excess_as_thread(work, index); });
+}
+
 constexpr cuferry::detail::kernel_table host_kernels{
-    load, launch_copy, launch_pieces, launch_rows, launch_indexed, 1364, max_listed_indices};
+    load,          launch_copy,   launch_pieces, launch_rows, launch_indexed,
+    launch_encode, launch_decode, launch_excess, 1364,        max_listed_indices};
 
 }  // namespace
 

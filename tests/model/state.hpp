@@ -34,7 +34,7 @@ struct CUstream_st {
   unsigned long long capture_id = 0;
   bool capture_broken = false;
   bool destroyed = false;
-  bool is_private = false;  ///< From `cuStreamCreate`.
+  bool is_private = false;  ///< From `cuStreamCreate`, and it has never waited for an event.
   std::size_t dma_run = 0;  ///< Bytes since the last wait-value.
   std::size_t longest_dma_run = 0;
   std::optional<cudaMemcpyKind> last_dma = std::nullopt;  ///< Unless a kernel has followed it.

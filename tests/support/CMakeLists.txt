@@ -1,4 +1,5 @@
-add_library(cuferry_support OBJECT buffers.cpp files.cpp layouts.cpp mirror.cpp numbers.cpp pattern.cpp streams.cpp)
+add_library(cuferry_support OBJECT buffers.cpp files.cpp layouts.cpp mirror.cpp numbers.cpp pattern.cpp streams.cpp
+                                   tensors.cpp)
 target_include_directories(cuferry_support INTERFACE ..)
 target_link_libraries(cuferry_support PUBLIC cuferry_development)
 # An archive, so that the tests show enable_kernels() pulling the kernels out of one.

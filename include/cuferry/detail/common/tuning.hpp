@@ -223,6 +223,19 @@ inline constexpr std::size_t scratch_slab = 16 * mib;
 /// The blocks of a kernel that works on scratch. A large GPU runs them all at once.
 inline constexpr unsigned scratch_blocks = 128;
 
+/// The blocks of the kernels that compress and restore, and of the one that moves across the link
+/// what DMA was not enqueued for.
+inline constexpr unsigned codec_blocks = scratch_blocks;
+inline constexpr unsigned excess_blocks = 16;
+/// A compressed range is cut into this many windows, so that kernels overlap with DMA. But a window
+/// has at least the second size, and at most half a slab of scratch.
+inline constexpr std::size_t wanted_compressed_windows = 8;
+inline constexpr std::size_t min_compressed_window = 1 * mib;
+/// A window is expected to be as large as it was last time, and one part in this many more.
+inline constexpr unsigned compressed_margin_divisor = 256;
+/// A compressed buffer takes and returns pinned memory in blocks of at least this size.
+inline constexpr std::size_t min_compressed_block = 256 * kib;
+
 /// Graphs hold at most this many rings, each of up to this size.
 inline constexpr std::size_t max_graph_rings = 96;
 inline constexpr std::size_t max_graph_ring = 64 * mib;

@@ -94,7 +94,7 @@ struct wait_and_delete {
 using completion_ptr = std::unique_ptr<completion, wait_and_delete>;
 
 /// The completion of copies that were enqueued on a stream.
-class stream_completion final : public completion {
+class stream_completion : public completion {
  public:
   stream_completion(std::shared_ptr<engine_state> owner, stream_place place)
       : completion(std::move(owner)), place_(place) {}
@@ -110,17 +110,18 @@ class stream_completion final : public completion {
   transfer_report summary;         ///< Everything but the time.
   std::optional<stopwatch> timer;  ///< Set if the call is timed.
 
- private:
-  std::optional<error> failure() override {
-    return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
-  }
-
+ protected:
   transfer_report report() override {
     if (timer && engine->owner.alive()) {
       timer->wait();
       if (const auto taken = timer->elapsed()) summary.time = transfer_time(*taken);
     }
     return summary;
+  }
+
+ private:
+  std::optional<error> failure() override {
+    return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
   void tell_engine_of_failure() override { engine->detached.finish(progress); }

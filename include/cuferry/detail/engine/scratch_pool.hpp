@@ -21,6 +21,7 @@ class scratch_pool {
     device_scratch memory;
     event_pool::event used;  ///< It is behind the last work on the memory.
     unsigned long long stream_id = 0;
+    private_stream side;
   };
 
   struct give_back {
@@ -32,6 +33,13 @@ class scratch_pool {
   class lease {
    public:
     [[nodiscard]] std::byte* data() const { return held_ ? held_->memory.get() : nullptr; }
+
+    /// A second stream for work on the slab, which is created on first need. The lease's own stream
+    /// must wait for that work before `keep_until_passed`. The lease must not be empty.
+    [[nodiscard]] CUstream side_stream() const {
+      if (!held_->side) held_->side = create_private_stream(held_->memory.get_deleter().owner);
+      return held_->side.get();
+    }
 
     /// Call it once the work is enqueued, unless all of that has ended.
     void keep_until_passed(CUstream stream) const {

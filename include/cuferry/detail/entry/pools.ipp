@@ -32,6 +32,12 @@ struct handle_traits<cuferry_lease> {
   using type = held_lease;
 };
 
+/// It is never destroyed, because static containers may still free into it.
+inline caching_pool& default_caching_pool() {
+  static auto* const pool = new caching_pool(default_pool_capacity(), CUFERRY_CURRENT_DEVICE);
+  return *pool;
+}
+
 template <class Handle>
 auto& pool_of(const char* call, const Handle* pool) {
   return *required(call, "pool", held_by(pool));
@@ -72,10 +78,8 @@ cuferry_status cuferry_pinned_pool_default(cuferry_pinned_pool** made) {
   const char* const call = "default_pinned_pool";
   return guarded(call, [&] {
     cuferry_pinned_pool*& handle = cleared(call, "made", made);
-    // It is never destroyed, because static containers may still free into it. So its handles
-    // point to it without owning it.
-    static auto* const pool = new caching_pool(default_pool_capacity(), CUFERRY_CURRENT_DEVICE);
-    make_handle(handle, std::shared_ptr<void>(), pool);
+    // The pool is never destroyed, so its handles point to it without owning it.
+    make_handle(handle, std::shared_ptr<void>(), &default_caching_pool());
   });
 }
 

@@ -2,6 +2,7 @@
 
 // The kernels of the table, and their launches.
 
+#include <cuferry/detail/kernels/compression.cuh>
 #include <cuferry/detail/kernels/launch.cuh>
 #include <cuferry/detail/kernels/table.hpp>
 
@@ -120,7 +121,10 @@ inline cudaError_t load_kernels() {
                   reinterpret_cast<const void*>(pieces_kernel<long_argument_bytes>),
                   reinterpret_cast<const void*>(rows_kernel<>),
                   reinterpret_cast<const void*>(indexed_kernel<short_argument_bytes>),
-                  reinterpret_cast<const void*>(indexed_kernel<long_argument_bytes>)});
+                  reinterpret_cast<const void*>(indexed_kernel<long_argument_bytes>),
+                  reinterpret_cast<const void*>(encode_kernel<>),
+                  reinterpret_cast<const void*>(decode_kernel<>),
+                  reinterpret_cast<const void*>(excess_kernel<>)});
   for (const void* kernel : kernels) {
     cudaFuncAttributes ignored{};
     const cudaError_t status = cudaFuncGetAttributes(&ignored, kernel);
@@ -134,6 +138,9 @@ inline constexpr kernel_table device_kernels{load_kernels,
                                              launch_pieces,
                                              launch_rows,
                                              launch_indexed,
+                                             launch_encode,
+                                             launch_decode,
+                                             launch_excess,
                                              piece_arguments<long_argument_bytes>::capacity,
                                              indexed_arguments<long_argument_bytes>::capacity};
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuferry/detail/kernels/compression_logic.hpp>
 #include <cuferry/detail/kernels/copy_logic.hpp>
 #include <cuferry/detail/kernels/indexed_logic.hpp>
 #include <cuferry/detail/kernels/permit.hpp>
@@ -24,6 +25,9 @@ struct kernel_table {
   launcher<kernel_pieces> pieces;
   launcher<kernel_rows> rows;
   launcher<kernel_indexed> indexed;
+  launcher<kernel_encode> encode;
+  launcher<kernel_decode> decode;
+  launcher<kernel_excess> excess;
   // As many as one kernel's arguments hold.
   std::size_t max_pieces;
   std::size_t max_listed_indices;
