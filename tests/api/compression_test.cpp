@@ -188,7 +188,7 @@ TEST_CASE("a store reads its source in stream order, and after the buffer's earl
   const auto first = token_ids(few_ids);
   const std::vector<std::int64_t> second(few_ids, 7);
   const device_tensor source(first);
-  const device_tensor replacement(second);
+  const device_tensor newer(second);
   const auto back = device_tensor<std::int64_t>::sized_for(first);
   cuferry::compressed_buffer<std::int64_t> stored;
   cuferry::copy(source, stored);
@@ -196,7 +196,7 @@ TEST_CASE("a store reads its source in stream order, and after the buffer's earl
   const stream storing;
   held_stream restoring;
   auto restore = cuferry::copy_async(stored, back, restoring.get());
-  auto overwrite = cuferry::copy_async(replacement, source, storing.get());
+  auto overwrite = cuferry::memcpy_async(source.data(), newer.data(), 64_KiB, storing.get());
   auto store = cuferry::copy_async(source, stored, storing.get());
   CHECK_FALSE(store.wait_for(20ms));
   restoring.release();

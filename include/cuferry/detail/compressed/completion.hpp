@@ -18,11 +18,10 @@ class compressed_completion final : public stream_completion {
         moves_reserved_(moves_reserved) {}
 
  private:
-  transfer_report report() override {
+  void complete_summary() override {
     // A restore follows its store, so the success of either shows that the store has run.
     contents_->mark_filled();
     summary.bytes = moves_reserved_ ? contents_->occupied_bytes() : contents_->stored_bytes();
-    return stream_completion::report();
   }
 
   std::shared_ptr<compressed_contents> contents_;

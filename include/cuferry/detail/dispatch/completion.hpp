@@ -110,18 +110,21 @@ class stream_completion : public completion {
   transfer_report summary;         ///< Everything but the time.
   std::optional<stopwatch> timer;  ///< Set if the call is timed.
 
- protected:
+ private:
+  std::optional<error> failure() override {
+    return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
+  }
+
+  /// Adds to `summary` what is known only once the transfer has succeeded.
+  virtual void complete_summary() {}
+
   transfer_report report() override {
+    complete_summary();
     if (timer && engine->owner.alive()) {
       timer->wait();
       if (const auto taken = timer->elapsed()) summary.time = transfer_time(*taken);
     }
     return summary;
-  }
-
- private:
-  std::optional<error> failure() override {
-    return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
   void tell_engine_of_failure() override { engine->detached.finish(progress); }

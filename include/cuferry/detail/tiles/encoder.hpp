@@ -114,7 +114,9 @@ class encoder {
         write(space_.elements + at, all);
         differences[lane] |= all ^ first;
         // The sum carries into an element's highest bit if any lower one is set.
-        non_zeros += count_bits((((all & ~highest) + ~highest) | all) & highest);
+        const bits marks = (((all & ~highest) + ~highest) | all) & highest;
+        // The shift puts the upper half's marks beside those of the lower half.
+        non_zeros += count_bits(static_cast<std::uint32_t>(marks | marks >> 33));
       }
       return non_zeros;
     });

@@ -64,8 +64,8 @@ struct tile_header {
   plane_header planes[max_width];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-constexpr CUFERRY_HOST_DEVICE unsigned padded(unsigned bytes, unsigned step) {
-  return (bytes + step - 1) / step * step;
+constexpr CUFERRY_HOST_DEVICE unsigned padded(unsigned size, unsigned step) {
+  return (size + step - 1) / step * step;
 }
 
 constexpr CUFERRY_HOST_DEVICE unsigned rows_of(unsigned count) {

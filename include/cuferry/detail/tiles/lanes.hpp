@@ -58,11 +58,11 @@ struct loop_lanes {
   }
 };
 
-inline CUFERRY_HOST_DEVICE unsigned count_bits(std::uint64_t mask) {
+inline CUFERRY_HOST_DEVICE unsigned count_bits(std::uint32_t mask) {
 #ifdef __CUDA_ARCH__
-  return static_cast<unsigned>(__popcll(mask));
+  return static_cast<unsigned>(__popc(mask));
 #else
-  return static_cast<unsigned>(__builtin_popcountll(mask));
+  return static_cast<unsigned>(__builtin_popcount(mask));
 #endif
 }
 
