@@ -68,8 +68,9 @@ CUFERRY_PER_BINARY __global__ void __launch_bounds__(tiles::block_threads)
   });
 }
 
+// Left to itself, the compiler spills registers to fit a fourth block on an SM.
 template <class Lanes = warp_lanes>
-CUFERRY_PER_BINARY __global__ void __launch_bounds__(tiles::block_threads)
+CUFERRY_PER_BINARY __global__ void __launch_bounds__(tiles::block_threads, 3)
     decode_kernel(launch_permit permit, const CUFERRY_GRID_CONSTANT kernel_decode work) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays)
   __shared__ tiles::word spaces[tiles::warps_per_block][tiles::tile_bytes / tiles::word_bytes];
