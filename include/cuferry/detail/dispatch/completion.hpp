@@ -94,7 +94,7 @@ struct wait_and_delete {
 using completion_ptr = std::unique_ptr<completion, wait_and_delete>;
 
 /// The completion of copies that were enqueued on a stream.
-class stream_completion final : public completion {
+class stream_completion : public completion {
  public:
   stream_completion(std::shared_ptr<engine_state> owner, stream_place place)
       : completion(std::move(owner)), place_(place) {}
@@ -115,7 +115,11 @@ class stream_completion final : public completion {
     return progress.failed() ? std::optional(progress.failure()) : std::nullopt;
   }
 
+  /// Adds to `summary` what is known only once the transfer has succeeded.
+  virtual void complete_summary() {}
+
   transfer_report report() override {
+    complete_summary();
     if (timer && engine->owner.alive()) {
       timer->wait();
       if (const auto taken = timer->elapsed()) summary.time = transfer_time(*taken);
