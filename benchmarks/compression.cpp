@@ -85,7 +85,7 @@ template <class T>
 void add_compressed(const std::string& data, tensor_maker<T> make, target size, target speed) {
   const std::string prefix = "compression/" + data + "/";
   const auto add = [&](const std::string& name, way towards, std::size_t bytes, bool is_first) {
-    add_case_without_twin(prefix + name, bytes == 1_GiB ? 5 : 15, [=](benchmark::State& state) {
+    add_case(prefix + name, bytes == 1_GiB ? 5 : 15, [=](benchmark::State& state) {
       offloaded_tensor<T>& tensor = kept_tensor(prefix, make);
       tensor.store(bytes);
       const contender ours = [&] {
