@@ -54,7 +54,7 @@ std::vector<std::int64_t> token_ids(std::size_t count) {
 std::vector<std::uint32_t> random_bits(std::size_t count) {
   std::mt19937 random = seeded_by(count);
   std::vector<std::uint32_t> words(count);
-  for (std::uint32_t& word : words) word = static_cast<std::uint32_t>(random());
+  for (std::uint32_t& bits : words) bits = static_cast<std::uint32_t>(random());
   return words;
 }
 
