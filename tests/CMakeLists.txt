@@ -12,7 +12,8 @@ foreach(folder IN ITEMS api faults unit)
 endforeach()
 
 add_library(cuferry_api_tests OBJECT ${api_sources} api/per_thread_unit.cpp)
-set_source_files_properties(api/per_thread_unit.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(api/per_thread_unit.cpp faults/scarcity.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cuferry_api_tests PUBLIC cuferry_support Catch2::Catch2)
 
 add_library(cuferry_model_harness OBJECT every_call.cpp model_main.cpp)
