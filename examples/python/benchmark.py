@@ -22,7 +22,7 @@ import safetensors.torch
 import torch
 
 import cuferry
-from benchmark_files import spinning_processes
+from benchmark_common import spinning_processes
 
 TENSORS = 256
 COLUMNS = 4096

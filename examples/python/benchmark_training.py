@@ -2,16 +2,12 @@
 
 import argparse
 import contextlib
-import json
-import os
 import random
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +15,17 @@ import torch
 
 import cuferry
 import cuferry.torch
-from benchmark_files import Row, link_seconds, new_model, require_same, spinning_processes, timed
+from benchmark_common import (
+    Row,
+    checked_arguments,
+    conclude,
+    link_seconds,
+    new_model,
+    new_parser,
+    require_same,
+    spinning_processes,
+    timed,
+)
 
 Pairs = list[tuple[Any, Any]]
 
@@ -183,23 +189,9 @@ def prepared_rows(arguments: argparse.Namespace, idle: bool) -> Iterator[Row]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--busy",
-        type=int,
-        nargs="+",
-        default=[0, len(os.sched_getaffinity(0))],
-        metavar="N",
-        help="run once beside each number of spinning processes (0, and one for each CPU)",
-    )
-    parser.add_argument("--check", action="store_true", help="fail if a target is missed")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    parser.add_argument("--layers", type=int, default=26, help="26 make a model of 4 GB")
+    parser = new_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="timed runs of each contender (5)")
-    arguments = parser.parse_args()
-    if arguments.layers < 1 or arguments.rounds < 1:
-        parser.error("--layers and --rounds must be positive")
-    return arguments
+    return checked_arguments(parser)
 
 
 def main() -> int:
@@ -219,11 +211,7 @@ def main() -> int:
     report(lambda _: batch_rows(arguments.rounds, prepared=False))
     cuferry.prepare(torch.cuda.current_device())
     report(partial(prepared_rows, arguments))
-    if arguments.json:
-        record = {busy: list(map(asdict, rows)) for busy, rows in results.items()}
-        arguments.json.write_text(json.dumps(record, indent=2) + "\n")
-    all_met = all(row.is_met() for rows in results.values() for row in rows)
-    return 1 if arguments.check and not all_met else 0
+    return conclude(results, arguments)
 
 
 if __name__ == "__main__":
