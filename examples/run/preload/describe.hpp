@@ -188,8 +188,8 @@ inline auto describe_3d_batch(std::size_t count, const CUDA_MEMCPY3D_BATCH_OP* b
                                                    extent.width, extent.height, extent.depth),
                                        order, own_flags);
                           // The driver waits for a busy stream in other cases here than in a batch
-                          // of ranges. With the
-                          // order `any`, the engine never counts on such a wait.
+                          // of ranges. With the order `any`, the engine never counts on such a
+                          // wait.
                           box.order = access_order::any;
                           return box;
                         }};
